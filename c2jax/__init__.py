@@ -1,0 +1,1 @@
+"""Caffe2, rebuilt on JAX."""

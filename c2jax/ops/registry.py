@@ -1,0 +1,136 @@
+"""The table of operators, and the decorator that fills it."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, TypeAlias, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from c2jax.errors import OperatorError
+from c2jax.ops.signature import Parameter, Signature
+from c2jax.values import Value, describe, is_strings, on_host
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+Trait: TypeAlias = T | Callable[[Mapping[str, Any]], T]
+"""A fact about an operator, or a function that derives it from the operator's arguments."""
+
+_KINDS = {"float": jnp.floating, "integer": jnp.integer, "bool": jnp.bool_}
+
+
+@dataclass(frozen=True)
+class Traits:
+    """All that the tracer and the passes know about an operator. Inputs go by name, outputs by position."""
+
+    static: tuple[str, ...] = ()
+    """Inputs whose values decide a shape. They arrive as NumPy, and each new value compiles anew."""
+    shape_outputs: tuple[int, ...] = ()
+    """Outputs that depend on nothing but the shapes of the inputs and the values of the static ones."""
+    host: bool = False
+    """Runs between compiled segments, on NumPy inputs: strings, files, or a shape that depends on data."""
+    literal: bool = False
+    """Returns its arguments as NumPy data, so it needs no compiling."""
+    random: bool = False
+    """Takes a fresh PRNG `key`."""
+    strings: bool = False
+    """Only moves or matches elements, so it also serves string tensors, which it sees as uint32 codes."""
+    elementwise: bool = False
+    """Each output element comes from the input elements at its own position, whatever the layout."""
+    differentiable: bool = True
+    lookup: tuple[str, ...] = ()
+    """A table and the ids that pick its rows, such that `op(table, ids) == op(table[ids], arange(n))`."""
+    ragged: tuple[str, ...] = ()
+    """Inputs that share a first axis to which the runtime may add rows of padding. An operator in which
+    those rows could leak into a real result takes `count`, the number of real rows, or None if all are."""
+    ragged_outputs: tuple[int, ...] = ()
+    """Outputs that have that axis too."""
+    updates: tuple[str, ...] = ()
+    """Inputs that Caffe2 changes without listing them as outputs. Their new values are returned first."""
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    function: Callable[..., Any]
+    signature: Signature
+    declared: Traits  # a field may still be a function of the arguments
+
+    def traits(self, arguments: Mapping[str, Any]) -> Traits:
+        facts = {field.name: getattr(self.declared, field.name) for field in fields(Traits)}
+        return replace(self.declared, **{k: fact(arguments) for k, fact in facts.items() if callable(fact)})
+
+
+OPERATORS: dict[str, Operator] = {}
+
+
+def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]:
+    """Register a function as the Caffe2 operator `name`. `Traits` lists the keywords.
+
+    Tensors are positional and arguments keyword-only, with Caffe2's defaults. Several outputs come as a
+    tuple, of which a net may take only the first few. A function with a `num_outputs` keyword is told
+    how many the net takes.
+    """
+
+    def register(function: F) -> F:
+        signature = Signature.of(function)
+        defaults = {parameter.name: parameter.default for parameter in signature.arguments.values()}
+        raw = Operator(name, function, signature, Traits(**cast(Any, traits)))
+
+        @functools.wraps(function)
+        def checked(*inputs: Any, **keywords: Any) -> Any:
+            return _call(raw, raw.traits(defaults | keywords), inputs, keywords)
+
+        for each in (name, *aliases):
+            OPERATORS[each] = replace(raw, name=each, function=checked)
+        return cast(F, checked)
+
+    return register
+
+
+def _call(op: Operator, traits: Traits, inputs: Sequence[Value], keywords: dict[str, Any]) -> Any:
+    parameters = op.signature.parameters(max(len(inputs), _named_inputs(op.signature, keywords)))
+    vocabulary = None
+    if traits.strings and any(map(is_strings, inputs)):
+        vocabulary = np.unique(np.concatenate([x.ravel() for x in inputs if is_strings(x)]))
+        inputs = [np.searchsorted(vocabulary, x).astype(np.uint32) if is_strings(x) else x for x in inputs]
+    inputs = [_prepare(p, x, traits) for p, x in zip(parameters, inputs, strict=False)]
+    named = {p.name: _prepare(p, keywords[p.name], traits) for p in op.signature.inputs if p.name in keywords}
+    floats = {x.dtype for p, x in zip(parameters, inputs, strict=False) if "float" in p.marks and x is not None}
+    if np.dtype("float64") in floats and len(floats) > 1:
+        raise OperatorError("its inputs mix float64 with narrower floats; cast them to one dtype")
+    result = op.function(*inputs, **keywords | named)
+    if vocabulary is None:
+        return result
+    return jax.tree.map(lambda y: _decode(vocabulary, y) if y.dtype == np.uint32 else y, result)
+
+
+def _named_inputs(signature: Signature, keywords: Mapping[str, Any]) -> int:
+    return max((i + 1 for i, p in enumerate(signature.inputs) if p.name in keywords), default=0)
+
+
+def _decode(vocabulary: np.ndarray, codes: Any) -> np.ndarray:
+    return vocabulary[np.ravel(codes)].reshape(codes.shape)
+
+
+def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
+    """One input as the function expects it: NumPy if static or on the host, otherwise JAX."""
+    if value is None:
+        return value
+    traced = isinstance(value, jax.core.Tracer)
+    tensor = isinstance(value, jax.Array | np.ndarray | np.generic | int | float | list | tuple)
+    if parameter.name in traits.static and traced:
+        raise OperatorError(
+            f"its input {parameter.name!r} decides a shape, so it cannot be traced; "
+            "close over it as a NumPy array instead of passing it through jit"
+        )
+    if on_host(value) and not traits.host:
+        raise OperatorError(f"its input {parameter.name!r} must be numbers, not {describe(value)}")
+    if tensor and not traced:
+        value = np.asarray(value) if traits.host or parameter.name in traits.static else jnp.asarray(value)
+    kind = parameter.marks[0] if parameter.marks else None
+    if kind and not (tensor and jnp.issubdtype(value.dtype, _KINDS[kind])):
+        raise OperatorError(f"its input {parameter.name!r} must be {kind}, not {describe(value)}; cast it")
+    return value

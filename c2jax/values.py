@@ -1,0 +1,120 @@
+"""What a blob can hold, and how values cross between a caller and c2jax.
+
+A blob is a JAX array of one of Caffe2's dtypes, an object array of `bytes` (Caffe2's string tensor),
+plain `bytes`, or one of the immutable objects that some operators keep their state in.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.core import Tracer
+
+from c2jax.errors import BlobError
+from c2jax.proto import TensorProto
+
+Value: TypeAlias = Any
+
+DTYPES: dict[int, np.dtype] = {
+    TensorProto.FLOAT: np.dtype("float32"),
+    TensorProto.INT32: np.dtype("int32"),
+    TensorProto.BYTE: np.dtype("uint8"),
+    TensorProto.STRING: np.dtype(object),
+    TensorProto.BOOL: np.dtype(bool),
+    TensorProto.UINT8: np.dtype("uint8"),
+    TensorProto.INT8: np.dtype("int8"),
+    TensorProto.UINT16: np.dtype("uint16"),
+    TensorProto.INT16: np.dtype("int16"),
+    TensorProto.INT64: np.dtype("int64"),
+    TensorProto.FLOAT16: np.dtype("float16"),
+    TensorProto.DOUBLE: np.dtype("float64"),
+}
+_HELD = {*DTYPES.values(), np.dtype(jnp.bfloat16)}
+
+
+class DeviceObject:
+    """Base of immutable blobs that are pytrees of arrays, and so may pass through compiled code."""
+
+
+class HostObject:
+    """Base of immutable blobs that only host operators understand."""
+
+
+def is_strings(value: Value) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == object
+
+
+def on_host(value: Value) -> bool:
+    """Whether XLA has no way to hold this value."""
+    return isinstance(value, bytes | HostObject) or is_strings(value)
+
+
+def is_float(value: Value) -> bool:
+    return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jnp.floating)
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def describe(value: Value) -> str:
+    """A value's type as messages show it: `float32[1,3,224,224]`."""
+    if not hasattr(value, "dtype"):
+        return type(value).__name__
+    return f"{'string' if is_strings(value) else value.dtype}[{','.join(map(str, value.shape))}]"
+
+
+@contextmanager
+def outermost() -> Iterator[None]:
+    """The setting for c2jax's own calls into JAX: 64-bit types are kept, and no caller's trace is open."""
+    with jax.enable_x64(True), jax.core.eval_context():
+        yield
+
+
+def admit(name: str, value: Any) -> Value:
+    """A caller's value as a blob, sharing no memory that the caller could change or free."""
+    if isinstance(value, Tracer | bytes | DeviceObject | HostObject):
+        return value
+    if isinstance(value, str):
+        return value.encode()
+    if not isinstance(value, jax.Array):
+        value = _copy_as_numpy(name, value)
+    if value.dtype not in _HELD:
+        raise BlobError(f"Blob {name!r} has dtype {value.dtype}, which Caffe2 lacks. Cast it with astype().")
+    if is_strings(value):
+        return value
+    with outermost():
+        return jax.device_put(value, may_alias=isinstance(value, np.ndarray))
+
+
+def _copy_as_numpy(name: str, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise BlobError(f"Blob {name!r} is not a rectangular array: {error}") from error
+    if array.dtype.kind in "OSUT":
+        items = np.asarray(value, object).ravel().tolist()
+        if not all(isinstance(item, str | bytes) for item in items):
+            raise BlobError(f"Blob {name!r} is a {type(value).__name__}, not an array of numbers or strings.")
+        encoded = [item.encode() if isinstance(item, str) else item for item in items]
+        return np.array(encoded, object).reshape(array.shape)
+    python_floats = array.dtype == np.float64 and not hasattr(value, "dtype")
+    return np.array(array, np.float32 if python_floats else array.dtype.newbyteorder("="), order="C")
+
+
+def adopt(value: Value) -> Value:
+    """An operator's result as a blob. Unlike a caller's value, it needs no copy."""
+    if isinstance(value, np.ndarray | np.generic) and not is_strings(value):
+        with outermost():
+            return jax.device_put(np.asarray(value))
+    return value
+
+
+def release(value: Value) -> Value:
+    """A blob as a caller gets it. In 32-bit mode JAX would truncate a 64-bit array, so that goes as NumPy."""
+    if isinstance(value, Tracer) or not isinstance(value, jax.Array):
+        return value.copy() if is_strings(value) else value
+    return np.array(value) if value.dtype.itemsize == 8 and not jax.config.jax_enable_x64 else value  # type: ignore[attr-defined]

@@ -1,0 +1,166 @@
+"""The immutable workspace: named blobs, and the random state that goes with them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from c2jax.errors import BlobError, MissingBlobError, near
+from c2jax.values import Value, admit, describe, is_strings, on_host, release
+
+DEFAULT_STREAM = -1
+
+
+class State(NamedTuple):
+    """A workspace's contents, for c2jax's own use. Nothing changes these dictionaries once they are here."""
+
+    blobs: dict[str, Value]
+    streams: dict[int, Any]  # (seed, step) for the default stream and for each `random_seed` met so far
+    tapes: dict[bytes, Any]  # the latest run of each forward net, for a backward net that is run apart
+
+
+@jax.tree_util.register_pytree_with_keys_class
+class Workspace(Mapping[str, Any]):
+    """An immutable mapping from blob names to values, and a pytree.
+
+    Values are copied on the way in. Indexing gives a JAX array, or NumPy for strings and for 64-bit
+    values in JAX's 32-bit mode. Python floats become float32. `seed` starts the random state, which is
+    a leaf of the pytree only once it has been given or drawn from.
+
+    >>> ws = Workspace({"x": [1.0, 2.0]}) | {"ids": np.array([2**40])}
+    >>> ws.fetch("ids")
+    array([1099511627776])
+    >>> ws
+    Workspace(x: float32[2], ids: int64[1])
+    """
+
+    __slots__ = ("_state",)
+    _state: State | None  # None once donated
+
+    def __init__(self, blobs: Mapping[Any, Any] | None = None, *, seed: int | None = None) -> None:
+        if isinstance(blobs, Workspace):
+            state = unwrap(blobs)
+        else:
+            state = State({str(name): admit(name, value) for name, value in (blobs or {}).items()}, {}, {})
+        if seed is not None:
+            state = state._replace(streams={DEFAULT_STREAM: new_stream(seed)})
+        self._state = state
+
+    def __getitem__(self, name: Any) -> Any:
+        return release(read(unwrap(self).blobs, str(name)))
+
+    def fetch(self, name: Any) -> Any:
+        """A writable NumPy copy of a blob, in Caffe2's dtype. A blob that is no tensor comes as it is."""
+        value = read(unwrap(self).blobs, str(name))
+        return np.array(value) if isinstance(value, jax.Array | np.ndarray) else value
+
+    def without(self, *names: Any) -> Workspace:
+        """A workspace that lacks these blobs."""
+        state, dropped = unwrap(self), set(map(str, names))
+        return wrap(State({n: v for n, v in state.blobs.items() if n not in dropped}, state.streams, {}))
+
+    def __or__(self, other: Mapping[Any, Any]) -> Workspace:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        left, right = unwrap(self), unwrap(Workspace(other))
+        return wrap(State(left.blobs | right.blobs, left.streams | right.streams, left.tapes | right.tapes))
+
+    def __ror__(self, other: Mapping[Any, Any]) -> Workspace:
+        return Workspace(other) | self if isinstance(other, Mapping) else NotImplemented
+
+    def __contains__(self, name: object) -> bool:
+        return str(name) in unwrap(self).blobs
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(unwrap(self).blobs)
+
+    def __len__(self) -> int:
+        return len(unwrap(self).blobs)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self.keys() == other.keys() and all(np.array_equal(self[name], other[name]) for name in self)
+
+    def __repr__(self) -> str:
+        if self._state is None:
+            return "Workspace(<donated>)"
+        return f"Workspace({', '.join(f'{n}: {describe(v)}' for n, v in self._state.blobs.items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, ({name: self.fetch(name) for name in self}, jax.device_get(unwrap(self).streams))
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        blobs, streams, _ = unwrap(self)
+        names = tuple(sorted(name for name, value in blobs.items() if not on_host(value)))
+        host = tuple((name, _Strings.of(blobs[name])) for name in sorted(blobs.keys() - names))
+        children = [(jax.tree_util.DictKey(name), self[name]) for name in names]
+        return [*children, (jax.tree_util.GetAttrKey("random_state"), streams)], (names, host)
+
+    @classmethod
+    def tree_unflatten(cls, static: tuple[Any, ...], children: Any) -> Workspace:
+        (names, host), (*leaves, streams) = static, children
+        blobs = {n: admit(n, v) if _is_numpy_blob(v) else v for n, v in zip(names, leaves, strict=True)}
+        blobs |= {name: v.array() if isinstance(v, _Strings) else v for name, v in host}
+        return wrap(State(blobs, streams, {}))
+
+
+@dataclass(frozen=True)
+class _Strings:
+    """A string tensor in the hashable form that the static half of a pytree needs."""
+
+    shape: tuple[int, ...]
+    items: tuple[bytes, ...]
+
+    @classmethod
+    def of(cls, value: Value) -> Any:
+        return cls(value.shape, tuple(value.flat)) if is_strings(value) else value
+
+    def array(self) -> np.ndarray:
+        return np.array(self.items, object).reshape(self.shape)
+
+
+def _is_numpy_blob(leaf: Any) -> bool:
+    """JAX also rebuilds pytrees around placeholders and the empty gradients of integers."""
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
+
+
+def _unpickle(blobs: dict[str, Any], streams: dict[int, Any]) -> Workspace:
+    return wrap(unwrap(Workspace(blobs))._replace(streams=streams))
+
+
+def new_stream(seed: int) -> np.ndarray:
+    return np.array([seed % 2**32, 0], np.uint32)
+
+
+def wrap(state: State) -> Workspace:
+    workspace = object.__new__(Workspace)
+    workspace._state = state
+    return workspace
+
+
+def unwrap(workspace: Workspace) -> State:
+    if workspace._state is None:
+        raise _donated("This workspace")
+    return workspace._state
+
+
+def give_up(workspace: Workspace) -> None:
+    workspace._state = None
+
+
+def read(blobs: Mapping[str, Value], name: str) -> Value:
+    if name not in blobs:
+        raise MissingBlobError(f"The workspace has no blob {name!r}{near(name, blobs)}.")
+    value = blobs[name]
+    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer) and value.is_deleted():
+        raise _donated(f"Blob {name!r}")
+    return value
+
+
+def _donated(what: str) -> BlobError:
+    return BlobError(f"{what} was donated to run(..., donate=True). Use the workspace that run returned.")
