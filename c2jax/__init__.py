@@ -1,1 +1,21 @@
-"""Caffe2, rebuilt on JAX."""
+"""Caffe2, rebuilt on JAX: run, train and differentiate Caffe2 nets."""
+
+from c2jax import ops
+from c2jax.autodiff.gradients import gradients
+from c2jax.errors import BlobError, Error, FormatError, OperatorError
+from c2jax.io.nets import load_net
+from c2jax.runtime.api import as_function, run
+from c2jax.workspace import Workspace
+
+__all__ = [
+    "BlobError",
+    "Error",
+    "FormatError",
+    "OperatorError",
+    "Workspace",
+    "as_function",
+    "gradients",
+    "load_net",
+    "ops",
+    "run",
+]

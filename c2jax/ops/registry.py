@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from c2jax.errors import OperatorError
+from c2jax.errors import OperatorError, near
 from c2jax.ops.signature import Parameter, Signature
 from c2jax.values import Value, describe, is_strings, on_host
 
@@ -23,7 +23,10 @@ _KINDS = {"float": jnp.floating, "integer": jnp.integer, "bool": jnp.bool_}
 
 @dataclass(frozen=True)
 class Traits:
-    """All that the tracer and the passes know about an operator. Inputs go by name, outputs by position."""
+    """All that the tracer and the passes know about an operator. Inputs go by name, outputs by position.
+
+    Some of a variadic input's members go by their position or slice among all inputs.
+    """
 
     static: tuple[str, ...] = ()
     """Inputs whose values decide a shape. They arrive as NumPy, and each new value compiles anew."""
@@ -42,7 +45,7 @@ class Traits:
     differentiable: bool = True
     lookup: tuple[str, ...] = ()
     """A table and the ids that pick its rows, such that `op(table, ids) == op(table[ids], arange(n))`."""
-    ragged: tuple[str, ...] = ()
+    ragged: tuple[str | int | slice, ...] = ()
     """Inputs that share a first axis to which the runtime may add rows of padding. An operator in which
     those rows could leak into a real result takes `count`, the number of real rows, or None if all are."""
     ragged_outputs: tuple[int, ...] = ()
@@ -77,10 +80,13 @@ def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]
     def register(function: F) -> F:
         signature = Signature.of(function)
         defaults = {parameter.name: parameter.default for parameter in signature.arguments.values()}
+        names = {*defaults, *signature.supplied, *(parameter.name for parameter in signature.inputs)}
         raw = Operator(name, function, signature, Traits(**cast(Any, traits)))
 
         @functools.wraps(function)
         def checked(*inputs: Any, **keywords: Any) -> Any:
+            if not signature.open_ended and (stray := keywords.keys() - names):
+                raise TypeError(f"{function.__name__}() has no argument {min(stray)!r}{near(min(stray), names)}")
             return _call(raw, raw.traits(defaults | keywords), inputs, keywords)
 
         for each in (name, *aliases):
@@ -88,6 +94,17 @@ def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]
         return cast(F, checked)
 
     return register
+
+
+def positions(inputs: Sequence[str | int | slice], parameters: Sequence[Parameter]) -> tuple[int, ...]:
+    """Where the inputs that a trait names stand among an operator's actual inputs."""
+    found: list[int] = []
+    for each in inputs:
+        if isinstance(each, str):
+            found += [i for i, parameter in enumerate(parameters) if parameter.name == each]
+        else:
+            found += range(len(parameters))[each if isinstance(each, slice) else slice(each, each + 1)]
+    return tuple(found)
 
 
 def _call(op: Operator, traits: Traits, inputs: Sequence[Value], keywords: dict[str, Any]) -> Any:

@@ -5,7 +5,7 @@ import typing
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, Unpack, get_args, get_origin
 
 import numpy as np
 
@@ -47,6 +47,10 @@ class Signature:
             members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
             default = None if found.kind is found.VAR_POSITIONAL else found.default
             parameter = Parameter(name, tuple(t for t in members if t is not NoneType), default)
+            if get_origin(hint) is Unpack:  # arguments that several operators share, all of them optional
+                shared = typing.get_type_hints(get_args(hint)[0])
+                arguments |= {each: Parameter(each, (wanted,), None) for each, wanted in shared.items()}
+                continue
             kinds.add(found.kind)
             if found.kind is found.KEYWORD_ONLY:
                 arguments[name.removesuffix("_")] = parameter

@@ -1,0 +1,1 @@
+"""Ways to compute convolution, pooling and matrix products. Operators call these; they know no NetDef."""

@@ -1,0 +1,50 @@
+"""Pooling, one axis after another, from strided slices: several times as fast as `reduce_window`'s gradient."""
+
+from collections.abc import Sequence
+from functools import partial, reduce
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from c2jax.kernels.window import Window, taps
+
+
+def sum_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
+    x = _pad(x, 0, window, axes)
+    for axis, kernel, stride in zip(axes, window.kernel, window.strides, strict=True):
+        x = _sum_along(x, axis, kernel, stride)
+    return x
+
+
+def max_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
+    """As in Caffe2, each of several equal maxima gets the whole gradient."""
+    x = _pad(x, jnp.finfo(x.dtype).min, window, axes)
+    for axis, kernel, stride in zip(axes, window.kernel, window.strides, strict=True):
+        x = _max_along(x, axis, kernel, stride)
+    return x
+
+
+def _pad(x: Array, value: float, window: Window, axes: Sequence[int]) -> Array:
+    pads = dict(zip(axes, window.pads, strict=True))
+    config = [(*pads.get(axis, (0, 0)), 0) for axis in range(x.ndim)]
+    return lax.pad(x, jnp.asarray(value, x.dtype), config) if any(map(any, window.pads)) else x
+
+
+def _sum_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
+    return x.sum(axis, keepdims=True) if kernel == x.shape[axis] else reduce(jnp.add, taps(x, axis, kernel, stride))
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
+def _max_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
+    return x.max(axis, keepdims=True) if kernel == x.shape[axis] else reduce(jnp.maximum, taps(x, axis, kernel, stride))
+
+
+@_max_along.defjvp
+def _max_along_jvp(axis: int, kernel: int, stride: int, xs: tuple[Array], dxs: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = xs, dxs
+    y = _max_along(x, axis, kernel, stride)
+    if kernel == x.shape[axis]:
+        return y, jnp.where(x == y, dx, 0).sum(axis, keepdims=True)
+    pairs = zip(taps(x, axis, kernel, stride), taps(dx, axis, kernel, stride), strict=True)
+    return y, reduce(jnp.add, (jnp.where(tap == y, tangent, 0) for tap, tangent in pairs))

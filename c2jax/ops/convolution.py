@@ -1,0 +1,109 @@
+"""Convolution in 1, 2 or 3 dimensions, and its transpose."""
+
+from collections.abc import Sequence
+from typing import Unpack
+
+import jax.numpy as jnp
+from jax import Array
+
+from c2jax.kernels.convolution import convolve, direct
+from c2jax.kernels.window import Window
+from c2jax.ops.checks import require, require_same_dtype
+from c2jax.ops.registry import operator
+from c2jax.ops.tensors import Float, Order, Weight, channel_axis
+from c2jax.ops.windows import WindowArguments, per_axis, sliding_window, spatial_axes, stated_window
+
+__all__ = ["conv", "conv_relu", "conv_transpose"]
+
+
+@operator("Conv", "Conv1D", "Conv2D", "Conv3D")
+def conv(
+    x: Float,
+    w: Weight,
+    b: Weight | None = None,
+    *,
+    group: int = 1,
+    order: Order = "NCHW",
+    **window: Unpack[WindowArguments],
+) -> Array:
+    """Cross-correlate images with filters, which are laid out like a batch of images, and add a bias."""
+    x, w = _channels_last(x, w, order)
+    y = conv_channels_last(x, jnp.moveaxis(w, 0, -1), b, group, window)
+    return jnp.moveaxis(y, -1, channel_axis(order, y.ndim))
+
+
+def conv_channels_last(x: Array, w: Array, b: Array | None, group: int, given: WindowArguments) -> Array:
+    """Convolution on the layouts that the kernels take."""
+    require_same_dtype(x, w)
+    require(x.ndim == w.ndim, "its image has {} dimensions, but its filter has {}", x.ndim, w.ndim)
+    require(group > 0 and w.shape[-1] % group == 0, "its {} filters do not divide into {} groups", w.shape[-1], group)
+    channels = w.shape[-2] * group
+    require(x.shape[-1] == channels, "its image has {} channels, but its filter takes {}", x.shape[-1], channels)
+    window = sliding_window(given, x.shape[1:-1], w.shape[:-2])
+    _require_kernel(window, w.shape[:-2])
+    return _add_bias(convolve(x, w, window, group), b)
+
+
+@operator("ConvRelu")
+def conv_relu(
+    x: Float,
+    w: Weight,
+    b: Weight | None = None,
+    *,
+    group: int = 1,
+    order: Order = "NCHW",
+    **window: Unpack[WindowArguments],
+) -> Array:
+    """Conv, then Relu."""
+    y = conv(x, w, b, group=group, order=order, **window)
+    return jnp.where(y <= 0, 0, y)
+
+
+@operator("ConvTranspose")
+def conv_transpose(
+    x: Float,
+    w: Weight,
+    b: Weight | None = None,
+    *,
+    adj: int | None = None,
+    adj_h: int | None = None,
+    adj_w: int | None = None,
+    adjs: Sequence[int] = (),
+    group: int = 1,
+    order: Order = "NCHW",
+    **window: Unpack[WindowArguments],
+) -> Array:
+    """The transpose of Conv with the same filters; `adj` adds rows and columns at the far edges."""
+    x, w = _channels_last(x, w, order)
+    require_same_dtype(x, w)
+    require(x.shape[-1] == len(w), "its image has {} channels, but its filter takes {}", x.shape[-1], len(w))
+    require(group > 0 and len(w) % group == 0, "its {} channels do not divide into {} groups", len(w), group)
+    kernel, ones = w.shape[1:-1], (1,) * (x.ndim - 2)
+    stated = stated_window(window, kernel)
+    _require_kernel(stated, kernel)
+    extra = per_axis({"adj": adj, "adj_h": adj_h, "adj_w": adj_w, "adjs": adjs}, "adj", [0] * len(kernel))
+    require(all(0 <= a <= s for a, s in zip(extra, stated.strides, strict=True)), "adj cannot exceed the stride")
+    # Caffe2 ignores the dilation of a transposed convolution.
+    pads = tuple((k - 1 - lo, k - 1 - hi + a) for k, (lo, hi), a in zip(kernel, stated.pads, extra, strict=True))
+    grouped = jnp.flip(w, range(1, w.ndim - 1)).reshape(group, -1, *w.shape[1:])
+    filters = jnp.moveaxis(grouped, (0, 1), (-2, -3)).reshape(*kernel, len(w) // group, -1)
+    y = _add_bias(direct(x, filters, Window(kernel, ones, ones, pads), group, stated.strides), b)
+    return jnp.moveaxis(y, -1, channel_axis(order, y.ndim))
+
+
+def _channels_last(x: Array, w: Array, order: Order) -> tuple[Array, Array]:
+    spatial_axes(x, order)
+    require(x.ndim == w.ndim, "its image has {} dimensions, but its filter has {}", x.ndim, w.ndim)
+    axis = channel_axis(order, x.ndim)
+    return jnp.moveaxis(x, axis, -1), jnp.moveaxis(w, axis, -1)
+
+
+def _require_kernel(window: Window, kernel: tuple[int, ...]) -> None:
+    require(window.kernel == kernel, "its kernel is {}, but its filter is {} wide", window.kernel, kernel)
+
+
+def _add_bias(y: Array, b: Array | None) -> Array:
+    if b is None:
+        return y
+    require(b.shape == y.shape[-1:], "its bias must have one value for each of {} outputs", y.shape[-1])
+    return y + b.astype(y.dtype)

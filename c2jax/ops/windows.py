@@ -1,0 +1,92 @@
+"""The many spellings of kernel, stride, dilation and padding that convolution and pooling accept."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, TypedDict
+
+from jax import Array
+
+from c2jax.kernels.window import Window
+from c2jax.ops.checks import require
+from c2jax.ops.tensors import Order
+from c2jax.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, NOTSET, SAME, VALID
+
+
+class WindowArguments(TypedDict, total=False):
+    kernel: int
+    kernel_h: int
+    kernel_w: int
+    kernels: Sequence[int]
+    stride: int
+    stride_h: int
+    stride_w: int
+    strides: Sequence[int]
+    dilation: int
+    dilation_h: int
+    dilation_w: int
+    dilations: Sequence[int]
+    pad: int
+    pad_t: int
+    pad_l: int
+    pad_b: int
+    pad_r: int
+    pads: Sequence[int]
+    legacy_pad: int
+
+
+def spatial_axes(x: Array, order: Order) -> range:
+    require(x.ndim >= 3, "its image needs batch, channel and spatial axes, in {} order", order)
+    return range(2, x.ndim) if order == "NCHW" else range(1, x.ndim - 1)
+
+
+def per_axis(given: Mapping[str, Any], name: str, default: Sequence[int], parts: str = "hw") -> tuple[int, ...]:
+    """The value of `name`, `name_h` with `name_w`, or `names`, in that order of precedence.
+
+    As in Caffe2, `name_h` without `name_w` is ignored.
+    """
+    apart = [given.get(f"{name}_{part}") for part in parts]
+    if given.get(name) is not None:
+        return (given[name],) * len(default)
+    values = tuple(apart if None not in apart else given.get(f"{name}s") or default)
+    require(len(values) == len(default), "its image needs {} values for {}s, not {}", len(default), name, len(values))
+    return values  # type: ignore[return-value]
+
+
+def stated_window(given: Mapping[str, Any], kernel: Sequence[int]) -> Window:
+    """The window as the arguments spell it, before legacy padding. `kernel` serves if they name none."""
+    rank = len(kernel)
+    pads = per_axis(given, "pad", [0] * 2 * rank, "tlbr")
+    window = Window(
+        per_axis(given, "kernel", kernel),
+        per_axis(given, "stride", [1] * rank),
+        per_axis(given, "dilation", [1] * rank),
+        tuple(zip(pads[:rank], pads[rank:], strict=True)),
+    )
+    require(min(window.kernel) > 0, "it needs a positive kernel size")
+    require(min(window.strides + window.dilations) > 0, "its strides and dilations must be positive")
+    require(min(pads) >= 0, "its padding cannot be negative")
+    legacy = given.get("legacy_pad") or NOTSET
+    require(legacy in (NOTSET, VALID, SAME, CAFFE_LEGACY_POOLING), "legacy_pad {} is not a LegacyPadding", legacy)
+    require(legacy not in (VALID, SAME) or not any(pads), "it cannot have pads beside legacy_pad VALID or SAME")
+    return window
+
+
+def sliding_window(given: Mapping[str, Any], size: tuple[int, ...], kernel: Sequence[int]) -> Window:
+    """The window that slides over an image of this spatial size."""
+    window, legacy = stated_window(given, kernel), given.get("legacy_pad")
+    axes = zip(size, window.kernel, window.strides, window.dilations, window.pads, strict=True)
+    pads = tuple(_legacy_pads(legacy, n, (k - 1) * d + 1, s, pad) for n, k, s, d, pad in axes)
+    window = Window(window.kernel, window.strides, window.dilations, pads)
+    require(min(window.output_size(size)) > 0, "its {} kernel does not fit in a {} image", window.kernel, size)
+    return window
+
+
+def _legacy_pads(legacy: int | None, size: int, kernel: int, stride: int, pads: tuple[int, int]) -> tuple[int, int]:
+    if legacy == SAME:
+        needed = (-(-size // stride) - 1) * stride + kernel - size
+        return int(needed / 2), needed - int(needed / 2)  # negative where the stride exceeds the kernel
+    if legacy == CAFFE_LEGACY_POOLING:  # Caffe rounds the output size up, unless that window is all padding
+        head = pads[0]
+        whole, rest = divmod(size + 2 * head - kernel, stride)
+        extra = rest > 0 and not (head and (whole + 1) * stride >= size + head)
+        return head, head + stride * extra
+    return pads

@@ -1,0 +1,178 @@
+"""Running a net on a workspace, and a net as a plain function."""
+
+import hashlib
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from cachetools import LRUCache
+
+from c2jax.errors import MissingBlobError, OperatorError, listing, near
+from c2jax.proto import NetDef
+from c2jax.runtime import tape
+from c2jax.runtime.graph import Graph, link, net_of
+from c2jax.runtime.node import STREAM, Node, Var, needed
+from c2jax.runtime.program import Program
+from c2jax.values import Value, release
+from c2jax.workspace import DEFAULT_STREAM, State, Workspace, give_up, new_stream, read, unwrap, wrap
+
+
+class NeedsEarlierRunError(OperatorError):
+    """An operator looks back to one that is not in its net, nor in the earlier runs that were offered."""
+
+
+@dataclass(eq=False)
+class Plan:
+    """A linked net, and the programs made from it so far."""
+
+    name: bytes  # a digest of the net
+    size: int
+    graph: Graph | None  # None if the net cannot be linked without earlier runs
+    replay: Sequence[Node] = ()
+    programs: LRUCache[Hashable, Program] = field(default_factory=lambda: LRUCache(32))
+
+    def program(self, key: Hashable, make: Callable[[], Program]) -> Program:
+        with _lock:
+            return self.programs.get(key) or self.programs.setdefault(key, make())
+
+
+# A net that holds weights counts for more, so that the cache pins at most about 256 MB.
+_plans: LRUCache[Hashable, Plan] = LRUCache(1024, lambda plan: min(1 + plan.size // 2**18, 512))
+_lock = threading.RLock()
+
+
+def plan_for(net: NetDef, tapes: Mapping[bytes, tape.Tape]) -> tuple[Plan, Graph]:
+    """NetDefs are mutable, so the cache goes by content."""
+    data = net_of(net).SerializeToString()
+    name = hashlib.sha256(data).digest()
+    with _lock:
+        if name not in _plans:
+            try:
+                _plans[name] = Plan(name, len(data), link(net))
+            except NeedsEarlierRunError:
+                _plans[name] = Plan(name, 0, None)
+        plan = _plans[name]
+        if plan.graph is None:
+            key = (name, *((run, tuple(kept.values)) for run, kept in tapes.items()))
+            if key not in _plans:
+                earlier = tape.earlier_nodes(tapes)
+                graph = link(net, earlier)
+                replay = needed(earlier, graph.inputs, tape.recorded(tapes))
+                _plans[key] = Plan(name, len(data), graph, replay)
+            plan = _plans[key]
+    assert plan.graph
+    return plan, plan.graph
+
+
+def run(
+    net: NetDef, workspace: Mapping[str, Any], *, keep: Iterable[str] | None = None, donate: bool = False
+) -> Workspace:
+    """Run a net, and return the workspace as Caffe2 would leave it.
+
+    With `keep`, the result holds only the blobs that were there before, updated, and those named, so XLA
+    is free to fuse the rest away. With `donate`, blobs that the net updates are changed in place, and the
+    workspace that was passed in can no longer be used.
+    """
+    workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+    state = unwrap(workspace)
+    plan, graph = plan_for(net, state.tapes)
+    names = None
+    if keep is not None:
+        kept = {graph.var(name).name for name in as_names(keep) if name not in state.blobs}
+        names = frozenset(name for name in graph.final if name in kept or name in state.blobs)
+
+    def make() -> Program:
+        outputs = [var for name, var in graph.final.items() if var.version and (names is None or name in names)]
+        reuse = {Var(var.name): var for var in outputs} if donate else {}
+        return Program([*plan.replay, *graph.nodes], outputs, reuse)
+
+    program = plan.program((names, donate), make)
+    given = gather(program.inputs, state)
+    results = program(given)
+    if donate:
+        give_up(workspace)
+
+    drawn = {int(var.name): step for var, step in given.items() if var.version == STREAM and not var.run}
+    tapes = state.tapes
+    if given and not graph.looks_back:
+        tapes = tape.record(tapes, plan.name, tape.Tape(graph.nodes, given | results))
+    return wrap(
+        State(
+            state.blobs | {var.name: value for var, value in results.items()},
+            state.streams | {seed: stream + np.array([0, 1], np.uint32) for seed, stream in drawn.items()},
+            tapes,
+        )
+    )
+
+
+def gather(inputs: Mapping[Var, Node], state: State) -> dict[Var, Value]:
+    """The values of some free variables, each of which comes with its first reader."""
+    given, missing = {}, []
+    for var in inputs:
+        if var.run:
+            given[var] = read({var.name: state.tapes[var.run].values[var._replace(run=b"")]}, var.name)
+        elif var.version == STREAM:
+            seed = int(var.name)
+            given[var] = state.streams.get(seed, new_stream(0 if seed == DEFAULT_STREAM else seed))
+        elif var.name in state.blobs:
+            given[var] = read(state.blobs, var.name)
+        else:
+            missing.append(var)
+    if missing:
+        name, others = missing[0].name, [var.name for var in missing[1:]]
+        unread = state.blobs.keys() - {var.name for var in given}
+        raise MissingBlobError(
+            f"{inputs[missing[0]].site.describe()}: the workspace has no blob {name!r}{near(name, unread)}. "
+            + (f"Also missing: {listing(others)}. " if others else "")
+            + "Feed what is missing, or run the init net first."
+        )
+    return given
+
+
+def as_names(names: Iterable[Any]) -> list[str]:
+    """Blob names from a list of them, or from a single one."""
+    return [str(name) for name in (names if isinstance(names, Iterable) and not isinstance(names, str) else [names])]
+
+
+def as_function(net: NetDef, outputs: Iterable[str] | None = None) -> Callable[..., dict[str, Any]]:
+    """A net as a pure function from a mapping of blobs to a dict of `outputs`, for `jit`, `grad` and `vmap`.
+
+    `outputs` defaults to the net's external outputs. The function follows JAX's 32-bit or 64-bit mode.
+    A net that draws random numbers takes them from the keyword `key`, a JAX PRNG key, or else from the
+    random state of the blobs if they are a `Workspace`.
+    """
+    graph = link(net_of(net))
+    names = as_names(net.external_output if outputs is None else outputs)
+    if not names:
+        raise MissingBlobError(f"Net {net.name!r} declares no external_output. Name some with outputs=[...].")
+    wanted = [graph.var(name) for name in names]
+    program = Program(needed(graph.nodes, wanted), [var for var in wanted if var.version])
+    read_names = {var.name for var in [*program.inputs, *wanted]}
+
+    def function(blobs: Mapping[str, Any], *, key: jax.Array | None = None) -> dict[str, Any]:
+        state = unwrap(blobs) if isinstance(blobs, Workspace) else State({}, {}, {})
+        state = state._replace(blobs={n: _as_jax(n, blobs[n]) for n in read_names if n in blobs})
+        if key is not None:
+            seeds = [int(var.name) for var in program.inputs if var.version == STREAM]
+            bits = jax.random.bits(key, (2,), np.uint32)
+            state = state._replace(streams={seed: bits ^ new_stream(seed) for seed in seeds})
+        results = program(gather(program.inputs, state))
+        values = [results[var] if var.version else read(state.blobs, var.name) for var in wanted]
+        return {name: _narrow(release(value)) for name, value in zip(names, values, strict=True)}
+
+    return function
+
+
+def _as_jax(name: str, value: Any) -> Value:
+    """JAX arrays are immutable and nothing is kept, so they need no copy."""
+    return _narrow(value) if isinstance(value, jax.Array) else unwrap(Workspace({name: _narrow(value)})).blobs[name]
+
+
+def _narrow(value: Value) -> Value:
+    """A 64-bit value in 32-bit mode, as JAX would take it."""
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fi":
+        return value.astype(jax.dtypes.canonicalize_dtype(value.dtype.newbyteorder("=")), copy=False)
+    return value

@@ -1,0 +1,142 @@
+"""Linking: a NetDef becomes nodes over single-assignment variables, so in-place operators need no more care."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+
+from c2jax.errors import MissingBlobError, OperatorError, UnknownOperatorError, near
+from c2jax.ops.registry import OPERATORS, positions
+from c2jax.proto import NetDef, OperatorDef
+from c2jax.runtime.node import STREAM, Node, Site, Var, free_variables
+from c2jax.values import Value
+from c2jax.workspace import DEFAULT_STREAM
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    name: str
+    nodes: tuple[Node, ...]
+    inputs: Mapping[Var, Node]  # what it reads from outside, each with its first reader
+    final: Mapping[str, Var]  # the last value of each blob that the net reads or writes
+    looks_back: bool  # some node repeats the work of an earlier one, as gradient operators do
+
+    def var(self, name: str) -> Var:
+        if name not in self.final:
+            raise MissingBlobError(f"Net {self.name!r} has no blob {name!r}{near(name, self.final)}.")
+        return self.final[name]
+
+
+@dataclass
+class Linker:
+    """A graph in the making."""
+
+    net: NetDef
+    earlier: Sequence[Node] = ()  # nodes of earlier runs on the same workspace
+    nodes: list[Node] = field(default_factory=list)
+    final: dict[str, Var] = field(default_factory=dict)
+    claimed: set[Node] = field(default_factory=set)  # nodes that a later one has looked back to
+
+    def read(self, name: str) -> Var:
+        return self.final.setdefault(name, Var(name))
+
+    def write(self, name: str) -> Var:
+        self.final[name] = Var(name, self.read(name).version + 1)
+        return self.final[name]
+
+
+Rule = Callable[[Linker, Site, OperatorDef], Node]
+RULE_FINDERS: list[Callable[[str], Rule | None]] = []
+"""For operators that are no function of their inputs alone: each finder maps a type to its rule, or to None."""
+
+
+def rule_for(op_type: str) -> Rule | None:
+    if op_type in OPERATORS:
+        return plain_node
+    return next(filter(None, (find(op_type) for find in RULE_FINDERS)), None)
+
+
+def unknown_operators(net: NetDef) -> Counter[str]:
+    """How often the net uses each operator that c2jax lacks."""
+    counts = Counter(op.type for op in net.op)
+    return Counter({op_type: count for op_type, count in counts.items() if not rule_for(op_type)})
+
+
+def net_of(net: Any) -> NetDef:
+    if not isinstance(net, NetDef):
+        raise TypeError(f"Expected a NetDef, not a {type(net).__name__}. c2jax.load_net reads one from a file.")
+    return net
+
+
+def link(net: NetDef, earlier: Sequence[Node] = ()) -> Graph:
+    if unknown := unknown_operators(net):
+        raise _unknown_error(net, unknown)
+    linker = Linker(net, earlier)
+    for index, op in enumerate(net.op):
+        site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
+        rule = rule_for(op.type)
+        assert rule
+        try:
+            linker.nodes.append(rule(linker, site, op))
+        except OperatorError as error:
+            raise type(error)(f"{site.describe()}: {error}") from None
+    return Graph(net.name, tuple(linker.nodes), free_variables(linker.nodes), linker.final, bool(linker.claimed))
+
+
+def _unknown_error(net: NetDef, unknown: Counter[str]) -> UnknownOperatorError:
+    first = {op.type: (index, op) for index, op in reversed(list(enumerate(net.op)))}
+    lines = [
+        f"  {op_type}{near(op_type, OPERATORS)}: {count} in all, "
+        f"first operator {first[op_type][0]}, which writes {list(first[op_type][1].output)}"
+        for op_type, count in unknown.items()
+    ]
+    cure = "Remove them from the net, or ask a model only for blobs that are computed without them."
+    return UnknownOperatorError("\n".join([f"Net {net.name!r} has operators that c2jax lacks:", *lines, cure]))
+
+
+def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
+    operator = OPERATORS[op.type]
+    arguments = operator.signature.bind(op.arg)
+    parameters = operator.signature.parameters(len(op.input))
+    traits, supplied = operator.traits(arguments), operator.signature.supplied
+    written = [*(op.input[i] for i in positions(traits.updates, parameters)), *op.output]
+    stream, salt = _stream(linker.net, site, op)
+    keywords = arguments | ({"num_outputs": len(op.output)} if "num_outputs" in supplied else {})
+
+    def call(*inputs: Value, count: Any = None) -> Sequence[Value]:
+        extra = {"count": count} if "count" in supplied else {}
+        if traits.random:
+            key = jax.random.wrap_key_data(jax.numpy.asarray(inputs[-1]), impl="threefry2x32")
+            inputs, extra["key"] = inputs[:-1], jax.random.fold_in(key, salt)
+        result = operator.function(*inputs, **keywords, **extra)
+        results = result if isinstance(result, tuple | list) else () if result is None else (result,)
+        if len(results) < len(written):
+            raise OperatorError(f"it has {len(results)} outputs, but the net names {len(written)}")
+        return results[: len(written)]
+
+    return Node(
+        site,
+        call,
+        inputs=(*map(linker.read, op.input), *([stream] if traits.random else [])),
+        outputs=tuple(map(linker.write, written)),
+        arguments=arguments,
+        static=positions(traits.static, parameters),
+        shape_outputs=traits.shape_outputs,
+        host=traits.host,
+        literal=traits.literal and not op.input,
+        differentiable=traits.differentiable,
+        lookup=positions(traits.lookup, parameters),
+        ragged=positions(traits.ragged, parameters),
+        ragged_outputs=tuple(i for i in traits.ragged_outputs if i < len(written)),
+        counted="count" in supplied,
+    )
+
+
+def _stream(net: NetDef, site: Site, op: OperatorDef) -> tuple[Var, int]:
+    """The random stream that an operator draws from, and what sets it apart from the stream's other readers."""
+    if op.device_option.HasField("random_seed"):
+        return Var(str(op.device_option.random_seed), STREAM), 0  # as in Caffe2, equal seeds draw alike
+    seeded = net.device_option.HasField("random_seed")
+    return Var(str(net.device_option.random_seed if seeded else DEFAULT_STREAM), STREAM), site.index

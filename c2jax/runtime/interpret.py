@@ -1,0 +1,59 @@
+"""The interpreter: read, call, write. It knows no operator by name, so `jit`, `grad` and `vmap` come free."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+
+import jax
+
+from c2jax.errors import OperatorError
+from c2jax.ops import checks
+from c2jax.runtime.node import Node, Var
+from c2jax.values import Value
+
+
+def interpret(
+    nodes: Sequence[Node], given: Mapping[Var, Value], counts: Mapping[Node, Any] | None = None
+) -> dict[Var, Value]:
+    """Every variable's value. `counts` holds the number of real rows for each node whose inputs are padded."""
+    env, early = dict(given), known_while_tracing(nodes)[0]
+    for node in nodes:
+        with jax.ensure_compile_time_eval() if node in early else nullcontext():
+            outputs = apply(node, [env[var] for var in node.inputs], (counts or {}).get(node))
+        env.update(zip(node.outputs, outputs, strict=True))
+    return env
+
+
+def apply(node: Node, inputs: Sequence[Value], count: Any = None) -> Sequence[Value]:
+    """Call one node, under the name that profiles and errors show."""
+    if node.composite:
+        return node.call(*inputs, count=count)
+    where = node.site.describe({var.name: x for var, x in zip(node.inputs, inputs, strict=True)}) + ": "
+    token = checks.site.set(where)
+    try:
+        with jax.named_scope(node.site.type):
+            return node.call(*inputs, count=count)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        cause = "it runs on the host and needs actual values, so it cannot be traced; use c2jax.run outside jit"
+        raise OperatorError(where + (cause if node.host else str(error))) from error
+    except Exception as error:
+        raise OperatorError(where + str(error)) from error
+    finally:
+        checks.site.reset(token)
+
+
+def known_while_tracing(nodes: Sequence[Node], wanted: Iterable[Var] = ()) -> tuple[set[Node], set[Var]]:
+    """The nodes to evaluate while tracing, and the variables that must have actual values by then.
+
+    Those are the static and host inputs, `wanted`, and all that leads to them, back to where only a
+    shape is read.
+    """
+    early, known = set(), set(wanted)
+    for node in reversed(nodes):
+        known.update(node.inputs if node.host else (node.inputs[i] for i in node.static))
+        slots = {slot for slot, var in enumerate(node.outputs) if var in known}
+        if slots:
+            early.add(node)
+        if slots.difference(node.shape_outputs):
+            known.update(node.inputs)
+    return early, known

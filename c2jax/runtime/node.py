@@ -1,0 +1,79 @@
+"""One operator of a net, ready to call, and the variables that it reads and writes."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from c2jax.values import Value, describe
+
+STREAM = -1  # the version that marks a variable as a random stream, not a blob
+
+
+class Var(NamedTuple):
+    """One value of a blob. Version 0 is what the workspace held, and each write makes the next."""
+
+    name: str
+    version: int = 0
+    run: bytes = b""  # set when the value belongs to an earlier run
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where an operator stands in its net, and which blobs it names there."""
+
+    net: str
+    index: int
+    type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+    def describe(self, values: Mapping[str, Value] | None = None) -> str:
+        known = values or {}
+        inputs = [f"{name!r} {describe(known[name])}" if name in known else repr(name) for name in self.inputs]
+        shown = ", ".join(inputs if len(inputs) <= 9 else [*inputs[:8], "..."])
+        outputs = ", ".join(map(repr, self.outputs)) or "nothing"
+        return f"Net {self.net!r}, operator {self.index}, {self.type}({shown}) -> {outputs}"
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """The fields after `outputs` are the operator's `Traits`, with inputs by position."""
+
+    site: Site
+    call: Callable[..., Sequence[Value]]  # (*inputs, count=None) -> one value for each output
+    inputs: tuple[Var, ...]
+    outputs: tuple[Var, ...]
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    static: tuple[int, ...] = ()
+    shape_outputs: tuple[int, ...] = ()
+    host: bool = False
+    literal: bool = False
+    differentiable: bool = False
+    lookup: tuple[int, ...] = ()
+    ragged: tuple[int, ...] = ()
+    ragged_outputs: tuple[int, ...] = ()
+    counted: bool = False  # it masks padding, so ragged inputs are what it expects
+    composite: bool = False  # it interprets other nodes, whose errors already say where they arose
+
+
+def needed(nodes: Sequence[Node], wanted: Iterable[Var], given: Iterable[Var] = ()) -> list[Node]:
+    """The nodes that it takes to compute `wanted` when `given` is at hand."""
+    given = set(given)
+    live, kept = set(wanted) - given, []
+    for node in reversed(nodes):
+        if not live.isdisjoint(node.outputs):
+            kept.append(node)
+            live.update(var for var in node.inputs if var not in given)
+    return kept[::-1]
+
+
+def free_variables(nodes: Iterable[Node]) -> dict[Var, Node]:
+    """What the nodes read but do not make, each with its first reader."""
+    made: set[Var] = set()
+    free: dict[Var, Node] = {}
+    for node in nodes:
+        for var in node.inputs:
+            if var not in made:
+                free.setdefault(var, node)
+        made.update(node.outputs)
+    return free

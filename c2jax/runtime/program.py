@@ -1,0 +1,105 @@
+"""Nodes cut into stages: compiled segments, and the host operators between them."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+
+import jax
+import numpy as np
+
+from c2jax.runtime.interpret import apply, interpret, known_while_tracing
+from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
+from c2jax.runtime.segment import Segment
+from c2jax.values import Value, adopt, is_traced, on_host, outermost, release
+
+Stage = Callable[[Mapping[Var, Value]], Mapping[Var, Value]]
+
+_MOST_KEYED = 8  # elements: enough for a shape
+
+
+class Program:
+    """Computes `outputs` from the nodes' free variables. `reuse` is as for `Segment`."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        outputs: Sequence[Var],
+        reuse: Mapping[Var, Var] | None = None,
+        cuts: Collection[Node] = (),
+    ) -> None:
+        self.nodes, self.outputs, self.inputs = nodes, outputs, free_variables(nodes)
+        self.stages: list[Stage] = []
+        later = set(outputs)
+        for run in reversed(_runs(nodes, cuts)):
+            if run[0].host or run[0].literal:
+                self.stages.append(partial(_run_on_host, run[0]))
+            else:
+                made = [var for node in run for var in node.outputs if var in later]
+                spare = {old: new for old, new in (reuse or {}).items() if old not in later}
+                self.stages.append(_Compiled(run, made, spare))
+            later.update(var for node in run for var in node.inputs)
+        self.stages.reverse()
+
+    def __call__(self, given: Mapping[Var, Value]) -> dict[Var, Value]:
+        if is_traced(list(given.values())):  # inside the caller's own transformation, whose settings hold
+            env = interpret(self.nodes, {var: release(value) for var, value in given.items()})
+        else:
+            env = dict(given)
+            with outermost():
+                for stage in self.stages:
+                    env.update(stage(env))
+        return {var: adopt(env[var]) for var in self.outputs}
+
+
+def _runs(nodes: Sequence[Node], cuts: Collection[Node]) -> list[list[Node]]:
+    """Literals read nothing, so they go first, where they cut no segment."""
+    runs = [[node] for node in nodes if node.literal]
+    closed = True
+    for node in nodes:
+        if not node.literal:
+            if closed or node.host or node in cuts:
+                runs.append([])
+            runs[-1].append(node)
+            closed = node.host
+    return runs
+
+
+def _run_on_host(node: Node, env: Mapping[Var, Value]) -> dict[Var, Value]:
+    return dict(zip(node.outputs, apply(node, [env[var] for var in node.inputs]), strict=True))
+
+
+class _Compiled:
+    """A segment, cut further when its inputs turn out not to suit one computation.
+
+    Strings send the nodes that they reach to the host. And where a shape is computed from real data, it
+    is the shape that belongs in the cache key, not the data, so the segment is cut before its reader.
+    """
+
+    def __init__(self, nodes: Sequence[Node], outputs: Sequence[Var], reuse: Mapping[Var, Var]) -> None:
+        self.segment, self.reuse = Segment(nodes, outputs, reuse), reuse
+        self.variants: dict[tuple[frozenset[Var], frozenset[Var]], Stage] = {}
+
+    def __call__(self, env: Mapping[Var, Value]) -> Mapping[Var, Value]:
+        segment = self.segment
+        strings = frozenset(v for v in segment.inputs if not isinstance(env[v], jax.Array) and on_host(env[v]))
+        bulky = frozenset(v for v in segment.keyed if v.version == STREAM or np.size(env[v]) > _MOST_KEYED)
+        if not strings and not bulky:
+            return segment(env)
+        if (strings, bulky) not in self.variants:
+            self.variants[strings, bulky] = self._cut(strings, bulky)
+        return self.variants[strings, bulky](env)
+
+    def _cut(self, strings: frozenset[Var], bulky: frozenset[Var]) -> Stage:
+        segment = self.segment
+        if strings:  # what the first readers make shows in turn, when the rest is called
+            nodes = [n if strings.isdisjoint(n.inputs) else replace(n, host=True) for n in segment.nodes]
+            return Program(nodes, segment.outputs, self.reuse)
+        cuts = [node for i, node in enumerate(segment.nodes) if _derives(segment.nodes[:i], node, bulky)]
+        return Program(segment.nodes, segment.outputs, self.reuse, cuts[:1]) if cuts else segment
+
+
+def _derives(before: Sequence[Node], node: Node, bulky: frozenset[Var]) -> bool:
+    """Whether one of the node's static inputs is computed from the values of `bulky`."""
+    computed = [node.inputs[i] for i in node.static if node.inputs[i] not in bulky]
+    chain = [replace(link, static=()) for link in needed(before, computed)] if computed else []
+    return not bulky.isdisjoint(known_while_tracing(chain, computed)[1])

@@ -1,0 +1,152 @@
+"""What every operator must do, driven by the table in `cases`."""
+
+import warnings
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import c2jax
+from c2jax.ops.registry import OPERATORS, positions
+from c2jax.values import is_float, is_strings
+from tests.ops.cases import Case, all_cases
+
+CASES = all_cases()
+
+# Operators that never compile: their shapes depend on data, or they handle strings or files.
+HOST = set()
+
+# These tests compile hundreds of tiny programs and run each a few times.
+quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def traits(case):
+    operator = OPERATORS[case.op]
+    return operator.traits({p.name: p.default for p in operator.signature.arguments.values()} | case.arguments)
+
+
+def compiles(case):
+    return not (traits(case).host or traits(case).literal or any(map(is_strings, case.draw())))
+
+
+def bind(case, inputs, free):
+    """The operator as a function of the inputs at the positions `free`, with a tuple of outputs."""
+
+    def function(*values):
+        varied = dict(zip(free, values, strict=True))
+        key = {"key": jax.random.key(0)} if traits(case).random else {}
+        result = OPERATORS[case.op].function(*(varied.get(i, x) for i, x in enumerate(inputs)), **case.arguments, **key)
+        return as_tuple(result)
+
+    return function
+
+
+def as_tuple(result):
+    return tuple(result) if isinstance(result, tuple | list) else () if result is None else (result,)
+
+
+def traceable(case):
+    static = positions(traits(case).static, OPERATORS[case.op].signature.parameters(len(case.inputs)))
+    return [i for i, x in enumerate(case.draw()) if i not in static and not is_strings(x)]
+
+
+def varied(case):
+    if not traits(case).differentiable:
+        return []
+    drawn = [i for i in traceable(case) if callable(case.inputs[i]) and is_float(case.draw()[i])]
+    return drawn if case.wrt is None else list(case.wrt)
+
+
+def rows(cases):
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.op)
+
+
+def test_every_operator_has_a_row_and_a_public_name():
+    covered = {OPERATORS[case.op].function for case in CASES}
+    public = {getattr(c2jax.ops, name) for name in dir(c2jax.ops)}
+    built_in = {name: op for name, op in OPERATORS.items() if op.function.__module__.startswith("c2jax.ops")}
+    assert [name for name, op in built_in.items() if op.function not in covered] == []
+    assert [name for name, op in built_in.items() if op.function not in public] == []
+    assert [name for name, op in built_in.items() if not op.function.__doc__] == []
+
+
+def test_every_differentiable_operator_has_a_row_that_checks_its_gradient():
+    checked = {OPERATORS[case.op].function for case in CASES if varied(case)}
+    assert {c.op for c in CASES if traits(c).differentiable and OPERATORS[c.op].function not in checked} == set()
+
+
+def test_only_the_pinned_operators_need_the_host():
+    compiled = {OPERATORS[case.op].function for case in CASES if not traits(case).host}
+    assert {case.op for case in CASES if OPERATORS[case.op].function not in compiled} == HOST
+
+
+@rows(CASES)
+def test_matches_numpy_under_jit(case: Case):
+    inputs = case.draw()
+    free = traceable(case) if compiles(case) else []
+    with jax.enable_x64(True):
+        function = bind(case, inputs, free)
+        outputs = (quick_jit(function) if compiles(case) else function)(*(inputs[i] for i in free))
+    assert case.want or traits(case).random, "a row says what it wants"
+    wanted = as_tuple(case.want(*inputs)) if case.want else ()
+    assert len(outputs) >= len(wanted)
+    for got, want in zip(outputs, wanted, strict=False):
+        assert np.shape(got) == np.shape(want)
+        if is_float(got):
+            tolerance = 4e-3 if got.dtype == np.float16 else 1e-4
+            np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance / 10)
+        else:
+            np.testing.assert_array_equal(got, want)
+
+
+@rows([case for case in CASES if compiles(case)])
+def test_traces_under_vmap_and_grad_in_32_bit_mode(case: Case):
+    inputs, free = case.draw(), traceable(case)
+    function = bind(case, inputs, free)
+    with warnings.catch_warnings(action="error"):
+        one = jax.eval_shape(function, *(inputs[i] for i in free))
+        batch = [jax.tree.map(lambda x: np.stack([x] * 3), inputs[i]) for i in free]
+        many = jax.eval_shape(jax.vmap(function, axis_size=3), *batch)
+        if wrt := varied(case):
+            total = lambda *xs: sum(y.sum() for y in bind(case, inputs, wrt)(*xs) if is_float(y))  # noqa: E731
+            assert jax.eval_shape(jax.grad(total), *(inputs[i] for i in wrt)).shape == inputs[wrt[0]].shape
+    assert [(3, *y.shape) for y in jax.tree.leaves(one)] == [y.shape for y in jax.tree.leaves(many)]
+
+
+@rows([case for case in CASES if varied(case)])
+def test_gradient_matches_finite_differences(case: Case):
+    wrt, step = varied(case), 1e-6
+    free = traceable(case) if compiles(case) else wrt
+
+    def slopes(values, directions):
+        def total(t):
+            moved = [x + t * directions[i] if i in wrt else x for i, x in zip(free, values, strict=True)]
+            outputs = [y for y in bind(case, widen(case.draw()), free)(*moved) if is_float(y)]
+            return sum((y.ravel() * np.cos(np.arange(y.size) + 1.0)).sum() for y in outputs)
+
+        return jax.value_and_grad(total)
+
+    def widen(inputs):
+        return [x.astype(np.float64) if is_float(x) else x for x in inputs]
+
+    def at(t, values, directions):
+        return slopes(values, directions)(t)
+
+    evaluate = quick_jit(at) if compiles(case) else at
+
+    @settings(max_examples=3)
+    @given(st.integers(0, 2**16))
+    def check(seed):
+        inputs, rng = widen(case.draw(seed)), np.random.default_rng(seed)
+        values, directions = [inputs[i] for i in free], {i: rng.standard_normal(inputs[i].shape) for i in wrt}
+        with jax.enable_x64(True):
+            (below, _), (_, slope), (above, _) = (
+                evaluate(jnp.float64(t), values, directions) for t in (-step, 0, step)
+            )
+        np.testing.assert_allclose(slope, (float(above) - float(below)) / (2 * step), rtol=1e-5, atol=1e-7)
+
+    check()
