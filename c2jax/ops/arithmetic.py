@@ -1,0 +1,190 @@
+"""Arithmetic, comparisons and logic between two or more tensors."""
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from keyword import iskeyword
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from c2jax.errors import OperatorError
+from c2jax.ops.broadcasting import aligned_shape
+from c2jax.ops.checks import require, require_same_dtype
+from c2jax.ops.registry import operator
+from c2jax.ops.tensors import Bool, Float, Order
+from c2jax.values import is_float
+
+__all__ = [
+    "add",
+    "and_",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "div",
+    "eq",
+    "ge",
+    "gt",
+    "le",
+    "lt",
+    "max",
+    "mean",
+    "min",
+    "mul",
+    "ne",
+    "or_",
+    "pow",
+    "sub",
+    "sum",
+    "sum_reduce_like",
+    "weighted_sum",
+    "where",
+    "xor",
+]
+
+Combine = Callable[[Array, Array], Array]
+_NUMBERS, _BOOLS, _BITS, _ANY = ("numeric",), ("bool",), ("integral", "bool"), ("numeric", "bool")
+
+
+def _binary(name: str, combine: Combine, kinds: tuple[str, ...], doc: str) -> Callable[..., Array]:
+    """Register `combine`, for operands of one dtype among `kinds`, with either way to broadcast."""
+
+    def function(
+        a: Array,
+        b: Array,
+        *,
+        broadcast: bool = False,
+        axis: int = -1,
+        axis_str: str = "",
+        order: Order = "NCHW",
+    ) -> Array:
+        require_same_dtype(a, b)
+        require(jnp.isdtype(a.dtype, kinds), "its inputs must be {}, not {}", " or ".join(kinds), a.dtype)
+        shape = aligned_shape(
+            a.shape, b.shape, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order
+        )
+        return combine(*jnp.broadcast_arrays(a, b.reshape(shape)))
+
+    snake = name.lower().replace("bitwise", "bitwise_")
+    function.__name__ = function.__qualname__ = snake + "_" * iskeyword(snake)
+    function.__doc__ = doc
+    return operator(name, elementwise=True, differentiable=kinds is _NUMBERS)(function)
+
+
+def _divide(a: Array, b: Array) -> Array:
+    if not is_float(b):
+        require(jnp.all(b != 0), "it divides an integer by zero")
+    return lax.div(a, b)
+
+
+add = _binary("Add", jnp.add, _NUMBERS, "a + b.")
+sub = _binary("Sub", jnp.subtract, _NUMBERS, "a - b.")
+mul = _binary("Mul", jnp.multiply, _NUMBERS, "a * b.")
+div = _binary("Div", _divide, _NUMBERS, "a / b, which for integers rounds toward zero.")
+eq = _binary("EQ", jnp.equal, _ANY, "a == b.")
+ne = _binary("NE", jnp.not_equal, _ANY, "a != b.")
+lt = _binary("LT", jnp.less, _ANY, "a < b.")
+le = _binary("LE", jnp.less_equal, _ANY, "a <= b.")
+gt = _binary("GT", jnp.greater, _ANY, "a > b.")
+ge = _binary("GE", jnp.greater_equal, _ANY, "a >= b.")
+and_ = _binary("And", jnp.logical_and, _BOOLS, "True where both are.")
+or_ = _binary("Or", jnp.logical_or, _BOOLS, "True where either is.")
+xor = _binary("Xor", jnp.logical_xor, _BOOLS, "True where exactly one is.")
+bitwise_and = _binary("BitwiseAnd", jnp.bitwise_and, _BITS, "a & b.")
+bitwise_or = _binary("BitwiseOr", jnp.bitwise_or, _BITS, "a | b.")
+bitwise_xor = _binary("BitwiseXor", jnp.bitwise_xor, _BITS, "a ^ b.")
+
+
+@operator("Pow", elementwise=True)
+def pow(
+    a: Float,
+    b: Float | None = None,
+    *,
+    exponent: float | None = None,
+    broadcast: bool = False,
+    axis: int = -1,
+    axis_str: str = "",
+    order: Order = "NCHW",
+) -> Array:
+    """a to the power b, or to the constant `exponent`."""
+    if b is not None:
+        require_same_dtype(a, b)
+        shape = aligned_shape(
+            a.shape, b.shape, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order
+        )
+        return jnp.power(*jnp.broadcast_arrays(a, b.reshape(shape)))
+    if exponent is None:
+        raise OperatorError("it needs a second input or the argument 'exponent'")
+    return lax.integer_pow(a, int(exponent)) if exponent in range(-4, 5) else jnp.power(a, exponent)
+
+
+@operator("SumReduceLike")
+def sum_reduce_like(
+    a: Float, b: Array, *, axis: int = -1, axis_str: str = "", order: Order = "NCHW"
+) -> Array:
+    """a summed down to the shape of b, which undoes a broadcast with the same arguments."""
+    shape = aligned_shape(a.shape, b.shape, broadcast=True, axis=axis, axis_str=axis_str, order=order)
+    return a.sum([i for i, size in enumerate(shape) if size == 1]).reshape(b.shape)
+
+
+def _alike(xs: Sequence[Array]) -> Sequence[Array]:
+    require(len(xs) > 0, "it needs at least one input")
+    require_same_dtype(*xs)
+    require(xs[0].dtype != bool, "its inputs must be numbers, not bool; cast them")
+    require(len({x.shape for x in xs}) == 1, "its inputs must all have one shape; it does not broadcast")
+    return xs
+
+
+@operator("Sum", elementwise=True)
+def sum(*xs: Array) -> Array:
+    """The sum of tensors of one shape."""
+    return reduce(jnp.add, _alike(xs))
+
+
+@operator("Mean", elementwise=True)
+def mean(*xs: Float) -> Array:
+    """The mean of tensors of one shape."""
+    return reduce(jnp.add, _alike(xs)) / len(xs)
+
+
+@operator("WeightedSum", elementwise=True)
+def weighted_sum(*pairs: Float) -> Array:
+    """x0 * w0 + x1 * w1 + ..., where tensors of one shape alternate with their single weights."""
+    require(len(pairs) % 2 == 0, "its inputs must be pairs of a tensor and its weight")
+    xs, weights = _alike(pairs[::2]), pairs[1::2]
+    require(all(w.size == 1 for w in weights), "each weight must be a single number")
+    return reduce(jnp.add, [x * w.reshape(()).astype(x.dtype) for x, w in zip(xs, weights, strict=True)])
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _extreme(pick: Combine, *xs: Array) -> Array:
+    return reduce(pick, xs)
+
+
+@_extreme.defjvp
+def _extreme_jvp(pick: Combine, xs: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
+    """Each of several tied inputs gets the whole gradient, where JAX would share it out."""
+    y = _extreme(pick, *xs)
+    return y, reduce(jnp.add, [jnp.where(x == y, dx, 0) for x, dx in zip(xs, tangents, strict=True)])
+
+
+@operator("Max", elementwise=True)
+def max(*xs: Array) -> Array:
+    """The largest at each position of tensors of one shape."""
+    return _extreme(jnp.maximum, *_alike(xs))
+
+
+@operator("Min", elementwise=True)
+def min(*xs: Array) -> Array:
+    """The smallest at each position of tensors of one shape."""
+    return _extreme(jnp.minimum, *_alike(xs))
+
+
+@operator("Where", elementwise=lambda arguments: not arguments["broadcast_on_rows"], strings=True)
+def where(condition: Bool, a: Array, b: Array, *, broadcast_on_rows: bool = False) -> Array:
+    """a where the condition holds and b elsewhere. With `broadcast_on_rows`, one condition picks a row."""
+    require_same_dtype(a, b)
+    require(a.shape == b.shape, "its two choices must have one shape")
+    wanted = a.shape[:1] if broadcast_on_rows else a.shape
+    require(condition.shape == wanted, "its condition must have shape {}, not {}", wanted, condition.shape)
+    return jnp.where(condition.reshape(wanted + (1,) * (a.ndim - len(wanted))), a, b)
