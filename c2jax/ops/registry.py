@@ -16,7 +16,7 @@ from c2jax.values import Value, describe, is_strings, on_host
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 Trait: TypeAlias = T | Callable[[Mapping[str, Any]], T]
-"""A fact about an operator, or a function that derives it from the operator's arguments."""
+"""A fact about an operator, or a function that derives it from the operator's arguments and "num_inputs"."""
 
 _KINDS = {"float": jnp.floating, "integer": jnp.integer, "bool": jnp.bool_}
 
@@ -61,9 +61,10 @@ class Operator:
     signature: Signature
     declared: Traits  # a field may still be a function of the arguments
 
-    def traits(self, arguments: Mapping[str, Any]) -> Traits:
+    def traits(self, arguments: Mapping[str, Any], num_inputs: int) -> Traits:
+        given = {**arguments, "num_inputs": num_inputs}
         facts = {field.name: getattr(self.declared, field.name) for field in fields(Traits)}
-        return replace(self.declared, **{k: fact(arguments) for k, fact in facts.items() if callable(fact)})
+        return replace(self.declared, **{k: fact(given) for k, fact in facts.items() if callable(fact)})
 
 
 OPERATORS: dict[str, Operator] = {}
@@ -87,7 +88,8 @@ def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]
         def checked(*inputs: Any, **keywords: Any) -> Any:
             if not signature.open_ended and (stray := keywords.keys() - names):
                 raise TypeError(f"{function.__name__}() has no argument {min(stray)!r}{near(min(stray), names)}")
-            return _call(raw, raw.traits(defaults | keywords), inputs, keywords)
+            num_inputs = max(len(inputs), _named_inputs(signature, keywords))
+            return _call(raw, raw.traits(defaults | keywords, num_inputs), inputs, keywords)
 
         for each in (name, *aliases):
             OPERATORS[each] = replace(raw, name=each, function=checked)
