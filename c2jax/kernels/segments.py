@@ -1,0 +1,64 @@
+"""Reductions over rows that share a segment id.
+
+Each takes `(rows, ids, size)` and returns `size` rows. An empty sum, mean or maximum is zero. A row whose id is
+`size` or more, as padding has, reaches no result and gets no gradient.
+"""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def ids_from_lengths(lengths: Array, rows: int) -> Array:
+    """The segment of each of `rows` rows. Those past the last segment get `len(lengths)`."""
+    starts = jnp.zeros(rows, jnp.int32).at[jnp.cumsum(lengths)].add(1, mode="drop")
+    return jnp.cumsum(starts, dtype=jnp.int32)
+
+
+def per_row(values: Array, rows: Array) -> Array:
+    """One value for each row, shaped to broadcast against `rows`."""
+    return values.reshape(len(values), *[1] * (rows.ndim - 1))
+
+
+def take(table: Array, ids: Array) -> Array:
+    """`table[ids]`, without the cost of wrapping negative ids."""
+    if len(table) == 0:  # only padding may point into an empty table
+        return jnp.zeros(ids.shape + table.shape[1:], table.dtype)
+    return table.at[ids].get(mode="clip", wrap_negative_indices=False)
+
+
+def total(rows: Array, ids: Array, size: int) -> Array:
+    return jax.ops.segment_sum(rows, ids, size)
+
+
+def _counts(rows: Array, ids: Array, size: int) -> Array:
+    return per_row(total(jnp.ones(len(ids), jnp.int32), ids, size), rows)
+
+
+def mean(rows: Array, ids: Array, size: int) -> Array:
+    return total(rows, ids, size) / jnp.maximum(_counts(rows, ids, size), 1).astype(rows.dtype)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
+def maximum(rows: Array, ids: Array, size: int) -> Array:
+    return jnp.where(_counts(rows, ids, size) > 0, jax.ops.segment_max(rows, ids, size), 0)
+
+
+@maximum.defjvp
+def _maximum_jvp(size: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Every tied maximum gets the whole gradient, as in Caffe2. JAX would share it out."""
+    rows, ids = primals
+    top = maximum(rows, ids, size)
+    return top, total(jnp.where(rows == take(top, ids), tangents[0], 0), ids, size)
+
+
+def log_sum_exp(rows: Array, ids: Array, size: int) -> Array:
+    top = maximum(lax.stop_gradient(rows), ids, size)
+    shift = jnp.where(jnp.isfinite(top), top, 0)
+    return shift + jnp.log(total(jnp.exp(rows - take(shift, ids)), ids, size))
+
+
+def log_mean_exp(rows: Array, ids: Array, size: int) -> Array:
+    return log_sum_exp(rows, ids, size) - jnp.log(_counts(rows, ids, size).astype(rows.dtype))

@@ -1,0 +1,211 @@
+"""Losses, and the accuracy of a classifier."""
+
+import math
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn import softplus
+
+from c2jax.kernels.floor import above_zero, at_least
+from c2jax.ops.checks import require, require_in_range
+from c2jax.ops.registry import operator
+from c2jax.ops.tensors import Float, Int, as_matrix
+from c2jax.values import describe, is_float
+
+__all__ = [
+    "accuracy",
+    "averaged_loss",
+    "cosine_embedding_criterion",
+    "cross_entropy",
+    "label_cross_entropy",
+    "make_two_class",
+    "margin_ranking_criterion",
+    "sigmoid_cross_entropy_with_logits",
+    "softmax_with_loss",
+    "spatial_softmax_with_loss",
+    "weighted_sigmoid_cross_entropy_with_logits",
+]
+
+_LEAST_PROBABILITY = 1e-20
+_IGNORED = -1  # the label of a pixel that does not count
+
+
+def _one_each(values: Array, shape: tuple[int, ...], what: str) -> Array:
+    wanted = math.prod(shape)
+    require(values.size == wanted, "it needs {} {} (shape {}), but has {}", wanted, what, shape, values.size)
+    return values.reshape(shape)
+
+
+def _examples(x: Array) -> Array:
+    """One row for each example. A vector is a single example."""
+    return as_matrix(x, 1 if x.ndim > 1 else 0)
+
+
+def _at_labels(scores: Array, labels: Array) -> Array:
+    """Each example's score for its own label. Classes lie along axis 1."""
+    classes = scores.shape[1]
+    labels = _one_each(labels, scores.shape[:1] + scores.shape[2:], "labels")
+    require(classes > 0 or not labels.size, "its scores have no classes")
+    require_in_range(labels, classes, "label")
+    return jnp.take_along_axis(scores, labels[:, None], axis=1, mode="clip")[:, 0]
+
+
+def _hinge(x: Array) -> Array:
+    """max(x, 0). Unlike Relu, Caffe2's criteria pass the gradient at the kink."""
+    return jnp.where(x < 0, 0, x)
+
+
+@operator("Accuracy", differentiable=False)
+def accuracy(predictions: Float, labels: Int, *, top_k: int = 1) -> Array:
+    """The share of rows whose label is among the `top_k` highest scores. A tie goes to the lower class."""
+    require(predictions.ndim == 2, "its predictions must be a matrix with one row for each example")
+    own = _at_labels(predictions, labels)[:, None]
+    earlier = jnp.arange(predictions.shape[1]) < labels.reshape(own.shape)
+    ahead = jnp.where(earlier, predictions >= own, predictions > own).sum(1)
+    return (ahead < top_k).mean(dtype=jnp.promote_types(predictions.dtype, jnp.float32))
+
+
+@operator("AveragedLoss")
+def averaged_loss(x: Float) -> Array:
+    """The mean of all elements, or 0 if there are none."""
+    return x.mean() if x.size else x.sum()
+
+
+@operator("MakeTwoClass")
+def make_two_class(x: Float) -> Array:
+    """The probabilities 1 - x and x, along a new last axis."""
+    return jnp.stack([1 - x, x], axis=-1)
+
+
+@operator("CosineEmbeddingCriterion")
+def cosine_embedding_criterion(similarity: Float, labels: Int, *, margin: float = 0.0) -> Array:
+    """1 - similarity where the label is 1, and max(0, similarity - margin) elsewhere."""
+    alike = _one_each(labels, similarity.shape, "labels") == 1
+    return jnp.where(alike, 1 - similarity, _hinge(similarity - margin))
+
+
+@operator("MarginRankingCriterion")
+def margin_ranking_criterion(x1: Float, x2: Float, labels: Int, *, margin: float = 1.0) -> Array:
+    """max(0, margin - label * (x1 - x2)), where label 1 ranks x1 first and -1 ranks x2 first."""
+    sign = _one_each(labels, x1.shape, "labels").astype(x1.dtype)
+    return _hinge(margin - sign * (x1 - _one_each(x2, x1.shape, "second scores")))
+
+
+@operator("CrossEntropy")
+def cross_entropy(x: Float, labels: Float) -> Array:
+    """-sum(labels * log(x)) for each row of probabilities."""
+    x = _examples(x)
+    return -(_one_each(labels, x.shape, "labels") * jnp.log(above_zero(x, _LEAST_PROBABILITY))).sum(1)
+
+
+@operator("LabelCrossEntropy")
+def label_cross_entropy(x: Float, labels: Int) -> Array:
+    """-log(x[label]) for each row of probabilities."""
+    return -jnp.log(above_zero(_at_labels(_examples(x), labels), _LEAST_PROBABILITY))
+
+
+def _require_like_logits(logits: Array, other: Array, what: str) -> None:
+    require(logits.shape == other.shape, "its {} must have the shape of its logits, {}", what, logits.shape)
+
+
+def _sigmoid_losses(logits: Array, targets: Array) -> Array:
+    return targets * softplus(-logits) + (1 - targets) * softplus(logits)
+
+
+@operator("SigmoidCrossEntropyWithLogits")
+def sigmoid_cross_entropy_with_logits(
+    logits: Float, targets: Float, *, log_D_trick: bool = False, unjoined_lr_loss: bool = False
+) -> Array:
+    """The binary cross entropy of sigmoid(logits), averaged over the last axis."""
+    require(not (log_D_trick and unjoined_lr_loss), "set only one of log_D_trick and unjoined_lr_loss")
+    _require_like_logits(logits, targets, "targets")
+    if log_D_trick:
+        losses = (2 * targets - 1) * softplus(-logits)
+    elif unjoined_lr_loss:
+        losses = (1 - targets) * softplus(logits) - targets * logits
+    else:
+        losses = _sigmoid_losses(logits, targets)
+    return jnp.atleast_1d(losses).mean(-1)
+
+
+@operator("WeightedSigmoidCrossEntropyWithLogits")
+def weighted_sigmoid_cross_entropy_with_logits(logits: Float, targets: Float, weights: Float) -> Array:
+    """The binary cross entropy of sigmoid(logits) times `weights`, averaged over the last axis."""
+    _require_like_logits(logits, targets, "targets")
+    _require_like_logits(logits, weights, "weights")
+    return jnp.atleast_1d(weights * _sigmoid_losses(logits, targets)).mean(-1)
+
+
+def _weights_for(losses: Array, weights: Array | None) -> Array:
+    return jnp.ones_like(losses) if weights is None else _one_each(weights, losses.shape, "weights")
+
+
+def _weighted_mean(losses: Array, weights: Array, scale: float, *, per_example: bool = False) -> Array:
+    """A batch without any weight has a loss of 0. Sums are float32 at least, as float16 would overflow."""
+    require(scale >= 0, "its scale must not be negative, but is {}", scale)
+    weights = weights.astype(jnp.promote_types(losses.dtype, jnp.float32))
+    total = weights.sum()
+    divisor = max(len(losses), 1) if per_example else jnp.where(total == 0, 1, total)
+    return jnp.where(total == 0, 0, scale * (losses * weights).sum() / divisor).astype(losses.dtype)
+
+
+def _require_distributions(labels: Array) -> None:
+    least = labels.min(initial=0)
+    require(least >= 0, "with label_prob its labels must not be negative, but one is {}", least)
+    error = jnp.abs(labels.sum(1) - 1).max(initial=0)
+    tolerance = 1e-5 + 4 * float(jnp.finfo(labels.dtype).eps)
+    require(error < tolerance, "with label_prob each row of labels must sum to 1, but one is off by {}", error)
+
+
+@operator("SoftmaxWithLoss")
+def softmax_with_loss(
+    logits: Float,
+    labels: Array,
+    weights: Float | None = None,
+    *,
+    axis: int = 1,
+    scale: float = 1.0,
+    label_prob: bool = False,
+    average_by_batch_size: bool = False,
+    only_loss: bool = False,
+    order: Literal["NCHW"] = "NCHW",
+) -> tuple[Array, Array]:
+    """The softmax, and its mean cross entropy against class numbers or, with `label_prob`, distributions."""
+    scores = as_matrix(logits, axis)
+    log_p = jax.nn.log_softmax(scores)
+    if label_prob:
+        require(is_float(labels), "with label_prob its labels must be float, not {}; cast them", describe(labels))
+        labels = _one_each(labels, scores.shape, "label probabilities")
+        _require_distributions(labels)
+        losses = -(labels.astype(log_p.dtype) * at_least(log_p, math.log(_LEAST_PROBABILITY))).sum(1)
+    else:
+        require(
+            jnp.issubdtype(labels.dtype, jnp.integer),
+            "its labels must be integer, not {}; cast them to int32, or set label_prob=1 for distributions",
+            describe(labels),
+        )
+        losses = -_at_labels(log_p, labels)
+    loss = _weighted_mean(losses, _weights_for(losses, weights), scale, per_example=average_by_batch_size)
+    return jnp.exp(log_p).reshape(logits.shape), loss
+
+
+@operator("SpatialSoftmaxWithLoss")
+def spatial_softmax_with_loss(
+    logits: Float,
+    labels: Int,
+    weights: Float | None = None,
+    *,
+    scale: float = 1.0,
+    order: Literal["NCHW"] = "NCHW",
+) -> tuple[Array, Array]:
+    """The softmax over channels, and its mean cross entropy over the pixels whose label is not -1."""
+    require(logits.ndim == 4, "its logits must have the four dimensions N, C, H and W")
+    pixels = logits.shape[:1] + logits.shape[2:]
+    require(labels.shape == pixels, "its labels must have shape {}, one for each pixel", pixels)
+    log_p = jax.nn.log_softmax(logits, axis=1)
+    counts = labels.astype(jnp.promote_types(labels.dtype, jnp.int8)) != _IGNORED  # uint8 would wrap to 255
+    losses = -at_least(_at_labels(log_p, jnp.where(counts, labels, 0)), math.log(_LEAST_PROBABILITY))
+    weights = jnp.where(counts, _weights_for(losses, weights), 0)
+    return jnp.exp(log_p), _weighted_mean(jnp.where(counts, losses, 0), weights, scale)

@@ -1,0 +1,322 @@
+"""Update rules for dense parameters, with Caffe2's arithmetic.
+
+Most rules add `lr` times a step, so they descend when `lr` is negative, as `LearningRate` makes it.
+The momentum rules subtract, and take a positive one. `sparse_optimizers` applies the same
+functions to the rows of a table.
+"""
+
+import math
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from c2jax.kernels.rows import Arrays
+from c2jax.ops.checks import require, require_same_dtype
+from c2jax.ops.registry import operator
+from c2jax.ops.tensors import Float, Int, Weight, as_matrix, widest
+
+__all__ = [
+    "adadelta",
+    "adagrad",
+    "adam",
+    "decay_adagrad",
+    "ftrl",
+    "g_ftrl",
+    "momentum_sgd",
+    "momentum_sgd_update",
+    "rms_prop",
+    "storm",
+    "wngrad",
+]
+
+
+def scalar(x: Array, name: str) -> Array:
+    """The one number in an input such as `lr`, whatever its shape."""
+    require(x.size == 1, "its input {!r} must hold one number, not {}", name, x.size)
+    return x.reshape(())
+
+
+def rate_for(grad: Array, lr: Array) -> Array:
+    return scalar(lr, "lr").astype(grad.dtype)
+
+
+def like(param: Array, **tensors: Array) -> Arrays:
+    """Tensors with an element for each of `param`, in its shape. Caffe2 compares only their sizes."""
+    for name, x in tensors.items():
+        require(x.size == param.size, "its input {!r} must have {} elements, not {}", name, param.size, x.size)
+    require_same_dtype(param, *tensors.values())
+    return tuple(x.reshape(param.shape) for x in tensors.values())
+
+
+def step_number(iteration: Array) -> Array:
+    """The count from 1, in double precision: in float32, 1 - 0.999^t keeps only four digits."""
+    return scalar(iteration, "iteration").astype(widest(np.float64)) + 1
+
+
+def squared_norm(x: Array) -> Array:
+    return jnp.square(x).sum()
+
+
+def blend(old: Array, new: Array, decay: float) -> Array:
+    return decay * old + (1 - decay) * new
+
+
+@operator("MomentumSGD", differentiable=False)
+def momentum_sgd(
+    grad: Float, moment: Weight, lr: Float, *, momentum: float = 0.0, nesterov: bool = False
+) -> tuple[Array, Array]:
+    """The step to subtract from a parameter, and the new moment."""
+    return momentum_step(grad, *like(grad, moment=moment), rate_for(grad, lr), momentum, nesterov)
+
+
+def momentum_step(grad: Array, moment: Array, lr: Array, mu: Array | float, nesterov: bool) -> tuple[Array, Array]:
+    new = mu * moment + lr * grad
+    return (1 + mu) * new - mu * moment if nesterov else new, new
+
+
+@operator("MomentumSGDUpdate", differentiable=False)
+def momentum_sgd_update(
+    grad: Float, moment: Weight, lr: Float, param: Weight, *, momentum: float = 0.0, nesterov: bool = False
+) -> Arrays:
+    """MomentumSGD's step and moment, and the parameter after that step."""
+    step, moment = momentum_sgd(grad, moment, lr, momentum=momentum, nesterov=nesterov)
+    return step, moment, param - like(param, grad=step)[0]
+
+
+@operator("RmsProp", differentiable=False)
+def rms_prop(
+    grad: Float,
+    mean_squares: Weight,
+    moment: Weight,
+    lr: Float,
+    *,
+    decay: float = 0.9,
+    momentum: float = 0.0,
+    epsilon: float = 1e-5,
+) -> Arrays:
+    """The step (a gradient over its running root mean square), the mean squares and the moment."""
+    mean_squares, moment = like(grad, mean_squares=mean_squares, moment=moment)
+    mean_squares = blend(mean_squares, grad * grad, decay)
+    moment = momentum * moment + rate_for(grad, lr) * grad / jnp.sqrt(epsilon + mean_squares)
+    return moment, mean_squares, moment
+
+
+def adagrad_rule(
+    param: Array,
+    moment: Array,
+    grad: Array,
+    lr: Array,
+    *,
+    epsilon: float,
+    decay: float = 1.0,
+    weight_decay: Array | float = 0.0,
+) -> Arrays:
+    """A `moment` of no dimensions is shared by the whole of `param`."""
+    if isinstance(weight_decay, Array) or weight_decay:
+        grad = grad + weight_decay * param
+    moment = decay * moment + _squares(grad, moment)
+    rate = rate_for(grad, lr) / (jnp.sqrt(moment) + epsilon)
+    return param + rate * grad, moment, rate, rate * grad
+
+
+def _squares(grad: Array, moment: Array) -> Array:
+    return grad * grad if moment.ndim else (grad * grad).mean()
+
+
+@operator("Adagrad", differentiable=False)
+def adagrad(
+    param: Weight,
+    moment: Weight,
+    grad: Float,
+    lr: Float,
+    *,
+    epsilon: float = 1e-5,
+    decay: float = 1.0,
+    weight_decay: float = 0.0,
+) -> Arrays:
+    """Steps by lr * grad / (sqrt(summed squares) + epsilon). Also returns each element's rate and step."""
+    moment, grad = like(param, moment=moment, grad=grad)
+    return adagrad_rule(param, moment, grad, lr, epsilon=epsilon, decay=decay, weight_decay=weight_decay)
+
+
+@operator("Adadelta", differentiable=False)
+def adadelta(
+    param: Weight,
+    moment: Weight,
+    moment_delta: Weight,
+    grad: Float,
+    lr: Float,
+    *,
+    epsilon: float = 1e-5,
+    decay: float = 0.95,
+) -> Arrays:
+    """Scales the gradient by the running root mean square of the steps over that of the gradients."""
+    require(0 < decay < 1, "its decay must lie between 0 and 1, not at {}", decay)
+    require(epsilon >= 0, "its epsilon must not be negative, but is {}", epsilon)
+    moment, moment_delta, grad = like(param, moment=moment, moment_delta=moment_delta, grad=grad)
+    moment = blend(moment, grad * grad, decay)
+    step = jnp.sqrt(moment_delta + epsilon) / jnp.sqrt(moment + epsilon) * grad
+    return param + rate_for(grad, lr) * step, moment, blend(moment_delta, step * step, decay)
+
+
+def adam_rule(
+    param: Array,
+    moment_1: Array,
+    moment_2: Array,
+    grad: Array,
+    lr: Array,
+    iteration: Array,
+    *,
+    beta1: float,
+    beta2: float,
+    epsilon: float,
+    rectified: bool = False,
+) -> Arrays:
+    """A `moment_2` of no dimensions is shared by the whole of `param`."""
+    t = step_number(iteration)
+    moment_1 = blend(moment_1, grad, beta1)
+    moment_2 = blend(moment_2, _squares(grad, moment_2), beta2)
+    correction = jnp.sqrt(1 - beta2**t) / (1 - beta1**t)
+    step = correction.astype(grad.dtype) * moment_1 / (jnp.sqrt(moment_2) + epsilon)
+    if rectified:  # RAdam (Liu et al., 2019) uses plain momentum until the variance has enough samples
+        limit = 2 / (1 - beta2) - 1
+        samples = limit - 2 * t * beta2**t / (1 - beta2**t)
+        damping = jnp.sqrt((samples - 4) * (samples - 2) * limit / ((limit - 4) * (limit - 2) * samples))
+        plain = moment_1 / (1 - beta1**t).astype(grad.dtype)
+        step = jnp.where(samples < 5, plain, damping.astype(grad.dtype) * step)
+    return param + rate_for(grad, lr) * step, moment_1, moment_2, step
+
+
+@operator("Adam", differentiable=False)
+def adam(
+    param: Weight,
+    moment_1: Weight,
+    moment_2: Weight,
+    grad: Float,
+    lr: Float,
+    iteration: Int,
+    *,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-5,
+) -> Arrays:
+    """Adam, with epsilon added before the bias correction. Also returns the step before `lr` scales it."""
+    moment_1, moment_2, grad = like(param, moment_1=moment_1, moment_2=moment_2, grad=grad)
+    return adam_rule(param, moment_1, moment_2, grad, lr, iteration, beta1=beta1, beta2=beta2, epsilon=epsilon)
+
+
+@operator("DecayAdagrad", differentiable=False)
+def decay_adagrad(
+    param: Weight,
+    moment_1: Weight,
+    moment_2: Weight,
+    grad: Float,
+    lr: Float,
+    iteration: Int,
+    *,
+    beta1: float = 0.9,
+    beta2: float = 0.999,
+    epsilon: float = 1e-5,
+    weight_decay: float = 0.0,
+    bias_correction_first: bool = True,
+) -> Arrays:
+    """Adam's first moment over Adagrad's second, with decoupled weight decay. `beta2` has no effect."""
+    moment_1, moment_2, grad = like(param, moment_1=moment_1, moment_2=moment_2, grad=grad)
+    moment_1, moment_2 = blend(moment_1, grad, beta1), moment_2 + grad * grad
+    step = moment_1 / (jnp.sqrt(moment_2) + epsilon)
+    if bias_correction_first:
+        step /= (1 - beta1 ** step_number(iteration)).astype(step.dtype)
+    return param + rate_for(grad, lr) * (step + weight_decay * param), moment_1, moment_2
+
+
+def _ftrl_state(param: Array, n_z: Array, grad: Array, rate: Array | float) -> tuple[Array, Array]:
+    """FTRL's summed squares `n` and adjusted summed gradients `z`, which Caffe2 interleaves in one blob."""
+    require(n_z.size == 2 * param.size, "its input 'n_z' must have shape {}", (*param.shape, 2))
+    n, z = jnp.unstack(n_z.reshape(*param.shape, 2), axis=-1)
+    (grad,) = like(param, grad=grad)
+    grown = n + grad * grad
+    return grown, z + grad - (jnp.sqrt(grown) - jnp.sqrt(n)) / rate * param
+
+
+@operator("Ftrl", differentiable=False)
+def ftrl(
+    param: Weight,
+    n_z: Weight,
+    grad: Float,
+    lr: Float | None = None,
+    *,
+    alpha: float = 0.005,
+    beta: float = 1.0,
+    lambda1: float = 0.001,
+    lambda2: float = 0.001,
+) -> Arrays:
+    """Follow the regularized leader, with L1 and L2 penalties. `lr`, if given, replaces `alpha`."""
+    rate = alpha if lr is None else rate_for(grad, lr)
+    n, z = _ftrl_state(param, n_z, grad, rate)
+    leader = (lambda1 * jnp.sign(z) - z) / ((beta + jnp.sqrt(n)) / rate + lambda2)
+    return jnp.where(jnp.abs(z) > lambda1, leader, 0), jnp.stack([n, z], -1).reshape(n_z.shape)
+
+
+@operator("GFtrl", differentiable=False)
+def g_ftrl(
+    param: Weight,
+    n_z: Weight,
+    grad: Float,
+    lr: Float | None = None,
+    *,
+    alpha: float = 0.005,
+    beta: float = 1.0,
+    lambda1: float = 0.001,
+    lambda2: float = 0.001,
+) -> Arrays:
+    """Ftrl with a group lasso: the weights that share a column go to zero together."""
+    require(param.ndim > 0, "its parameter must have at least one dimension")
+    rate = alpha if lr is None else rate_for(grad, lr)
+    n, z = _ftrl_state(param, n_z, grad, rate)
+    norms = jnp.sqrt(jnp.square(as_matrix(z, 1)).sum(0)).reshape(z.shape[1:])
+    threshold = lambda1 * math.sqrt(len(param))
+    leader = z * (threshold / norms - 1) / ((beta + jnp.sqrt(n)) / rate + lambda2)
+    return jnp.where(norms > threshold, leader, 0), jnp.stack([n, z], -1).reshape(n_z.shape)
+
+
+def wngrad_rates(seq_b: Array, grad: Array, lr: Array, epsilon: float) -> tuple[Array, Array]:
+    """The new `seq_b`, and the rate for this step, which comes from the old one."""
+    divisor = scalar(seq_b, "seq_b") + epsilon
+    return seq_b + squared_norm(grad) / divisor, rate_for(grad, lr) / divisor
+
+
+@operator("Wngrad", differentiable=False)
+def wngrad(param: Weight, seq_b: Weight, grad: Float, lr: Float, *, epsilon: float = 1e-5) -> Arrays:
+    """Steps by lr * grad / seq_b, where seq_b grows with the gradient's norm. Also returns rate and step."""
+    (grad,) = like(param, grad=grad)
+    seq_b, rate = wngrad_rates(seq_b, grad, lr, epsilon)
+    return param + rate * grad, seq_b, rate.reshape(seq_b.shape), rate * grad
+
+
+def storm_rates(grad_sq_sum: Array, grad: Array, lr: Array, beta: float) -> tuple[Array, Array]:
+    """The new `grad_sq_sum`, and the rate for this step."""
+    grad_sq_sum = grad_sq_sum + squared_norm(grad)
+    return grad_sq_sum, rate_for(grad, lr) * (beta + scalar(grad_sq_sum, "grad_sq_sum")) ** (-1 / 3)
+
+
+def storm_rule(param: Array, moment: Array, grad: Array, rate: Array, momentum: float) -> Arrays:
+    moment = grad + (1 - momentum * rate * rate) * (moment - grad)
+    return param + rate * moment, moment
+
+
+@operator("Storm", differentiable=False)
+def storm(
+    param: Weight,
+    moment: Weight,
+    grad_sq_sum: Weight,
+    grad: Float,
+    lr: Float,
+    *,
+    momentum: float = 10.0,
+    beta: float = 0.1,
+) -> Arrays:
+    """Recursive momentum, at a rate that falls with the cube root of the summed squared gradients."""
+    moment, grad = like(param, moment=moment, grad=grad)
+    grad_sq_sum, rate = storm_rates(grad_sq_sum, grad, lr, beta)
+    return *storm_rule(param, moment, grad, rate, momentum), grad_sq_sum
