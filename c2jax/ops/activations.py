@@ -5,9 +5,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from c2jax.errors import OperatorError
+from c2jax.kernels import draws
 from c2jax.ops.checks import require
 from c2jax.ops.elementwise import clamp, pointwise
-from c2jax.ops.random_fills import draw_uniform
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Float, Order, Weight, as_matrix, axis_of, channel_axis, per_channel
 
@@ -141,14 +141,12 @@ def softmax(x: Float, *, axis: int = 1) -> Array:
     random=lambda arguments: not arguments["is_test"],
     ragged_outputs=lambda arguments: (0, 1) if arguments["is_test"] else (),
 )
-def dropout(
-    x: Float, *, key: Array | None = None, ratio: float = 0.5, is_test: bool = False
-) -> tuple[Array, Array]:
+def dropout(x: Float, *, key: Array | None = None, ratio: float = 0.5, is_test: bool = False) -> tuple[Array, Array]:
     """x with a random share `ratio` zeroed and the rest scaled to keep the mean; also what was kept."""
     require(0 <= ratio < 1, "ratio must be at least 0 and below 1, but is {}", ratio)
     if is_test or ratio == 0:
         return x, jnp.ones(x.shape, bool)
     if key is None:
         raise OperatorError("it draws random numbers unless is_test is set; pass a PRNG key")
-    kept = draw_uniform(key, x.shape) >= ratio
+    kept = draws.uniform(key, x.shape) >= ratio
     return jnp.where(kept, x * (1 / (1 - ratio)), 0), kept

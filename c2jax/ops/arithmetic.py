@@ -60,9 +60,7 @@ def _binary(name: str, combine: Combine, kinds: tuple[str, ...], doc: str) -> Ca
     ) -> Array:
         require_same_dtype(a, b)
         require(jnp.isdtype(a.dtype, kinds), "its inputs must be {}, not {}", " or ".join(kinds), a.dtype)
-        shape = aligned_shape(
-            a.shape, b.shape, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order
-        )
+        shape = aligned_shape(a.shape, b.shape, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order)
         return combine(*jnp.broadcast_arrays(a, b.reshape(shape)))
 
     snake = name.lower().replace("bitwise", "bitwise_")
@@ -109,9 +107,7 @@ def pow(
     """a to the power b, or to the constant `exponent`."""
     if b is not None:
         require_same_dtype(a, b)
-        shape = aligned_shape(
-            a.shape, b.shape, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order
-        )
+        shape = aligned_shape(a.shape, b.shape, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order)
         return jnp.power(*jnp.broadcast_arrays(a, b.reshape(shape)))
     if exponent is None:
         raise OperatorError("it needs a second input or the argument 'exponent'")
@@ -119,9 +115,7 @@ def pow(
 
 
 @operator("SumReduceLike")
-def sum_reduce_like(
-    a: Float, b: Array, *, axis: int = -1, axis_str: str = "", order: Order = "NCHW"
-) -> Array:
+def sum_reduce_like(a: Float, b: Array, *, axis: int = -1, axis_str: str = "", order: Order = "NCHW") -> Array:
     """a summed down to the shape of b, which undoes a broadcast with the same arguments."""
     shape = aligned_shape(a.shape, b.shape, broadcast=True, axis=axis, axis_str=axis_str, order=order)
     return a.sum([i for i, size in enumerate(shape) if size == 1]).reshape(b.shape)

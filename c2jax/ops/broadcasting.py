@@ -38,7 +38,5 @@ def aligned_shape(
     shape = (1,) * axis + tuple(b_shape) + (1,) * (spare - axis)
     real = [i for i, size in enumerate(shape) if size != 1]
     run = slice(real[0], real[-1] + 1)  # only the ones at either end stretch
-    require(
-        shape[run] == tuple(a_shape[run]), "shape {} does not match {} at axis {}", b_shape, a_shape, axis
-    )
+    require(shape[run] == tuple(a_shape[run]), "shape {} does not match {} at axis {}", b_shape, a_shape, axis)
     return shape

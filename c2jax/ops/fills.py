@@ -31,9 +31,7 @@ def shape_input(*others: str) -> Callable[[Mapping[str, Any]], tuple[str, ...]]:
     return lambda arguments: ("x", *others) if arguments["input_as_shape"] else others
 
 
-def fill_shape(
-    x: Any, shape: Sequence[int], extra_shape: Sequence[int], input_as_shape: bool
-) -> tuple[int, ...]:
+def fill_shape(x: Any, shape: Sequence[int], extra_shape: Sequence[int], input_as_shape: bool) -> tuple[int, ...]:
     """The shape of a fill: `shape`, or else the shape of x or the one that it lists, then `extra_shape`."""
     if x is None:
         require(not extra_shape and not input_as_shape, "extra_shape and input_as_shape need an input")
@@ -136,9 +134,7 @@ def _given(kind: str, dtype: int) -> Callable[..., Concrete]:
         )
 
     function.__name__ = function.__qualname__ = f"given_tensor_{kind.lower()}_fill"
-    function.__doc__ = (
-        f"The listed `values` as {TensorProto.DataType.Name(dtype).lower()}, in the given shape."
-    )
+    function.__doc__ = f"The listed `values` as {TensorProto.DataType.Name(dtype).lower()}, in the given shape."
     return operator(
         f"GivenTensor{kind}Fill",
         literal=True,
@@ -168,9 +164,7 @@ def range(start: Concrete, stop: Concrete | None = None, step: Concrete | None =
         "its inputs must be finite numbers",
     )
     first, last = (np.zeros_like(start), start) if stop is None else (start, stop)
-    first, last, stride = (
-        x.reshape(()) for x in (first, last, np.ones_like(start) if step is None else step)
-    )
+    first, last, stride = (x.reshape(()) for x in (first, last, np.ones_like(start) if step is None else step))
     require(stride != 0, "the step must not be 0")
     if start.dtype.kind == "f":
         count = math.ceil((last - first) / stride)

@@ -96,7 +96,5 @@ def enforce_finite(x: Float) -> tuple[()]:
 def assert_(x: Array, *, error_msg: str = "") -> tuple[()]:
     """Nothing, or an error with `error_msg` unless all of x is true."""
     require(not is_float(x), "its input must be bool or integer, not {}; cast it", x.dtype)
-    _require_everywhere(
-        x.astype(bool), x, ", so the assertion fails" + (f": {error_msg}" if error_msg else "")
-    )
+    _require_everywhere(x.astype(bool), x, ", so the assertion fails" + (f": {error_msg}" if error_msg else ""))
     return ()

@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from c2jax.errors import OperatorError
+from c2jax.kernels import draws
 from c2jax.ops.checks import require
 from c2jax.ops.fills import fill_shape, shape_input
 from c2jax.ops.registry import operator
@@ -17,14 +17,6 @@ from c2jax.ops.tensors import Concrete
 __all__ = ["gaussian_fill", "msra_fill", "uniform_fill", "uniform_int_fill", "xavier_fill"]
 
 Shape = tuple[int, ...]
-
-
-def draw_uniform(key: Array, shape: Shape, low: float = 0.0, high: float = 1.0) -> Array:
-    return jax.random.uniform(key, shape, np.float32, low, high)
-
-
-def _draw_normal(key: Array, shape: Shape) -> Array:
-    return jax.random.normal(key, shape, np.float32)
 
 
 def _interval(
@@ -53,9 +45,7 @@ def uniform_fill(
     input_as_shape: bool = False,
 ) -> Array:
     """Floats drawn evenly between `min` and `max`, or between the inputs `low` and `high`."""
-    return draw_uniform(
-        key, *_interval(fill_shape(x, shape, extra_shape, input_as_shape), low, high, min, max)
-    )
+    return draws.uniform(key, *_interval(fill_shape(x, shape, extra_shape, input_as_shape), low, high, min, max))
 
 
 @operator("UniformIntFill", random=True, static=shape_input("low", "high"), differentiable=False)
@@ -76,11 +66,12 @@ def uniform_int_fill(
     fits = all(bound % 1 == 0 and -(2**31) <= bound < 2**31 for bound in (first, last))
     require(fits, "its bounds must be int32, but are {} and {}", first, last)
     span = int(last - first + 1)  # unsigned, because last + 1 may not be an int32
+    flat = (math.prod(shape),)  # compiles several times faster than a shape of many dimensions
     if 0 < span < 2**32:
-        offsets = jax.random.randint(key, shape, np.uint32(0), np.uint32(span), np.uint32)
+        offsets = jax.random.randint(key, flat, np.uint32(0), np.uint32(span), np.uint32)
     else:
-        offsets = jax.random.bits(key, shape, np.uint32)
-    return offsets.astype(jnp.int32) + int(first)
+        offsets = jax.random.bits(key, flat, np.uint32)
+    return offsets.reshape(shape).astype(np.int32) + int(first)
 
 
 @operator("GaussianFill", random=True, static=shape_input(), differentiable=False)
@@ -96,7 +87,7 @@ def gaussian_fill(
 ) -> Array:
     """Floats from a normal distribution."""
     require(std >= 0, "std cannot be negative, but is {}", std)
-    return mean + std * _draw_normal(key, fill_shape(x, shape, extra_shape, input_as_shape))
+    return mean + std * draws.normal(key, fill_shape(x, shape, extra_shape, input_as_shape))
 
 
 def _fan(shape: Shape, axis: int) -> int:
@@ -117,7 +108,7 @@ def xavier_fill(
     """Uniform weights of variance 1 / fan-in, where the fan-in is the size over the first dimension."""
     shape = fill_shape(x, shape, extra_shape, input_as_shape)
     bound = math.sqrt(3 / _fan(shape, 0))
-    return draw_uniform(key, shape, -bound, bound)
+    return draws.uniform(key, shape, -bound, bound)
 
 
 @operator("MSRAFill", random=True, static=shape_input(), differentiable=False)
@@ -131,4 +122,4 @@ def msra_fill(
 ) -> Array:
     """Normal weights of variance 2 / fan-out, where the fan-out is the size over the second dimension."""
     shape = fill_shape(x, shape, extra_shape, input_as_shape)
-    return math.sqrt(2 / _fan(shape, 1)) * _draw_normal(key, shape)
+    return math.sqrt(2 / _fan(shape, 1)) * draws.normal(key, shape)

@@ -37,9 +37,7 @@ def arg_min(x: Array, *, axis: int = -1, keepdims: bool = True) -> Array:
 
 
 @operator("TopK", static=("k_input",))
-def top_k(
-    x: Array, k_input: Concrete | None = None, *, k: int = -1, axis: int = -1
-) -> tuple[Array, Array, Array]:
+def top_k(x: Array, k_input: Concrete | None = None, *, k: int = -1, axis: int = -1) -> tuple[Array, Array, Array]:
     """The k largest along `axis` in falling order, their indices, and their indices in the flattened x.
 
     An axis shorter than k is padded with the value 0 and the index -1.

@@ -56,9 +56,7 @@ def _extreme(x: Array, axes: Axes, largest: bool) -> Array:
 
 
 @_extreme.defjvp
-def _extreme_jvp(
-    axes: Axes, largest: bool, primals: tuple[Array], tangents: tuple[Array]
-) -> tuple[Array, Array]:
+def _extreme_jvp(axes: Axes, largest: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """Each of several tied elements gets the whole gradient, where JAX would share it out."""
     y = _extreme(primals[0], axes, largest)
     return y, jnp.where(primals[0] == jnp.expand_dims(y, axes), tangents[0], 0).sum(axes)
@@ -126,9 +124,7 @@ def _over_end(kind: str, x: Array, lengths: Array | None, count: int, *, front: 
     require(count == 1, "with lengths, num_reduce_dim must be 1, but is {}", count)
     x = jnp.moveaxis(x, axes[0], -1)
     results = math.prod(x.shape[:-1])
-    require(
-        lengths.size == results, "it needs {} lengths, one for each result, not {}", results, lengths.size
-    )
+    require(lengths.size == results, "it needs {} lengths, one for each result, not {}", results, lengths.size)
     require_in_range(lengths, x.shape[-1] + 1, "length")
     lengths, last = lengths.reshape(x.shape[:-1]), (x.ndim - 1,)
     taken = jnp.arange(x.shape[-1], dtype=lengths.dtype) < lengths[..., None]

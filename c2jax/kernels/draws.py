@@ -1,0 +1,36 @@
+"""Random floats that are cheap to compile.
+
+An init net holds dozens of random fills, and on the CPU XLA takes 0.3 to 1.3 s to compile each call of
+`jax.random.uniform`. Hashing each element's index under the key is one small fused loop instead.
+"""
+
+import math
+
+import jax
+import numpy as np
+from jax import Array, lax
+
+
+def _mix(x: Array) -> Array:
+    """The finalizer of MurmurHash3: a permutation of uint32 in which each input bit flips half the output."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        x = (x ^ (x >> shift)) * np.uint32(factor)
+    return x ^ (x >> 16)
+
+
+def _bits(key: Array, shape: tuple[int, ...]) -> Array:
+    words = jax.random.key_data(key)
+    first = _mix(words[0] ^ _mix(words[-1]))  # keys made from small seeds differ only in a few low bits
+    index = lax.iota(np.uint32, math.prod(shape))
+    return _mix(_mix(index + first) ^ words[-1]).reshape(shape)
+
+
+def uniform(key: Array, shape: tuple[int, ...], low: float = 0.0, high: float = 1.0) -> Array:
+    """float32 drawn evenly between `low` and `high`."""
+    return low + (_bits(key, shape) >> 8).astype(np.float32) * ((high - low) * 2.0**-24)
+
+
+def normal(key: Array, shape: tuple[int, ...]) -> Array:
+    """float32 from the standard normal distribution."""
+    odd = (_bits(key, shape).astype(np.int32) >> 7) | 1  # symmetric about 0, and strictly within 2 ** 24
+    return math.sqrt(2) * lax.erf_inv(odd.astype(np.float32) * 2.0**-24)
