@@ -4,6 +4,7 @@ from c2jax import ops
 from c2jax.autodiff.gradients import gradients
 from c2jax.errors import BlobError, Error, FormatError, OperatorError
 from c2jax.io.nets import load_net
+from c2jax.model import Model, load_model
 from c2jax.runtime.api import as_function, run
 from c2jax.workspace import Workspace
 
@@ -11,10 +12,12 @@ __all__ = [
     "BlobError",
     "Error",
     "FormatError",
+    "Model",
     "OperatorError",
     "Workspace",
     "as_function",
     "gradients",
+    "load_model",
     "load_net",
     "ops",
     "run",

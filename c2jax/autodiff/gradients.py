@@ -12,7 +12,7 @@ from c2jax.autodiff.pullback import cotangent_for
 from c2jax.errors import BlobError, MissingBlobError, near
 from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names, gather, plan_for
-from c2jax.runtime.graph import Graph
+from c2jax.runtime.graph import Graph, require_known
 from c2jax.runtime.interpret import interpret, known_while_tracing
 from c2jax.runtime.node import Node, Site, Var, free_variables, needed
 from c2jax.runtime.program import Program
@@ -68,6 +68,7 @@ def gradient_node(
 ) -> Node:
     """One node that pulls the cotangents of `outputs` back through `nodes`, so it compiles like any other."""
     nodes = needed(nodes, [*outputs, *sources])
+    require_known(nodes)
     fed = [var for var in [*sources, *outputs] if not var.version]
     inputs = list(dict.fromkeys([*free_variables(nodes), *fed]))
     known = known_while_tracing(nodes)[1]

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from c2jax.errors import MissingBlobError, OperatorError, UnknownOperatorError, near
+from c2jax.errors import MissingBlobError, OperatorError, UnknownOperatorError, listing, near
 from c2jax.ops.registry import OPERATORS, positions
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime.node import STREAM, Node, Site, Var, free_variables
@@ -71,36 +71,47 @@ def net_of(net: Any) -> NetDef:
 
 
 def link(net: NetDef, earlier: Sequence[Node] = ()) -> Graph:
-    if unknown := unknown_operators(net):
-        raise _unknown_error(net, unknown)
+    """Unknown operators are linked too, since a caller may want only blobs that do not need them."""
     linker = Linker(net, earlier)
     for index, op in enumerate(net.op):
         site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
-        rule = rule_for(op.type)
-        assert rule
         try:
-            linker.nodes.append(rule(linker, site, op))
+            linker.nodes.append((rule_for(op.type) or _unknown_node)(linker, site, op))
         except OperatorError as error:
             raise type(error)(f"{site.describe()}: {error}") from None
     return Graph(net.name, tuple(linker.nodes), free_variables(linker.nodes), linker.final, bool(linker.claimed))
 
 
-def _unknown_error(net: NetDef, unknown: Counter[str]) -> UnknownOperatorError:
-    first = {op.type: (index, op) for index, op in reversed(list(enumerate(net.op)))}
-    lines = [
-        f"  {op_type}{near(op_type, OPERATORS)}: {count} in all, "
-        f"first operator {first[op_type][0]}, which writes {list(first[op_type][1].output)}"
-        for op_type, count in unknown.items()
-    ]
-    cure = "Remove them from the net, or ask a model only for blobs that are computed without them."
-    return UnknownOperatorError("\n".join([f"Net {net.name!r} has operators that c2jax lacks:", *lines, cure]))
+def _unknown_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
+    return Node(site, _unknown, tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output)))
+
+
+def _unknown(*inputs: Value, count: Any = None) -> Sequence[Value]:
+    raise UnknownOperatorError("c2jax lacks this operator")
+
+
+def require_known(nodes: Sequence[Node]) -> None:
+    """List every operator that c2jax lacks, all at once."""
+    sites: dict[str, list[Site]] = {}
+    for node in nodes:
+        if node.call is _unknown:
+            sites.setdefault(node.site.type, []).append(node.site)
+    if sites:
+        lines = [
+            f"  {op_type}{near(op_type, OPERATORS)}: {len(found)} in all, "
+            f"the first being operator {found[0].index}, from {listing(found[0].inputs)} to {listing(found[0].outputs)}"
+            for op_type, found in sites.items()
+        ]
+        heading = f"Net {nodes[0].site.net!r} has operators that c2jax lacks:"
+        cure = "Remove them from the net, or ask a model only for blobs that are computed without them."
+        raise UnknownOperatorError("\n".join([heading, *lines, cure]))
 
 
 def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
     operator = OPERATORS[op.type]
     arguments = operator.signature.bind(op.arg)
     parameters = operator.signature.parameters(len(op.input))
-    traits, supplied = operator.traits(arguments), operator.signature.supplied
+    traits, supplied = operator.traits(arguments, len(op.input)), operator.signature.supplied
     written = [*(op.input[i] for i in positions(traits.updates, parameters)), *op.output]
     stream, salt = _stream(linker.net, site, op)
     keywords = arguments | ({"num_outputs": len(op.output)} if "num_outputs" in supplied else {})
@@ -131,6 +142,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         ragged=positions(traits.ragged, parameters),
         ragged_outputs=tuple(i for i in traits.ragged_outputs if i < len(written)),
         counted="count" in supplied,
+        plain=not traits.updates,
     )
 
 

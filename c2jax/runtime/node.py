@@ -53,6 +53,7 @@ class Node:
     ragged: tuple[int, ...] = ()
     ragged_outputs: tuple[int, ...] = ()
     counted: bool = False  # it masks padding, so ragged inputs are what it expects
+    plain: bool = False  # a registered function that touches only the blobs it names, as passes assume
     composite: bool = False  # it interprets other nodes, whose errors already say where they arose
 
 

@@ -7,6 +7,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from c2jax.runtime.graph import require_known
 from c2jax.runtime.interpret import apply, interpret, known_while_tracing
 from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
 from c2jax.runtime.segment import Segment
@@ -27,6 +28,7 @@ class Program:
         reuse: Mapping[Var, Var] | None = None,
         cuts: Collection[Node] = (),
     ) -> None:
+        require_known(nodes)
         self.nodes, self.outputs, self.inputs = nodes, outputs, free_variables(nodes)
         self.stages: list[Stage] = []
         later = set(outputs)

@@ -18,7 +18,7 @@ from tests.ops.cases import Case, all_cases
 CASES = all_cases()
 
 # Operators that never compile: their shapes depend on data, or they handle strings or files.
-HOST = set()
+HOST = {"BooleanMask", "Unique"}
 
 # These tests compile hundreds of tiny programs and run each a few times.
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -26,7 +26,8 @@ quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level":
 
 def traits(case):
     operator = OPERATORS[case.op]
-    return operator.traits({p.name: p.default for p in operator.signature.arguments.values()} | case.arguments)
+    defaults = {p.name: p.default for p in operator.signature.arguments.values()}
+    return operator.traits(defaults | case.arguments, len(case.inputs))
 
 
 def compiles(case):
