@@ -105,6 +105,12 @@ def _copy_as_numpy(name: str, value: Any) -> np.ndarray:
     return np.array(array, np.float32 if python_floats else array.dtype.newbyteorder("="), order="C")
 
 
+def as_broadcast(value: Value) -> Value:
+    """A NumPy view of one repeated element as an XLA broadcast. JAX would store all of it as a constant."""
+    repeated = isinstance(value, np.ndarray) and value.size > 1 and not any(value.strides)
+    return jnp.full(value.shape, value.flat[0]) if repeated and not is_strings(value) else value
+
+
 def adopt(value: Value) -> Value:
     """An operator's result as a blob. Unlike a caller's value, it needs no copy."""
     if isinstance(value, np.ndarray | np.generic) and not is_strings(value):

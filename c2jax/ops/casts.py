@@ -21,7 +21,12 @@ def _to_strings(arguments: Mapping[str, Any]) -> bool:
     return dtype_of(arguments["to"]).kind == "O"
 
 
-@pointwise("Cast", when=lambda arguments: not _to_strings(arguments), host=_to_strings)
+@pointwise(
+    "Cast",
+    when=lambda arguments: not _to_strings(arguments),
+    host=_to_strings,
+    differentiable=lambda arguments: dtype_of(arguments["to"]).kind == "f",
+)
 def cast(x: Array, *, to: int | str = TensorProto.FLOAT) -> Any:
     """x as the dtype `to`, a `TensorProto.DataType` number or name. Floats are cut toward zero."""
     dtype = dtype_of(to)

@@ -89,7 +89,7 @@ def constant_fill(
     if value is None:
         value = b"" if kind.kind == "O" else 0
     element = _converted(np.array(value, object if isinstance(value, bytes) else None), kind)
-    # A view with no strides takes no memory, and JAX compiles it as a broadcast.
+    # A view with no strides takes no memory, and `as_broadcast` keeps it so in compiled code.
     return np.broadcast_to(element, fill_shape(x, shape, extra_shape, input_as_shape))
 
 

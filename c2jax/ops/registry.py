@@ -11,7 +11,7 @@ import numpy as np
 
 from c2jax.errors import OperatorError, near
 from c2jax.ops.signature import Parameter, Signature
-from c2jax.values import Value, describe, is_strings, on_host
+from c2jax.values import Value, as_broadcast, describe, is_strings, on_host
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -148,7 +148,8 @@ def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
     if on_host(value) and not traits.host:
         raise OperatorError(f"its input {parameter.name!r} must be numbers, not {describe(value)}")
     if tensor and not traced:
-        value = np.asarray(value) if traits.host or parameter.name in traits.static else jnp.asarray(value)
+        concrete = traits.host or parameter.name in traits.static
+        value = np.asarray(value) if concrete else jnp.asarray(as_broadcast(value))
     kind = parameter.marks[0] if parameter.marks else None
     if kind and not (tensor and jnp.issubdtype(value.dtype, _KINDS[kind])):
         raise OperatorError(f"its input {parameter.name!r} must be {kind}, not {describe(value)}; cast it")

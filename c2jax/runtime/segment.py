@@ -13,7 +13,7 @@ from c2jax.errors import OperatorError
 from c2jax.runtime import ragged, xla
 from c2jax.runtime.interpret import interpret, known_while_tracing
 from c2jax.runtime.node import Node, Var, free_variables
-from c2jax.values import Value
+from c2jax.values import Value, as_broadcast
 
 _compiled: LRUCache[Hashable, Callable[..., Any]] = LRUCache(512)  # many more would exhaust memory maps
 _lock = threading.Lock()
@@ -60,7 +60,7 @@ class Segment:
             given = dict(zip(self.donated + self.traced, donated + traced, strict=True))
             counts = {node: size for axis, size in sizes.items() for node in self.axes[axis].nodes}
             env = interpret(self.nodes, {**given, **keyed}, counts)
-            return [env[var] for var in self.outputs]
+            return [as_broadcast(env[var]) for var in self.outputs]
 
         def net(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> tuple[Any, Any]:
             return checkify.checkify(evaluate)(donated, traced, sizes)[::-1]

@@ -20,6 +20,11 @@ def test_constant_dtype(arguments, dtype):
         assert ops.constant_fill(shape=[2], **arguments).dtype == dtype
 
 
+def test_a_constant_compiles_as_a_broadcast():
+    traced = jax.make_jaxpr(lambda x: ops.add(x, ops.constant_fill(x, value=1.0)))(np.ones((9, 9), np.float32))
+    assert "broadcast_in_dim" in str(traced) and not traced.consts
+
+
 def test_given_floats_are_not_copied():
     values = np.zeros(6, np.float32)
     assert np.shares_memory(ops.given_tensor_fill(values=values, shape=[2, 3]), values)
