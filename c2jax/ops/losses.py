@@ -142,13 +142,12 @@ def _weights_for(losses: Array, weights: Array | None) -> Array:
     return jnp.ones_like(losses) if weights is None else _one_each(weights, losses.shape, "weights")
 
 
-def _weighted_mean(losses: Array, weights: Array, scale: float, *, per_example: bool = False) -> Array:
+def _weighted_mean(losses: Array, weights: Array, *, per_example: bool = False) -> Array:
     """A batch without any weight has a loss of 0. Sums are float32 at least, as float16 would overflow."""
-    require(scale >= 0, "its scale must not be negative, but is {}", scale)
     weights = weights.astype(jnp.promote_types(losses.dtype, jnp.float32))
     total = weights.sum()
     divisor = max(len(losses), 1) if per_example else jnp.where(total == 0, 1, total)
-    return jnp.where(total == 0, 0, scale * (losses * weights).sum() / divisor).astype(losses.dtype)
+    return jnp.where(total == 0, 0, (losses * weights).sum() / divisor).astype(losses.dtype)
 
 
 def _require_distributions(labels: Array) -> None:
@@ -173,6 +172,7 @@ def softmax_with_loss(
     order: Literal["NCHW"] = "NCHW",
 ) -> tuple[Array, Array]:
     """The softmax, and its mean cross entropy against class numbers or, with `label_prob`, distributions."""
+    require(scale >= 0, "its scale must not be negative, but is {}", scale)
     scores = as_matrix(logits, axis)
     log_p = jax.nn.log_softmax(scores)
     if label_prob:
@@ -187,8 +187,8 @@ def softmax_with_loss(
             describe(labels),
         )
         losses = -_at_labels(log_p, labels)
-    loss = _weighted_mean(losses, _weights_for(losses, weights), scale, per_example=average_by_batch_size)
-    return jnp.exp(log_p).reshape(logits.shape), loss
+    loss = _weighted_mean(losses, _weights_for(losses, weights), per_example=average_by_batch_size)
+    return jnp.exp(log_p).reshape(logits.shape), scale * loss
 
 
 @operator("SpatialSoftmaxWithLoss")
@@ -201,6 +201,7 @@ def spatial_softmax_with_loss(
     order: Literal["NCHW"] = "NCHW",
 ) -> tuple[Array, Array]:
     """The softmax over channels, and its mean cross entropy over the pixels whose label is not -1."""
+    require(scale >= 0, "its scale must not be negative, but is {}", scale)
     require(logits.ndim == 4, "its logits must have the four dimensions N, C, H and W")
     pixels = logits.shape[:1] + logits.shape[2:]
     require(labels.shape == pixels, "its labels must have shape {}, one for each pixel", pixels)
@@ -208,4 +209,6 @@ def spatial_softmax_with_loss(
     counts = labels.astype(jnp.promote_types(labels.dtype, jnp.int8)) != _IGNORED  # uint8 would wrap to 255
     losses = -at_least(_at_labels(log_p, jnp.where(counts, labels, 0)), math.log(_LEAST_PROBABILITY))
     weights = jnp.where(counts, _weights_for(losses, weights), 0)
-    return jnp.exp(log_p), _weighted_mean(jnp.where(counts, losses, 0), weights, scale)
+    loss = _weighted_mean(jnp.where(counts, losses, 0), weights)
+    # Caffe2 applies `scale` to this operator's gradient, but not to the loss that it reports.
+    return jnp.exp(log_p), loss + (scale - 1) * (loss - jax.lax.stop_gradient(loss))

@@ -280,18 +280,13 @@ def g_ftrl(
     return jnp.where(norms > threshold, leader, 0), jnp.stack([n, z], -1).reshape(n_z.shape)
 
 
-def wngrad_rates(seq_b: Array, grad: Array, lr: Array, epsilon: float) -> tuple[Array, Array]:
-    """The new `seq_b`, and the rate for this step, which comes from the old one."""
-    divisor = scalar(seq_b, "seq_b") + epsilon
-    return seq_b + squared_norm(grad) / divisor, rate_for(grad, lr) / divisor
-
-
 @operator("Wngrad", differentiable=False)
 def wngrad(param: Weight, seq_b: Weight, grad: Float, lr: Float, *, epsilon: float = 1e-5) -> Arrays:
     """Steps by lr * grad / seq_b, where seq_b grows with the gradient's norm. Also returns rate and step."""
     (grad,) = like(param, grad=grad)
-    seq_b, rate = wngrad_rates(seq_b, grad, lr, epsilon)
-    return param + rate * grad, seq_b, rate.reshape(seq_b.shape), rate * grad
+    divisor = scalar(seq_b, "seq_b") + epsilon
+    rate = rate_for(grad, lr) / divisor
+    return param + rate * grad, seq_b + squared_norm(grad) / divisor, rate.reshape(seq_b.shape), rate * grad
 
 
 def storm_rates(grad_sq_sum: Array, grad: Array, lr: Array, beta: float) -> tuple[Array, Array]:

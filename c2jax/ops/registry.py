@@ -52,6 +52,8 @@ class Traits:
     """Outputs that have that axis too."""
     updates: tuple[str, ...] = ()
     """Inputs that Caffe2 changes without listing them as outputs. Their new values are returned first."""
+    resumes: bool = False
+    """Where a net gives it no input, it takes what its output blob holds, or None if there is no such blob."""
 
 
 @dataclass(frozen=True)

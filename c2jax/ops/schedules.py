@@ -35,9 +35,9 @@ def create_mutex() -> Mutex:
     return Mutex()
 
 
-@operator("Iter", differentiable=False)
+@operator("Iter", differentiable=False, resumes=True)
 def iter(iteration: Int | None = None) -> Array:
-    """The count plus one. Without an input the count starts from 0."""
+    """The count plus one. Without an input it counts on from its output blob, or from 0 if that is new."""
     if iteration is None:
         return jnp.ones(1, widest(np.int64))
     before = scalar(iteration, "iteration")

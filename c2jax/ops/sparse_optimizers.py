@@ -299,8 +299,13 @@ def sparse_wngrad(
     param: Weight, seq_b: Weight, indices: Int, grad: Float, lr: Float, *, epsilon: float = 1e-5, count: Count = None
 ) -> Arrays:
     """Wngrad on the indexed rows."""
-    seq_b, rate = optimizers.wngrad_rates(seq_b, _unpadded(grad, count), lr, epsilon)
-    return *at_indices(lambda row, grad: (row + rate * grad,), (param,), indices, count, grad), seq_b
+
+    def rule(param: Array, grad: Array) -> Arrays:
+        return optimizers.wngrad(param, seq_b, grad, lr, epsilon=epsilon)[:1]
+
+    # Unlike the dense operator, Caffe2's sparse one divides by seq_b without epsilon.
+    squares = optimizers.squared_norm(_unpadded(grad, count))
+    return *at_indices(rule, (param,), indices, count, grad), seq_b + jnp.where(squares == 0, 0, squares / seq_b)
 
 
 @operator("SparseStorm", **SPARSE)

@@ -57,7 +57,7 @@ def yellow_fin(
     distance = blend(scalars_memory[4:], averages[0] / averages[1], beta)
 
     h_min, h_max = jnp.maximum(jnp.exp(debias * averages[2:]), epsilon)
-    variance = jnp.maximum((debias * g2_avg - jnp.square(debias * g_avg)).sum(), epsilon)
+    variance = jnp.maximum(debias * averages[1] - squared_norm(debias * g_avg), epsilon)
     best = _tuned(h_min, h_max, debias * distance[0], variance)
     lr, mu = (jnp.where(t > 1, blend(old, new, beta), old) for old, new in zip((lr, mu), best, strict=True))
     return param - step, moment, lr, mu, curv_win, g_avg, g2_avg, jnp.concatenate([averages, distance])

@@ -119,6 +119,8 @@ def gather(inputs: Mapping[Var, Node], state: State) -> dict[Var, Value]:
             given[var] = state.streams.get(seed, new_stream(0 if seed == DEFAULT_STREAM else seed))
         elif var.name in state.blobs:
             given[var] = read(state.blobs, var.name)
+        elif inputs[var].resumes:
+            given[var] = None
         else:
             missing.append(var)
     if missing:

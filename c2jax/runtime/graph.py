@@ -110,6 +110,7 @@ def require_known(nodes: Sequence[Node]) -> None:
 def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
     operator = OPERATORS[op.type]
     arguments = operator.signature.bind(op.arg)
+    resumes = operator.declared.resumes and not op.input
     parameters = operator.signature.parameters(len(op.input))
     traits, supplied = operator.traits(arguments, len(op.input)), operator.signature.supplied
     written = [*(op.input[i] for i in positions(traits.updates, parameters)), *op.output]
@@ -130,7 +131,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
     return Node(
         site,
         call,
-        inputs=(*map(linker.read, op.input), *([stream] if traits.random else [])),
+        inputs=(*map(linker.read, op.output[:1] if resumes else op.input), *([stream] if traits.random else [])),
         outputs=tuple(map(linker.write, written)),
         arguments=arguments,
         static=positions(traits.static, parameters),
@@ -142,6 +143,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         ragged=positions(traits.ragged, parameters),
         ragged_outputs=tuple(i for i in traits.ragged_outputs if i < len(written)),
         counted="count" in supplied,
+        resumes=resumes,
         plain=not traits.updates,
     )
 

@@ -54,6 +54,7 @@ class Node:
     ragged_outputs: tuple[int, ...] = ()
     counted: bool = False  # it masks padding, so ragged inputs are what it expects
     plain: bool = False  # a registered function that touches only the blobs it names, as passes assume
+    resumes: bool = False  # its input may be a blob that does not exist yet
     composite: bool = False  # it interprets other nodes, whose errors already say where they arose
 
 
