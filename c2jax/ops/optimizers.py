@@ -67,7 +67,8 @@ def momentum_sgd(
     grad: Float, moment: Weight, lr: Float, *, momentum: float = 0.0, nesterov: bool = False
 ) -> tuple[Array, Array]:
     """The step to subtract from a parameter, and the new moment."""
-    return momentum_step(grad, *like(grad, moment=moment), rate_for(grad, lr), momentum, nesterov)
+    (moment,) = like(grad, moment=moment)
+    return momentum_step(grad, moment, rate_for(grad, lr), momentum, nesterov)
 
 
 def momentum_step(grad: Array, moment: Array, lr: Array, mu: Array | float, nesterov: bool) -> tuple[Array, Array]:

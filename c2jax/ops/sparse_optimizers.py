@@ -134,8 +134,8 @@ def sparse_adagrad(
     require(decay == 1, "it cannot decay the rows that it skips; set decay=1, or use Adagrad on a dense gradient")
     _require_like(param, moment=moment)
 
-    def rule(*rows: Array) -> Arrays:
-        return optimizers.adagrad(*rows, lr=lr, epsilon=epsilon, weight_decay=weight_decay)[:2]
+    def rule(param: Array, moment: Array, grad: Array) -> Arrays:
+        return optimizers.adagrad(param, moment, grad, lr, epsilon=epsilon, weight_decay=weight_decay)[:2]
 
     return at_indices(rule, (param, moment), indices, count, grad)
 

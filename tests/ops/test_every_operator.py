@@ -19,6 +19,7 @@ CASES = all_cases()
 
 # Operators that never compile: their shapes depend on data, or they handle strings or files.
 HOST = {"BooleanMask", "Unique"}
+HOST |= {name for name in OPERATORS if name.removeprefix("Sparse").startswith("SortedSegment")}
 
 # These tests compile hundreds of tiny programs and run each a few times.
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
