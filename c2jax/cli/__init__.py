@@ -1,0 +1,32 @@
+"""The `c2jax` command: options, tables and progress. Each module in `commands` is one of its commands."""
+
+import pkgutil
+from collections.abc import Sequence
+from importlib import import_module
+
+import jax
+import typer
+
+from c2jax.cli import commands
+from c2jax.cli.terminal import complain
+from c2jax.errors import Error
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command line, and exit with 0, with 1 after an error, or with 2 after wrong usage."""
+    app = typer.Typer(
+        help="Run, inspect and check Caffe2 models on JAX.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
+    try:
+        app(arguments, prog_name="c2jax")
+    except (Error, OSError, MemoryError, jax.errors.JaxRuntimeError) as error:
+        named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}."
+        complain(f"Error: {named or str(error) or 'out of memory.'}")
+        raise SystemExit(1) from None

@@ -1,0 +1,130 @@
+"""`c2jax inspect`."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from c2jax.cli import options
+from c2jax.cli.assumptions import assume_shapes
+from c2jax.cli.feeds import Feeder
+from c2jax.cli.survey import Survey, survey
+from c2jax.cli.terminal import progress, say, table
+from c2jax.errors import near
+from c2jax.model import Model
+from c2jax.ops.registry import OPERATORS
+from c2jax.proto import NetDef
+from c2jax.runtime.graph import unknown_operators
+from c2jax.runtime.shapes import infer_shapes
+from c2jax.values import Value, admit
+
+Report = dict[str, Any]
+
+
+def command(
+    paths: Annotated[list[Path], Argument(metavar="FILE...", help="A model's folder or its nets, or one net alone.")],
+    inputs: options.Inputs = None,
+    shapes: options.Shapes = None,
+    size: options.Size = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON and nothing else.")] = False,
+) -> None:
+    """List a model's inputs, outputs, parameters and operators.
+
+    The model is not run. An input's shape is assumed unless --shape or --input gives it.
+    """
+    with progress("Reading the nets"):
+        found = survey(paths)
+        feeder = Feeder(found.net or NetDef(), found.inputs, found.params, options.parse_size(size))
+        fed = feeder.read(inputs, shapes)
+    with progress("Inferring shapes"):
+        report = _report(found, {name: admit(name, x) if hasattr(x, "flat") else x for name, x in fed.items()})
+    if as_json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print(report)
+
+
+def _report(found: Survey, fed: Mapping[str, Value]) -> Report:
+    known = {**found.params, **fed}
+    net = found.net or NetDef(name=found.inits[0].name, op=[op for init in found.inits for op in init.op])
+    assumed = assume_shapes(net, [name for name in found.inputs if name not in fed], known, found.examples)
+    blobs = known | assumed if found.net else {}
+    inputs = [_blob(name, blobs.get(name)) | {"assumed": name in assumed} for name in found.inputs]
+    parameters = [_blob(name, known[name]) for name in found.params]
+    operators, errors = [], list(found.errors) if found.net else []
+    for step in infer_shapes(net, dict(blobs)):
+        written = list(zip(step.site.outputs, step.outputs, strict=True))
+        read = [_blob(name, blobs.get(name)) for name in step.site.inputs]
+        operators.append({"type": step.site.type, "inputs": read, "outputs": [_blob(*each) for each in written]})
+        errors += [step.error] if step.error else []
+        blobs.update(written)
+    outputs = Model(net, {}, inputs=found.inputs).outputs if found.net else []
+    lacking = sum(map(unknown_operators, [net, *(found.inits if found.net else ())]), Counter[str]())
+    return {
+        "name": _text(net.name),
+        "kind": "init net" if not found.net else "model" if found.inits else "predict net",
+        "inputs": inputs,
+        "outputs": [_blob(name, blobs.get(name)) for name in outputs],
+        "parameters": parameters,
+        "parameter_count": sum(math.prod(blob["shape"]) for blob in parameters if blob["shape"] is not None),
+        "operators": operators,
+        "operator_counts": dict(Counter(op.type for op in net.op).most_common()),
+        "unsupported": dict(lacking.most_common()),
+        "errors": errors,
+    }
+
+
+def _text(name: str | bytes) -> str:
+    """Protobuf gives a name that is not UTF-8 as bytes."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
+
+
+def _blob(name: str, value: Value) -> Report:
+    if not hasattr(value, "dtype"):
+        return {"name": _text(name), "dtype": None, "shape": None}
+    dtype = "string" if value.dtype.kind == "O" else value.dtype.name
+    return {"name": _text(name), "dtype": dtype, "shape": list(value.shape)}
+
+
+def _type(blob: Report) -> str:
+    return "?" if blob["shape"] is None else f"{blob['dtype']}[{','.join(map(str, blob['shape']))}]"
+
+
+def _print(report: Report) -> None:
+    """The long tables come first, so that the summary is what stays on the screen."""
+    operators, parameters = report["operators"], report["parameters"]
+    rows = [
+        [
+            index,
+            op["type"],
+            ", ".join(blob["name"] for blob in op["inputs"]),
+            ", ".join(f"{blob['name']} {_type(blob)}" for blob in op["outputs"]),
+        ]
+        for index, op in enumerate(operators)
+    ]
+    table(["#", "Operator", "Reads", "Writes"], rows)
+    if parameters and report["kind"] != "init net":
+        say()
+        table(["Parameter", "Type"], [[blob["name"], _type(blob)] for blob in parameters])
+    say(f"\n{report['kind'].capitalize()} {report['name']!r}", "bold")
+    sized = [blob["shape"] is not None for blob in parameters]
+    amount = f", {'' if all(sized) else 'at least '}{report['parameter_count']:,} values" if any(sized) else ""
+    counts = ", ".join(f"{count} {op_type}" for op_type, count in report["operator_counts"].items())
+    lacking = [f"{count} {name}{near(name, OPERATORS)}" for name, count in report["unsupported"].items()]
+    summary = [
+        *(["Input", f"{b['name']} {_type(b)}{' (assumed)' if b['assumed'] else ''}"] for b in report["inputs"]),
+        *(["Output", f"{blob['name']} {_type(blob)}"] for blob in report["outputs"]),
+        ["Parameters", f"{len(parameters)} blobs{amount}"],
+        ["Operators", f"{len(operators)}: {counts}" if operators else "none"],
+        *(["Unsupported", line] for line in lacking or ["none"]),
+        *(["Error", error] for error in report["errors"]),
+    ]
+    table(["", ""], summary)
+    if report["kind"] == "predict net" and parameters:
+        say("Name the init net too, for the shapes of the parameters and of all that follows from them.")
+    elif any(blob["assumed"] or blob["shape"] is None for blob in report["inputs"]):
+        say("The files do not state the inputs' shapes. Set one with --shape NAME=DIMS or --input NAME=FILE.")
