@@ -13,7 +13,7 @@ from c2jax.io.images import Preprocessing
 from c2jax.values import DTYPES
 
 Models = Annotated[
-    list[Path], Argument(metavar="MODEL...", help="A folder, or an init net and a predict net in either order.")
+    list[Path], Argument(metavar="MODEL", help="A folder, or an init net and a predict net in either order.")
 ]
 Inputs = Annotated[
     list[str] | None,

@@ -45,6 +45,9 @@ def _nets(paths: Sequence[Path]) -> tuple[NetDef | None, list[NetDef]]:
         nets = [load_net(path) for path in paths] if all(map(Path.is_file, paths)) else []
         if not nets or any(map(free_blobs, nets)):
             raise
+        for path, net in zip(paths, nets, strict=True):
+            if not net.op:
+                raise FormatError(f"{path} is empty: it holds no operators. Export or download it again.") from None
         return None, nets
 
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +64,14 @@ def test_one_net_alone(cli, save, file, kind, inputs):
     assert (found["kind"], [blob["name"] for blob in found["inputs"]]) == (kind, inputs)
     assert [blob["name"] for blob in found["parameters"]] == list(PARAMS)
     assert kind.capitalize() in cli(f"inspect model/{file}_net.pb").out
+
+
+def test_an_empty_predict_net_is_not_taken_for_an_init_net(cli, save):
+    save(NET, **PARAMS)
+    Path("net.pbtxt").touch()
+    status, out, err = cli("inspect model/init_net.pb net.pbtxt")
+    assert (status, out) == (1, "")
+    assert "net.pbtxt is empty" in err
 
 
 def test_shapes_flow_through_shape_arithmetic():

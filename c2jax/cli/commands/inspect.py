@@ -26,7 +26,7 @@ Report = dict[str, Any]
 
 
 def command(
-    paths: Annotated[list[Path], Argument(metavar="FILE...", help="A model's folder or its nets, or one net alone.")],
+    paths: Annotated[list[Path], Argument(metavar="FILE", help="A model's folder or its nets, or one net alone.")],
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
     size: options.Size = None,
