@@ -1,6 +1,7 @@
 """Caffe2, rebuilt on JAX: run, train and differentiate Caffe2 nets."""
 
 from c2jax import ops
+from c2jax.autodiff.check import check_gradients
 from c2jax.autodiff.gradients import gradients
 from c2jax.errors import BlobError, Error, FormatError, OperatorError
 from c2jax.io.nets import load_net
@@ -16,6 +17,7 @@ __all__ = [
     "OperatorError",
     "Workspace",
     "as_function",
+    "check_gradients",
     "gradients",
     "load_model",
     "load_net",

@@ -1,6 +1,6 @@
 """The gradient of a whole net."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -15,16 +15,13 @@ from c2jax.runtime.api import as_names, gather, plan_for
 from c2jax.runtime.graph import Graph, require_known
 from c2jax.runtime.interpret import interpret, known_while_tracing
 from c2jax.runtime.node import Node, Site, Var, free_variables, needed
-from c2jax.runtime.program import Program
+from c2jax.runtime.program import MOST_KEYED, Program
 from c2jax.values import Value, describe, is_float, on_host, release
 from c2jax.workspace import State, Workspace, read, unwrap
 
 
 def gradients(
-    net: NetDef,
-    workspace: Mapping[str, Any],
-    cotangents: Mapping[str, Any] | Iterable[str],
-    wrt: Iterable[str],
+    net: NetDef, workspace: Mapping[str, Any], cotangents: Mapping[str, Any] | Iterable[str], wrt: Iterable[str]
 ) -> dict[str, Any]:
     """The dense gradient, for each blob in `wrt`, of the sum of the outputs weighted by their `cotangents`.
 
@@ -37,15 +34,12 @@ def gradients(
     weights = cotangents if isinstance(cotangents, Mapping) else dict.fromkeys(as_names(cotangents), 1.0)
     seeds = {graph.var(name): value for name, value in unwrap(Workspace(weights)).blobs.items()}
     sources = source_variables(graph, state, as_names(wrt))
-    strings = any(on_host(state.blobs.get(var.name)) for var in graph.inputs)
-
-    def make() -> Program:
-        node = gradient_node(graph.name, graph.nodes, list(seeds), sources, strings)
-        return Program([node], node.outputs)
-
-    program = plan.program(("gradients", tuple(seeds), tuple(sources), strings), make)
-    readers = {var: graph.inputs.get(var, node) for var, node in program.inputs.items() if not var.run}
-    results = program(gather(readers, state) | {seed_of(var): value for var, value in seeds.items()})
+    nodes = needed(graph.nodes, [*seeds, *sources])
+    given = values_for(nodes, [*seeds, *sources], state)
+    eager = needs_values(nodes, given, sources)
+    key = ("gradients", tuple(seeds), tuple(sources), eager)
+    program = plan.program(key, lambda: gradient_program(nodes, list(seeds), sources, eager))
+    results = program(given | {seed_of(var): value for var, value in seeds.items()})
     return {var.name: release(value) for var, value in results.items()}
 
 
@@ -58,66 +52,86 @@ def source_variables(graph: Graph, state: State, names: Sequence[str]) -> list[V
             raise MissingBlobError(f"Neither net {graph.name!r} nor the workspace has a blob {name!r}{hint}.")
         fed = name not in graph.final or Var(name) in graph.inputs
         if fed:
-            _require_float(name, read(state.blobs, name))
+            require_float(name, read(state.blobs, name))
         sources.append(Var(name) if fed else graph.final[name])
     return sources
 
 
-def gradient_node(
-    net: str, nodes: Sequence[Node], outputs: Sequence[Var], sources: Sequence[Var], host: bool = False
-) -> Node:
-    """One node that pulls the cotangents of `outputs` back through `nodes`, so it compiles like any other."""
-    nodes = needed(nodes, [*outputs, *sources])
+def values_for(nodes: Sequence[Node], ends: Sequence[Var], state: State) -> dict[Var, Value]:
+    """What the nodes read from the workspace, and those of `ends` that come straight from it."""
     require_known(nodes)
-    fed = [var for var in [*sources, *outputs] if not var.version]
-    inputs = list(dict.fromkeys([*free_variables(nodes), *fed]))
+    return gather(free_variables(nodes), state) | {v: read(state.blobs, v.name) for v in ends if not v.version}
+
+
+def needs_values(nodes: Sequence[Node], given: Mapping[Var, Value], sources: Collection[Var]) -> bool:
+    """Whether the nodes cannot be one computation, so that they have to be differentiated step by step."""
     known = known_while_tracing(nodes)[1]
+    return any(node.host for node in nodes) or any(
+        on_host(value) or (var in known and (var in sources or var.version or np.size(value) > MOST_KEYED))
+        for var, value in given.items()
+    )
+
+
+def gradient_program(nodes: Sequence[Node], outputs: Sequence[Var], sources: Sequence[Var], eager: bool) -> Program:
+    """One node that pulls the `seed_of` each output back through `nodes`, so it compiles like any other."""
+    inputs = list(dict.fromkeys([*free_variables(nodes), *(v for v in [*sources, *outputs] if not v.version)]))
+    inner = [var for var in sources if var.version]
 
     def call(*values: Value, count: Any = None) -> list[Value]:
         given = dict(zip(inputs, values, strict=False))
-        inner = [var for var in sources if var.version]
         plain = interpret(needed(nodes, inner), given)
-        for var in inner:
-            _require_float(var.name, plain[var])
+        at = {var: given[var] for var in sources if var not in inner}
+        at |= {nudge_of(var): jnp.zeros_like(require_float(var.name, plain[var])) for var in inner}
 
         def function(varied: dict[Var, Value]) -> list[Value]:
-            nudged = [_nudged(node, varied) for node in nodes]
-            env = interpret(nudged, given | {var: x for var, x in varied.items() if not var.version})
-            return [_require_float(var.name, env[var]) for var in outputs]
+            env = interpret(nudged(nodes, inner), given | varied)
+            return [require_float(var.name, env[var]) for var in outputs]
 
-        results, pull = jax.vjp(function, {v: jnp.zeros_like(plain[v]) if v.version else given[v] for v in sources})
+        results, pull = jax.vjp(function, at)
         seeds = [
             cotangent_for(var.name, y, seed if np.ndim(seed) else jnp.broadcast_to(seed, y.shape))
             for var, y, seed in zip(outputs, results, values[len(inputs) :], strict=True)
         ]
-        found = pull(seeds)[0]
-        return [found[var] for var in sources]
+        (found,) = pull(seeds)
+        return [found[nudge_of(var)] for var in sources]
 
-    site = Site(net, -1, "gradients", (), ())
-    # A shape that is computed from real data cannot be known while tracing, so then all is evaluated eagerly.
-    host = host or any(node.host for node in nodes) or not known.isdisjoint(sources)
-    static = () if host else tuple(i for i, var in enumerate(inputs) if var in known)
-    results = tuple(var._replace(run=b"gradient") for var in sources)
-    return Node(site, call, (*inputs, *map(seed_of, outputs)), results, static=static, host=host, composite=True)
+    known = known_while_tracing(nodes)[1]
+    node = Node(
+        Site("", 0, "gradients", (), ()),
+        call,
+        inputs=(*inputs, *map(seed_of, outputs)),
+        outputs=tuple(var._replace(run=b"gradient") for var in sources),
+        static=tuple(i for i, var in enumerate(inputs) if var in known),
+        host=eager,
+        composite=True,
+    )
+    return Program([node], node.outputs)
 
 
 def seed_of(output: Var) -> Var:
     return output._replace(run=b"cotangent")
 
 
-def _nudged(node: Node, nudges: Mapping[Var, Value]) -> Node:
-    """The node with zeros added to some outputs: the gradient of the zeros is the gradient of those blobs."""
-    if nudges.keys().isdisjoint(node.outputs):
-        return node
-
-    def call(*inputs: Value, count: Any = None) -> list[Value]:
-        values = zip(node.outputs, node.call(*inputs, count=count), strict=True)
-        return [value + nudges[var] if var in nudges else value for var, value in values]
-
-    return replace(node, call=call)
+def nudge_of(source: Var) -> Var:
+    """The input through which a value is varied: itself if it is fed, or else an amount that is added to it."""
+    return source._replace(run=b"nudge") if source.version else source
 
 
-def _require_float(name: str, value: Value) -> Value:
+def nudged(nodes: Sequence[Node], inner: Collection[Var]) -> list[Node]:
+    """The nodes, with a further one after each that makes a value in `inner`, which adds its nudge."""
+    result = []
+    for node in nodes:
+        before = {var: var._replace(run=b"before") for var in node.outputs if var in inner}
+        result.append(replace(node, outputs=tuple(before.get(var, var) for var in node.outputs)) if before else node)
+        result += [Node(node.site, _add, (old, nudge_of(var)), (var,), composite=True) for var, old in before.items()]
+    return result
+
+
+def _add(value: Value, nudge: Value, count: Any = None) -> list[Value]:
+    return [value + nudge]
+
+
+def require_float(name: str, value: Value) -> Value:
     if not is_float(value):
         raise BlobError(
             f"Blob {name!r} is {describe(value)}, and only float blobs have gradients. "

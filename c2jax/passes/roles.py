@@ -16,9 +16,9 @@ from c2jax.values import Value, is_float
 
 def real_inputs(net: NetDef, filled: Mapping[str, Value], given: Collection[str] = ()) -> list[str]:
     """The blobs that a caller must feed. `given` names those of `filled` whose values the init net spells out."""
-    order = {name: index for index, name in reversed(list(enumerate(net.external_input)))}
+    order = {name: index for index, name in enumerate(dict.fromkeys([*net.external_input, *free_blobs(net)]))}
     net = single_assignment(net)
-    free = sorted(free_blobs(net), key=lambda name: order.get(name, len(net.external_input)))
+    free = sorted(free_blobs(net), key=order.__getitem__)
     if not filled:
         return free
     known_weights = weights(net)

@@ -15,7 +15,7 @@ from c2jax.values import Value, adopt, is_traced, on_host, outermost, release
 
 Stage = Callable[[Mapping[Var, Value]], Mapping[Var, Value]]
 
-_MOST_KEYED = 8  # elements: enough for a shape
+MOST_KEYED = 8  # elements: enough for a shape
 
 
 class Program:
@@ -84,7 +84,7 @@ class _Compiled:
     def __call__(self, env: Mapping[Var, Value]) -> Mapping[Var, Value]:
         segment = self.segment
         strings = frozenset(v for v in segment.inputs if not isinstance(env[v], jax.Array) and on_host(env[v]))
-        bulky = frozenset(v for v in segment.keyed if v.version == STREAM or np.size(env[v]) > _MOST_KEYED)
+        bulky = frozenset(v for v in segment.keyed if v.version == STREAM or np.size(env[v]) > MOST_KEYED)
         if not strings and not bulky:
             return segment(env)
         if (strings, bulky) not in self.variants:

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+
+from c2jax import check_gradients
+from tests.nets import net, normal, op
+
+
+def test_passes_at_relu_kinks_and_pooling_ties():
+    image = np.zeros((2, 1, 6, 6), np.uint8)
+    image[:, :, 0, 0] = 9
+    convnet = net(
+        op("Cast", "pixels", "x", to=1),
+        op("Add", "x background", "x"),
+        op("Conv", "x w b", "h", kernel=3),
+        op("Relu", "h", "h"),
+        op("MaxPool", "h", "h", kernel=2, stride=2),
+        op("Cast", "h", "y", to=1),
+        outputs="y",
+    )
+    blobs = {"pixels": image, "background": np.float32(image), "w": normal(2, 1, 3, 3), "b": np.float32([0, 1])}
+    report = check_gradients(convnet, blobs)
+    assert report.ok, report
+    assert {blob.name for blob in report.blobs} == {"background", "w", "b"}
+    assert report.worst.autodiff == pytest.approx(report.worst.numeric, rel=1e-4)
+
+
+def test_finds_the_one_wrong_entry_among_many_blobs():
+    blobs = {f"w{i}": normal(30, seed=i) for i in range(20)}
+    sabotaged = net(
+        op("Split", "w13", "head entry tail", split=[17, 1, 12], axis=0),
+        op("NegateGradient", "entry", "entry"),
+        op("Concat", "head entry tail", "w13 sizes", axis=0),
+        op("Sum", " ".join(blobs), "y"),
+    )
+    report = check_gradients(sabotaged, blobs, ["y"], list(blobs))
+    assert not report.ok and (report.worst.name, report.worst.entry) == ("w13", (17,))
+    assert report.worst.autodiff == pytest.approx(-report.worst.numeric, rel=1e-4)
+    assert "'w13'" in str(report) and "[17]" in str(report)
+
+
+def test_checks_inner_blobs_and_random_nets():
+    noisy = net(op("Tanh", "x", "h"), op("Dropout", "h", "d mask", ratio=0.5, is_test=0), op("Sqr", "d", "y"))
+    assert check_gradients(noisy, {"x": normal(20)}, ["y"], ["h", "x"]).ok
+
+
+def test_a_gradient_that_is_not_a_number_fails():
+    assert not check_gradients(net(op("Sqrt", "x", "y")), {"x": [1.0, -1.0]}, ["y"], ["x"]).ok

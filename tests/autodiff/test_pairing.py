@@ -1,0 +1,94 @@
+"""Nets in the form that Caffe2's AddGradientOperators writes."""
+
+import re
+
+import numpy as np
+import pytest
+
+from c2jax import OperatorError, Workspace, gradients, run
+from c2jax.runtime.api import gather
+from c2jax.runtime.graph import link
+from c2jax.runtime.segment import Segment
+from c2jax.values import outermost
+from c2jax.workspace import unwrap
+from tests.nets import net, normal, op
+
+FORWARD = [
+    op("Conv", "x w b", "h", kernel=3),
+    op("Sigmoid", "h", "h"),
+    op("Dropout", "h", "h mask", ratio=0.5, is_test=0),
+    op("Conv", "h v", "y", kernel=2),
+    op("SoftmaxWithLoss", "y label", "p loss"),
+]
+BACKWARD = [
+    op("ConstantFill", "loss", "loss_autogen_grad", value=1.0),
+    op("SoftmaxWithLossGradient", "y label p loss_autogen_grad", "y_grad"),
+    op("ConvGradient", "h v y_grad", "v_grad h_grad", kernel=2, no_bias=1),
+    op("DropoutGrad", "h_grad mask", "h_grad", ratio=0.5, is_test=0),
+    op("SigmoidGradient", "h h_grad", "h_grad"),
+    op("ConvGradient", "x w h_grad", "w_grad b_grad x_grad", kernel=3),
+]
+WS = Workspace(
+    {
+        "x": normal(2, 2, 4, 4),
+        "w": normal(4, 2, 3, 3),
+        "b": normal(4),
+        "v": normal(3, 4, 2, 2),
+        "label": np.int32([0, 2]),
+    }
+)
+
+
+def compiled(ops, ws, outputs, donated=()):
+    graph = link(net(*ops))
+    reuse = {var: graph.final[var.name] for var in graph.inputs if var.name in donated}
+    segment, env = (
+        Segment(graph.nodes, [graph.final[name] for name in outputs], reuse),
+        gather(graph.inputs, unwrap(ws)),
+    )
+    with outermost():
+        return segment.jit({}).lower([env[v] for v in segment.donated], [env[v] for v in segment.traced], {}).compile()
+
+
+@pytest.mark.parametrize(
+    "calls", [[FORWARD + BACKWARD], [FORWARD, BACKWARD], [[each] for each in FORWARD + BACKWARD]], ids=len
+)
+def test_gives_the_gradient_however_the_net_is_cut_into_calls(calls):
+    ws = WS
+    for ops in calls:
+        ws = run(net(*ops), ws)
+    masked = net(*FORWARD[:2], op("Mul", "h kept", "h"), *FORWARD[3:])
+    want = gradients(masked, WS | {"kept": ws.fetch("mask") * np.float32(2)}, ["loss"], ["x", "w", "b", "v"])
+    for name, gradient in want.items():
+        np.testing.assert_allclose(ws[f"{name}_grad"], gradient, atol=1e-5)
+
+
+def test_the_forward_pass_is_computed_once():
+    text = compiled(FORWARD + BACKWARD, WS, ["loss", "w_grad", "v_grad"]).as_text()
+    assert len(re.findall(r" convolution\(|__onednn\$convolution", text)) == 2 + 3
+
+
+def test_operators_that_take_only_the_cotangent_find_their_own_forward_operator():
+    ops = [op("Mean", "a a", "y"), op("Mean", "b b b b", "z")]
+    ops += [op("MeanGradient", "y_grad", "a0 a1"), op("MeanGradient", "z_grad", "b0 b1 b2 b3")]
+    ws = run(net(*ops), {"a": [1.0], "b": [1.0], "y_grad": [1.0], "z_grad": [1.0]})
+    assert (ws["a0"], ws["b0"]) == (0.5, 0.25)
+
+
+def test_a_gradient_operator_needs_its_forward_operator():
+    with pytest.raises(OperatorError, match=r"ReluGradient\('y', 'y_grad'\).*no Relu operator.*run it first"):
+        run(net(op("ReluGradient", "y y_grad", "x_grad")), {"y": [1.0], "y_grad": [1.0]})
+
+
+def test_a_sparse_step_never_copies_the_table():
+    ops = [
+        op("SparseLengthsWeightedSum", "table weights ids lengths", "y"),
+        op("SparseLengthsIndicesInGradientWeightedSumGradient", "weights y_grad lengths ids", "rows"),
+        op("SparseAdagrad", "table moment ids rows lr", "table moment"),
+    ]
+    table = np.ones((100_000, 8), np.float32)
+    batch = {"ids": [5, 5, 9], "weights": [1.0, 2.0, 3.0], "lengths": np.int32([2, 1]), "y_grad": normal(2, 8)}
+    ws = Workspace({"table": table, "moment": table, "lr": [-0.1]} | batch)
+    memory = compiled(ops, ws, ["y", "table", "moment"], ["table", "moment"]).memory_analysis()
+    assert memory.alias_size_in_bytes == 2 * table.nbytes and memory.temp_size_in_bytes < table.nbytes / 10
+    np.testing.assert_allclose(run(net(*ops), ws)["rows"], normal(2, 8)[[0, 0, 1]] * np.c_[[1, 2, 3]], rtol=1e-6)

@@ -1,0 +1,122 @@
+import pickle
+
+import jax
+import numpy as np
+import pytest
+
+from c2jax import BlobError, FormatError, Model, OperatorError, load_model
+from tests.nets import compilations, fills, net, normal, op
+
+PARAMS = {
+    "w": normal(3, 2, 3, 3),
+    "scale": normal(3),
+    "shift": normal(3, seed=1),
+    "v": normal(1, 12),
+    "b": np.zeros(1, "f"),
+}
+PREDICT = net(
+    op("Conv", "data w", "conv", kernel=3),
+    op("AffineChannel", "conv scale shift", "7"),
+    op("FC", "7 v b", "out"),
+    inputs="w w scale shift v b data",
+    outputs="out",
+)
+INIT = fills(**PARAMS, data=np.zeros((1, 1), "f"))
+X = normal(2, 2, 4, 4)
+WANT = Model(PREDICT, PARAMS, tune=False)(X)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "a.model").write_bytes(PREDICT.SerializeToString())
+    (tmp_path / "b.txt").write_text(str(INIT))
+    (tmp_path / "README.md").write_text("# A model")
+    (tmp_path / "photo.jpg").write_bytes(b"\xff\xd8\xff\xe0\0\x10JFIF")
+    (tmp_path / "empty.txt").touch()
+    return tmp_path
+
+
+def load(predict, init):
+    return load_model(predict.SerializeToString(), init.SerializeToString())
+
+
+@pytest.mark.parametrize("names", [[""], ["a.model", "b.txt"], ["b.txt", "a.model"]])
+def test_loads_a_folder_or_its_files_in_any_order(folder, names):
+    model = load_model(*(folder / name for name in names))
+    assert (model.inputs, model.outputs, model.net) == (["data"], ["out"], PREDICT)
+    np.testing.assert_allclose(model(X), WANT, rtol=1e-5)
+    jax.tree.map(np.testing.assert_array_equal, model.params, PARAMS)
+
+
+def test_a_folder_says_what_is_wrong_with_it(folder):
+    (folder / "b.txt").write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(FormatError, match=r"b\.txt is a Git LFS pointer"):
+        load_model(folder)
+    (folder / "c.model").write_bytes(PREDICT.SerializeToString())
+    with pytest.raises(FormatError, match=r"several predict nets: 'a\.model', 'c\.model'"):
+        load_model(folder)
+    with pytest.raises(FileNotFoundError):
+        load_model(folder / "nothing")
+
+
+@pytest.mark.parametrize("stub", [None, np.zeros((1, 1), "f"), np.ones((1, 1), "f"), np.zeros(1, "f"), X], ids=np.shape)
+def test_binds_to_the_real_input_however_the_init_net_fills_it(stub):
+    model = load(PREDICT, fills(**PARAMS, **({} if stub is None else {"data": stub})))
+    assert model.inputs == ["data"]
+    for call in model, lambda: model({}):
+        with pytest.raises(BlobError, match="'data'"):
+            call()
+
+
+def test_tells_stubs_from_small_constants():
+    predict = net(
+        op("Mul", "a gain", "y"), op("GT", "y zero", "z", broadcast=1), op("Concat", "y b", "c n"), inputs="b"
+    )
+    init = net(
+        *(op("ConstantFill", "", name, shape=[1]) for name in ["a", "b", "zero"]), *fills(gain=np.ones(1, "f")).op
+    )
+    model = load(predict, init)
+    assert (model.inputs, model.outputs) == (["b", "a"], ["z", "c"])
+
+
+def test_ten_calls_compile_once_and_float64_input_is_cast():
+    model = load(PREDICT, INIT)
+    with compilations() as seen:
+        results = [model(X.astype(dtype)) for dtype in ["f4", "f8"] * 5]
+    assert len(seen) == 1 and {y.dtype.name for y in results} == {"float32"}
+
+
+def test_any_blob_can_be_asked_for_and_any_weight_replaced():
+    model = Model(PREDICT, PARAMS)
+    got = model({"data": X, "scale": np.ones(3), "shift": np.zeros(3)}, outputs=["conv", "7"])
+    np.testing.assert_array_equal(got["conv"], got["7"])
+    shifted = pickle.loads(pickle.dumps(model.with_params({"b": [1.0]})))
+    np.testing.assert_allclose(shifted(X), WANT + 1, rtol=1e-5)
+
+
+def test_can_be_differentiated_and_batched():
+    model = Model(PREDICT, PARAMS)
+    slope = jax.jit(jax.grad(lambda x: model(x).sum()))(X)
+    np.testing.assert_allclose((slope * X).sum(), (model(X) - model(0 * X)).sum(), rtol=1e-4)
+    np.testing.assert_allclose(jax.vmap(model)(X[:, None])[:, 0], WANT, rtol=1e-5)
+
+
+def test_errors_speak_of_the_net_as_it_was_written():
+    model = Model(PREDICT, PARAMS)
+    with pytest.raises(OperatorError, match=r"operator 0, Conv\('data' float32\[1,5,4,4\], 'w' .*5 channels"):
+        model(normal(1, 5, 4, 4))
+    with pytest.raises(OperatorError, match="must be float, not uint8"):
+        model(X.astype(np.uint8))
+    with pytest.raises(BlobError, match="did you mean 'data'"):
+        model({"date": X})
+    with pytest.raises(BlobError, match="did you mean 'conv'"):
+        model(X, outputs=["conv1"])
+    with pytest.raises(BlobError, match="init net"):
+        load_model(PREDICT.SerializeToString())(X)
+
+
+def test_an_unknown_operator_matters_only_where_it_is_needed():
+    model = Model(net(*PREDICT.op, op("Mystery", "out", "end")), PARAMS)
+    np.testing.assert_allclose(model(X, outputs=["out"])["out"], WANT, rtol=1e-5)
+    with pytest.raises(OperatorError, match="Mystery"):
+        model(X)
