@@ -16,6 +16,7 @@ from c2jax.passes.roles import real_inputs, weights
 from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names, gather
 from c2jax.runtime.graph import Graph, link, net_of
+from c2jax.runtime.node import Node
 from c2jax.runtime.program import Program
 from c2jax.runtime.tuning import Predictor
 from c2jax.values import Value, admit, release
@@ -131,6 +132,7 @@ class Model:
             if name not in fed and name not in constants:
                 graph.var(name)
         plain = Predictor.plain(graph, outputs, constants)
+        _require_safe(plain.program.nodes)
         blobs = [var.name for var in plain.program.inputs if var.version == 0]
         if missing := [name for name in blobs if name not in fed and name not in constants]:
             raise MissingBlobError(f"Model {graph.name!r} also needs {listing(missing)}.{self._hint(missing)}")
@@ -152,6 +154,15 @@ class Model:
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
 
 
+def _require_safe(nodes: Iterable[Node]) -> None:
+    for node in nodes:
+        if node.unsafe:
+            raise OperatorError(
+                f"{node.site.describe()}: a model may not run code or touch files. "
+                "If you trust this net, run it with c2jax.run."
+            )
+
+
 def _unpickle(net: bytes, params: Workspace, inputs: list[str], tune: bool) -> Model:
     return Model(NetDef.FromString(net), params, inputs=inputs, tune=tune)
 
@@ -166,6 +177,7 @@ def load_model(*paths: Source, inputs: Iterable[str] | None = None, tune: bool =
     net, inits = find_nets(paths)
     filled: dict[str, Value] = {}
     for graph in map(link, inits):
+        _require_safe(graph.nodes)
         program = Program(graph.nodes, list(graph.final.values()))
         filled |= {var.name: value for var, value in program(gather(program.inputs, State({}, {}, {}))).items()}
     if inputs is None:

@@ -43,6 +43,8 @@ class Traits:
     elementwise: bool = False
     """Each output element comes from the input elements at its own position, whatever the layout."""
     differentiable: bool = True
+    unsafe: bool = False
+    """Runs code or touches files that the net names, so a `Model` refuses it."""
     lookup: tuple[str, ...] = ()
     """A table and the ids that pick its rows, such that `op(table, ids) == op(table[ids], arange(n))`."""
     ragged: tuple[str | int | slice, ...] = ()

@@ -65,6 +65,8 @@ def unknown_operators(net: NetDef) -> Counter[str]:
 
 
 def net_of(net: Any) -> NetDef:
+    """A NetDef, or the one inside a net builder."""
+    net = net.Proto() if hasattr(net, "Proto") else net
     if not isinstance(net, NetDef):
         raise TypeError(f"Expected a NetDef, not a {type(net).__name__}. c2jax.load_net reads one from a file.")
     return net
@@ -139,6 +141,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         host=traits.host,
         literal=traits.literal and not op.input,
         differentiable=traits.differentiable,
+        unsafe=traits.unsafe,
         lookup=positions(traits.lookup, parameters),
         ragged=positions(traits.ragged, parameters),
         ragged_outputs=tuple(i for i in traits.ragged_outputs if i < len(written)),

@@ -49,6 +49,7 @@ class Node:
     host: bool = False
     literal: bool = False
     differentiable: bool = False
+    unsafe: bool = False
     lookup: tuple[int, ...] = ()
     ragged: tuple[int, ...] = ()
     ragged_outputs: tuple[int, ...] = ()
