@@ -6,6 +6,7 @@ plain `bytes`, or one of the immutable objects that some operators keep their st
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import jax
@@ -39,8 +40,34 @@ class DeviceObject:
     """Base of immutable blobs that are pytrees of arrays, and so may pass through compiled code."""
 
 
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Int8Tensor(DeviceObject):
+    """A quantized tensor, which stands for `scale * (data - zero_point)`. `data` is uint8, or int32 for a bias."""
+
+    data: Any
+    scale: float = field(default=1.0, metadata={"static": True})
+    zero_point: int = field(default=0, metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    def __iter__(self) -> Iterator[Any]:
+        """Caffe2's `FetchInt8Blob` gives a named tuple, which scripts unpack."""
+        return iter((self.data, self.scale, self.zero_point))
+
+
 class HostObject:
     """Base of immutable blobs that only host operators understand."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Counter(DeviceObject):
+    """What CreateCounter makes."""
+
+    value: Value  # an int64 scalar
 
 
 def is_strings(value: Value) -> bool:
