@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from c2jax.errors import Error
-from c2jax.proto import ExecutionStep, OperatorDef, PlanDef
+from c2jax.proto.caffe2_pb2 import ExecutionStep, OperatorDef, PlanDef
 
 OP_STYLE = {"shape": "box", "style": "filled", "color": "#1F6FB2", "fontcolor": "white"}
 BLOB_STYLE = {"shape": "ellipse"}
