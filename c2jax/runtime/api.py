@@ -13,8 +13,10 @@ from cachetools import LRUCache
 from c2jax.errors import MissingBlobError, OperatorError, listing, near
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
-from c2jax.runtime.graph import Graph, link, net_of
+from c2jax.runtime.graph import Graph, link, net_of, require_known
 from c2jax.runtime.node import STREAM, Node, Var, needed
+from c2jax.runtime.pieces import WORKSPACE_OPERATORS as WORKSPACE_OPERATORS
+from c2jax.runtime.pieces import Piece, cut
 from c2jax.runtime.program import Program
 from c2jax.values import Value, release
 from c2jax.workspace import DEFAULT_STREAM, State, Workspace, give_up, new_stream, read, unwrap, wrap
@@ -32,6 +34,7 @@ class Plan:
     size: int
     graph: Graph | None  # None if the net cannot be linked without earlier runs
     replay: Sequence[Node] = ()
+    pieces: Sequence[Piece] = ()  # if some operator takes the whole workspace
     programs: LRUCache[Hashable, Program] = field(default_factory=lambda: LRUCache(32))
 
     def program(self, key: Hashable, make: Callable[[], Program]) -> Program:
@@ -44,14 +47,14 @@ _plans: LRUCache[Hashable, Plan] = LRUCache(1024, lambda plan: min(1 + plan.size
 _lock = threading.RLock()
 
 
-def plan_for(net: NetDef, tapes: Mapping[bytes, tape.Tape]) -> tuple[Plan, Graph]:
+def plan_for(net: NetDef, tapes: Mapping[bytes, tape.Tape], span: range | None = None) -> tuple[Plan, Graph]:
     """NetDefs are mutable, so the cache goes by content."""
     data = net_of(net).SerializeToString()
-    name = hashlib.sha256(data).digest()
+    name = hashlib.sha256(data).digest() + (b"%d" % span.start if span else b"")
     with _lock:
         if name not in _plans:
             try:
-                _plans[name] = Plan(name, len(data), link(net))
+                _plans[name] = Plan(name, len(data), link(net, span=span), pieces=() if span else cut(net))
             except NeedsEarlierRunError:
                 _plans[name] = Plan(name, 0, None)
         plan = _plans[name]
@@ -59,9 +62,9 @@ def plan_for(net: NetDef, tapes: Mapping[bytes, tape.Tape]) -> tuple[Plan, Graph
             key = (name, *((run, tuple(kept.values)) for run, kept in tapes.items()))
             if key not in _plans:
                 earlier = tape.earlier_nodes(tapes)
-                graph = link(net, earlier)
+                graph = link(net, earlier, span)
                 replay = needed(earlier, graph.inputs, tape.recorded(tapes))
-                _plans[key] = Plan(name, len(data), graph, replay)
+                _plans[key] = Plan(name, len(data), graph, replay, () if span else cut(net))
             plan = _plans[key]
     assert plan.graph
     return plan, plan.graph
@@ -77,8 +80,28 @@ def run(
     workspace that was passed in can no longer be used.
     """
     workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+    plan, graph = plan_for(net, unwrap(workspace).tapes)
+    if not plan.pieces:
+        return _run_whole(plan, graph, workspace, keep, donate)
+    require_known(graph.nodes)
+    result = workspace
+    for piece in plan.pieces:
+        if isinstance(piece, range):  # only the last may donate, or a failed Save would take the weights with it
+            last = piece is plan.pieces[-1]
+            result = _run_whole(*plan_for(net, unwrap(result).tapes, piece), result, None, donate and last)
+        else:
+            result = Workspace(piece(result))
+    if keep is not None:
+        state = unwrap(result)
+        kept = {name: read(state.blobs, name) for name in as_names(keep)}
+        result = wrap(state._replace(blobs={n: v for n, v in state.blobs.items() if n in kept or n in workspace}))
+    if donate:
+        give_up(workspace)
+    return result
+
+
+def _run_whole(plan: Plan, graph: Graph, workspace: Workspace, keep: Iterable[str] | None, donate: bool) -> Workspace:
     state = unwrap(workspace)
-    plan, graph = plan_for(net, state.tapes)
     names = None
     if keep is not None:
         kept = {graph.var(name).name for name in as_names(keep) if name not in state.blobs}

@@ -72,10 +72,11 @@ def net_of(net: Any) -> NetDef:
     return net
 
 
-def link(net: NetDef, earlier: Sequence[Node] = ()) -> Graph:
+def link(net: NetDef, earlier: Sequence[Node] = (), span: range | None = None) -> Graph:
     """Unknown operators are linked too, since a caller may want only blobs that do not need them."""
     linker = Linker(net, earlier)
-    for index, op in enumerate(net.op):
+    for index in span or range(len(net.op)):
+        op = net.op[index]
         site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
         try:
             linker.nodes.append((rule_for(op.type) or _unknown_node)(linker, site, op))

@@ -1,0 +1,50 @@
+"""Caffe2's key-value databases by the name of their type, and the reader that a net draws examples from."""
+
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from types import ModuleType
+
+from c2jax.errors import Error, FormatError
+from c2jax.io import lightning, minidb
+from c2jax.values import HostObject
+
+BACKENDS = {"minidb": minidb, "MiniDB": minidb, "lmdb": lightning, "LMDB": lightning}
+"""Each has `scan`, `write` and `append`."""
+
+
+def backend(db_type: str) -> ModuleType:
+    if db_type not in BACKENDS:
+        raise Error(f"c2jax has no database of type {db_type!r}. Use db_type 'minidb' or 'lmdb'.")
+    return BACKENDS[db_type]
+
+
+@dataclass(frozen=True)
+class DBReader(HostObject):
+    """A place in a database. It holds no open file, so a workspace that has one can be copied and saved."""
+
+    source: str
+    db_type: str
+    position: bytes = b""  # empty at the start
+    num_shards: int = 1
+    shard_id: int = 0
+
+    def take(self, count: int) -> tuple[list[tuple[bytes, bytes]], "DBReader"]:
+        """The next keys and values, starting over at the end, and the reader that comes after them."""
+        with closing(self._cycle()) as records:
+            *taken, (position, _, _) = islice(records, count + 1)
+        return [(key, value) for _, key, value in taken], replace(self, position=position)
+
+    def _cycle(self) -> Generator[tuple[bytes, bytes, bytes], None, None]:
+        start = self.position
+        while True:
+            record = None
+            with closing(backend(self.db_type).scan(Path(self.source), start)) as records:
+                for record in islice(records, 0 if start else self.shard_id, None, self.num_shards):
+                    yield record
+            if record is None and not start:
+                shard = f" for shard {self.shard_id} of {self.num_shards}" if self.shard_id else ""
+                raise FormatError(f"{self.source} holds no records{shard}.")
+            start = b""
