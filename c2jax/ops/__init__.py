@@ -8,6 +8,7 @@ from c2jax.ops.activations import *
 from c2jax.ops.arithmetic import *
 from c2jax.ops.casts import *
 from c2jax.ops.convolution import *
+from c2jax.ops.counters import *
 from c2jax.ops.distances import *
 from c2jax.ops.fills import *
 from c2jax.ops.identities import *

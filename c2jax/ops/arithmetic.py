@@ -21,6 +21,7 @@ __all__ = [
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
+    "conditional",
     "div",
     "eq",
     "ge",
@@ -182,3 +183,9 @@ def where(condition: Bool, a: Array, b: Array, *, broadcast_on_rows: bool = Fals
     wanted = a.shape[:1] if broadcast_on_rows else a.shape
     require(condition.shape == wanted, "its condition must have shape {}, not {}", wanted, condition.shape)
     return jnp.where(condition.reshape(wanted + (1,) * (a.ndim - len(wanted))), a, b)
+
+
+@operator("Conditional", strings=True)
+def conditional(condition: Bool, a: Array, b: Array) -> Array:
+    """The rows of a where the condition holds, and those of b elsewhere."""
+    return where(condition, a, b, broadcast_on_rows=True)

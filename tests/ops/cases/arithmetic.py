@@ -22,6 +22,7 @@ CASES = [
     case("Pow", X, exponent=3.0, want=lambda x: x**3),
     case("Pow", positive(3), exponent=-0.75, want=lambda x: x**-0.75),
     case("WeightedSum", X, floats(1), X, floats(), want=lambda x, v, y, w: x * v + y * w),
+    case("Conditional", bools(4), floats(4, 3), floats(4, 3), want=lambda c, a, b: np.where(c[:, None], a, b)),
     case("Where", bools(2, 3), X, X, want=np.where),
     case("Where", bools(2), X, X, broadcast_on_rows=True, want=lambda c, a, b: np.where(c[:, None], a, b)),
     case("SumReduceLike", floats(2, 3, 4), floats(3), axis=1, want=lambda a, b: a.sum((0, 2))),
