@@ -1,0 +1,33 @@
+"""The named workspaces, and which of them is current."""
+
+from c2jax.compat.store import Store
+from c2jax.errors import Error, listing
+from c2jax.workspace import Workspace
+
+__all__ = ["commit", "snapshot"]
+
+stores: dict[str, Store] = {"default": Store()}
+name = "default"
+
+
+def store() -> Store:
+    return stores[name]
+
+
+def switch(to: str, create: bool = False) -> None:
+    global name
+    if to not in stores:
+        if not create:
+            raise Error(f"There is no workspace {to!r}, only {listing(stores)}. Pass create_if_missing=True to add it.")
+        stores[to] = Store()
+    name = to
+
+
+def snapshot() -> Workspace:
+    """The current workspace's contents, as an immutable `c2jax.Workspace` that later runs leave as it is."""
+    return store().snapshot()
+
+
+def commit(workspace: Workspace) -> None:
+    """Replace the current workspace's contents. Its created nets stay."""
+    store().commit(Workspace(workspace))

@@ -1,0 +1,76 @@
+"""The import hook that gives c2jax's modules their Caffe2 names."""
+
+import pkgutil
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+from types import ModuleType
+
+from c2jax.errors import near
+
+_PACKAGES = {"caffe2.python": "c2jax.compat.python", "caffe2.proto": "c2jax.proto"}
+
+_INSTEAD = {
+    "Shard the batch with jax.sharding, over a function from c2jax.as_function.": (
+        "data_parallel_model distributed muji parallelize_bmuf_distributed_test"
+    ),
+    "Load batches with any Python data loader, and pass them to workspace.FeedBlob.": (
+        "cached_reader data_workers dataio dataset db_file_reader parallel_workers pipeline queue_util "
+        "record_queue text_file_reader"
+    ),
+    "Leave it out: XLA plans memory when it compiles a net.": "memonger",
+    "Write the cell as a JAX function and loop with jax.lax.scan, or use flax.nnx.RNN.": (
+        "attention crf gru_cell recurrent rnn rnn_cell"
+    ),
+    "Use the Save, Load and Checkpoint operators, or c2jax.save_blobs and c2jax.load_blobs.": "checkpoint",
+    "Use workspace.RunPlan or workspace.RunNet.": "session",
+    "Use the onnx and onnxruntime packages for ONNX files.": "onnx trt",
+    "Use matplotlib on fetched blobs, and caffe2.python.net_drawer for nets.": "mint visualize",
+    "Use caffe2.python.model_helper with brew.": "layer_model_helper layer_model_instantiator layers models",
+    "Use c2jax.load_net to read a net, and `c2jax inspect` to list its operators.": "net_printer",
+}
+
+
+class Finder(MetaPathFinder):
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        ours = _renamed(name, _PACKAGES)
+        if ours in _PACKAGES.values() or (ours and PathFinder.find_spec(ours, path)):
+            return ModuleSpec(name, _Alias(ours))
+        if name.startswith("caffe2."):
+            raise _lacking(name, path)
+        # `from caffe2.python import x` looks for x under the package's real name.
+        theirs = _renamed(name, {real: alias for alias, real in _PACKAGES.items()})
+        if theirs and theirs not in _PACKAGES and not PathFinder.find_spec(name, path):
+            raise _lacking(theirs, path)
+        return None
+
+
+class _Alias(Loader):
+    """Puts the real module in place of the new one, so that both names share one module and its state."""
+
+    def __init__(self, real: str) -> None:
+        self.real = real
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = import_module(self.real)
+
+
+def root_package() -> ModuleType:
+    return module_from_spec(ModuleSpec("caffe2", None, is_package=True))
+
+
+def _renamed(name: str, packages: dict[str, str]) -> str:
+    """The module's name under the other of the paired packages, or nothing if it is in none."""
+    return next((new + name.removeprefix(old) for old, new in packages.items() if f"{name}.".startswith(f"{old}.")), "")
+
+
+def _lacking(name: str, path: Sequence[str] | None) -> ModuleNotFoundError:
+    """The error has no `name`, or else `from package import module` would swap it for a vaguer one."""
+    package, _, last = name.rpartition(".")
+    siblings = [module.name for module in pkgutil.iter_modules(path or []) if not module.name.startswith("_")]
+    offer = f"{package} has: {', '.join(siblings)}." if siblings else f"Use {' or '.join(_PACKAGES)}."
+    cure = next((cure for cure, modules in _INSTEAD.items() if last in modules.split()), None)
+    return ModuleNotFoundError(f"c2jax has no {name}{'' if cure else near(last, siblings)}. {cure or offer}")

@@ -1,0 +1,17 @@
+"""`caffe2.python.dyndep`: libraries of compiled operators, which c2jax cannot load."""
+
+import os
+import warnings
+
+
+def InitOpsLibrary(name: str, trigger_lazy: bool = True) -> None:
+    """Do nothing, since c2jax may have the operators anyway. A net that uses one that it lacks says so."""
+    if os.path.exists(name):
+        warnings.warn(
+            f"c2jax does not load {name}. Write any operator that it lacks as a JAX function, and register that.",
+            stacklevel=2,
+        )
+
+
+def GetImportedOpsLibraries() -> set[str]:
+    return set()

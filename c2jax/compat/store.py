@@ -1,0 +1,152 @@
+"""The one mutable thing in c2jax: a place that holds a workspace's contents from one run to the next."""
+
+from __future__ import annotations
+
+import itertools
+import random
+import threading
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import jax
+import numpy as np
+
+from c2jax.errors import BlobError, MissingBlobError, near
+from c2jax.values import Value, admit
+from c2jax.workspace import DEFAULT_STREAM, State, Workspace, new_stream, read, unwrap, wrap
+
+_serial = itertools.count()
+
+
+class View(Protocol):
+    """Memory that a caller can change, and that counts as a blob's value. JAX arrays are immutable."""
+
+    def read(self) -> np.ndarray: ...
+
+    def write(self, value: np.ndarray) -> bool:
+        """Take a new value in place, or return False if it does not fit."""
+
+
+class Store:
+    """Blobs by name. A store reads its parent's blobs, and writes to them, unless it has its own by that name."""
+
+    def __init__(self, root_folder: str = ".", parent: Store | None = None) -> None:
+        self.root_folder, self.parent = root_folder, parent
+        self.lock: threading.RLock = parent.lock if parent else threading.RLock()
+        self.values: dict[str, Value] = {}
+        self.unset: set[str] = set()  # blobs that were created and hold nothing yet
+        self.views: dict[str, View] = {}
+        self.nets: dict[str, Any] = {}
+        self.tapes: dict[bytes, Any] = {}
+        # Like Caffe2, each workspace and each process draws differently. Python's generator is only looked at.
+        self.stream = new_stream(hash((random.getstate()[1], next(_serial))))
+        self.private: dict[int, Value] = parent.private if parent else {}
+        """By id, the arrays that only one blob refers to, and that a run may therefore update in place."""
+
+    def __contains__(self, name: str) -> bool:
+        home = self._home(name)
+        return name in home.values or name in home.unset
+
+    def local_names(self) -> list[str]:
+        with self.lock:
+            return sorted(self.values.keys() | self.unset)
+
+    def names(self) -> list[str]:
+        return sorted({name for store in self._lineage() for name in store.local_names()})
+
+    def create(self, name: str) -> None:
+        with self.lock:
+            if name not in self:
+                self.unset.add(name)
+
+    def clear(self, name: str) -> None:
+        with self.lock:
+            self.peek(name)
+            home = self._home(name)
+            home.remove(name)
+            home.unset.add(name)
+
+    def remove(self, name: str) -> None:
+        with self.lock:
+            self.private.pop(id(self.values.pop(name, None)), None)
+            self.views.pop(name, None)
+            self.unset.discard(name)
+
+    def put(self, name: str, value: Value, view: View | None = None) -> None:
+        with self.lock:
+            home = self._home(name)
+            home.remove(name)
+            home.values[name] = value
+            if view:
+                home.views[name] = view
+
+    def peek(self, name: str) -> Value | None:
+        """A blob's value, or None if it holds nothing. The next run may delete it: hold the lock, and keep a copy."""
+        home = self._home(name)
+        if name in home.views:
+            return home.views[name].read()
+        if name not in self:
+            raise MissingBlobError(f"The workspace has no blob {name!r}{near(name, self.names())}.")
+        return None if name in home.unset else read(home.values, name)
+
+    def fetch(self, name: str) -> Any:
+        """A copy of a blob's value, with NumPy for its arrays."""
+        with self.lock:
+            value = self.peek(name)
+            if value is None:
+                raise BlobError(f"Blob {name!r} holds nothing yet. Feed it, or run the net that writes it.")
+            return jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array | np.ndarray) else x, value)
+
+    def view(self, name: str) -> View | None:
+        return self._home(name).views.get(name)
+
+    def snapshot(self) -> Workspace:
+        """The contents as an immutable workspace, which no later run invalidates."""
+        with self.lock:
+            self.private.clear()
+            return wrap(self.state())
+
+    def commit(self, workspace: Workspace) -> None:
+        """Make the contents those of `workspace`."""
+        with self.lock:
+            self._absorb(self.state(()), unwrap(workspace))
+
+    def state(self, reads: Collection[str] | None = None) -> State:
+        """The contents now. Of the blobs that a caller can change, only those in `reads` are up to date."""
+        blobs: dict[str, Value] = {}
+        for store in reversed(list(self._lineage())):
+            blobs |= store.values
+            blobs |= {n: admit(n, view.read()) for n, view in store.views.items() if reads is None or n in reads}
+        return State(blobs, {DEFAULT_STREAM: self.stream}, self.tapes)
+
+    def update(self, step: Callable[[State], State], reads: Collection[str] | None = None) -> None:
+        """Replace the contents by a function of them, atomically. If it raises, nothing changes."""
+        with self.lock, self._rooted():
+            before = self.state(reads)
+            self._absorb(before, step(before))
+
+    def _absorb(self, before: State, after: State) -> None:
+        for name in before.blobs.keys() - after.blobs.keys():
+            self._home(name).remove(name)
+        for name, value in after.blobs.items():
+            if value is not before.blobs.get(name):
+                view = self.view(name)
+                kept = view and isinstance(value, jax.Array) and view.write(np.asarray(value))
+                self.put(name, value, view if kept else None)
+        self.stream, self.tapes = after.streams.get(DEFAULT_STREAM, self.stream), after.tapes
+
+    @contextmanager
+    def _rooted(self) -> Iterator[None]:
+        yield
+
+    def _lineage(self) -> Iterator[Store]:
+        yield self
+        if self.parent:
+            yield from self.parent._lineage()
+
+    def _home(self, name: str) -> Store:
+        """The store that has this blob, or else the one that would get it."""
+        if self.parent and name not in self.values and name not in self.unset and name in self.parent:
+            return self.parent._home(name)
+        return self
