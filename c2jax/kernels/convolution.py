@@ -6,14 +6,17 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
+from c2jax.kernels import winograd
 from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.window import Window, taps
 
 _MOST_TAPS = 49
 
 
-def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
-    """The fastest form that was measured for this kind of filter."""
+def convolve(x: Array, w: Array, window: Window, groups: int = 1, transformed: Array | None = None) -> Array:
+    """The fastest form that was measured for this kind of filter. `transformed` is `w` prepared for Winograd."""
+    if transformed is not None and winograd.suits_image(x, window):
+        return winograd.winograd(x, transformed, window)
     if groups == 1 and math.prod(window.kernel) == 1:
         return pointwise(x, w, window)
     if groups == x.shape[-1] == w.shape[-1] > 1 and math.prod(window.kernel) <= _MOST_TAPS:
@@ -41,7 +44,9 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1, spread: tuple[in
 def pointwise(x: Array, w: Array, window: Window) -> Array:
     """A 1x1 convolution is a matrix product."""
     (x,) = _patches(x, window)
-    y = jnp.matmul(x.reshape(-1, x.shape[-1]), w.reshape(w.shape[-2:]), precision=matmul_precision())
+    y = jnp.matmul(
+        x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), w.reshape(w.shape[-2:]), precision=matmul_precision()
+    )
     return y.reshape(*x.shape[:-1], w.shape[-1])
 
 

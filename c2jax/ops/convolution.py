@@ -32,7 +32,9 @@ def conv(
     return jnp.moveaxis(y, -1, channel_axis(order, y.ndim))
 
 
-def conv_channels_last(x: Array, w: Array, b: Array | None, group: int, given: WindowArguments) -> Array:
+def conv_channels_last(
+    x: Array, w: Array, b: Array | None, group: int, given: WindowArguments, transformed: Array | None = None
+) -> Array:
     """Convolution on the layouts that the kernels take."""
     require_same_dtype(x, w)
     require(x.ndim == w.ndim, "its image has {} dimensions, but its filter has {}", x.ndim, w.ndim)
@@ -41,7 +43,7 @@ def conv_channels_last(x: Array, w: Array, b: Array | None, group: int, given: W
     require(x.shape[-1] == channels, "its image has {} channels, but its filter takes {}", x.shape[-1], channels)
     window = sliding_window(given, x.shape[1:-1], w.shape[:-2])
     _require_kernel(window, w.shape[:-2])
-    return _add_bias(convolve(x, w, window, group), b)
+    return _add_bias(convolve(x, w, window, group, transformed), b)
 
 
 @operator("ConvRelu")

@@ -22,6 +22,8 @@ def _product(a: Array, b: Array, trans_a: bool, trans_b: bool) -> Array:
     require_same_dtype(a, b)
     i, j = int(not trans_a), int(bool(trans_b))
     require(a.shape[i] == b.shape[j], "its inputs' inner sizes differ: {} and {}", a.shape[i], b.shape[j])
+    if a.shape[1 - i] == 1 and j == 1:  # on a CPU, one row times a transposed matrix is far slower than this
+        return jnp.matmul(b, a.ravel(), precision=matmul_precision())[None]
     return lax.dot_general(a, b, (((i,), (j,)), ((), ())), precision=matmul_precision())
 
 

@@ -19,7 +19,7 @@ MOST_KEYED = 8  # elements: enough for a shape
 
 
 class Program:
-    """Computes `outputs` from the nodes' free variables. `reuse` is as for `Segment`."""
+    """Computes `outputs` from the nodes' free variables, less `constants`. `reuse` is as for `Segment`."""
 
     def __init__(
         self,
@@ -27,9 +27,13 @@ class Program:
         outputs: Sequence[Var],
         reuse: Mapping[Var, Var] | None = None,
         cuts: Collection[Node] = (),
+        constants: Mapping[Var, Value] | None = None,
     ) -> None:
         require_known(nodes)
-        self.nodes, self.outputs, self.inputs = nodes, outputs, free_variables(nodes)
+        self.nodes, self.outputs, self.constants = nodes, outputs, dict(constants or {})
+        self.inputs = {var: node for var, node in free_variables(nodes).items() if var not in self.constants}
+        self.traced = is_traced(list(self.constants.values()))
+        fixed = {var for var, value in self.constants.items() if isinstance(value, jax.Array)}
         self.stages: list[Stage] = []
         later = set(outputs)
         for run in reversed(_runs(nodes, cuts)):
@@ -38,15 +42,17 @@ class Program:
             else:
                 made = [var for node in run for var in node.outputs if var in later]
                 spare = {old: new for old, new in (reuse or {}).items() if old not in later}
-                self.stages.append(_Compiled(run, made, spare))
+                self.stages.append(_Compiled(Segment(run, made, spare, fixed), spare))
             later.update(var for node in run for var in node.inputs)
         self.stages.reverse()
 
     def __call__(self, given: Mapping[Var, Value]) -> dict[Var, Value]:
-        if is_traced(list(given.values())):  # inside the caller's own transformation, whose settings hold
-            env = interpret(self.nodes, {var: release(value) for var, value in given.items()})
+        env = self.constants | dict(given)
+        if self.traced or is_traced(
+            list(given.values())
+        ):  # inside the caller's own transformation, whose settings hold
+            env = interpret(self.nodes, {var: release(value) for var, value in env.items()})
         else:
-            env = dict(given)
             with outermost():
                 for stage in self.stages:
                     env.update(stage(env))
@@ -77,13 +83,13 @@ class _Compiled:
     is the shape that belongs in the cache key, not the data, so the segment is cut before its reader.
     """
 
-    def __init__(self, nodes: Sequence[Node], outputs: Sequence[Var], reuse: Mapping[Var, Var]) -> None:
-        self.segment, self.reuse = Segment(nodes, outputs, reuse), reuse
+    def __init__(self, segment: Segment, reuse: Mapping[Var, Var]) -> None:
+        self.segment, self.reuse = segment, reuse
         self.variants: dict[tuple[frozenset[Var], frozenset[Var]], Stage] = {}
 
     def __call__(self, env: Mapping[Var, Value]) -> Mapping[Var, Value]:
         segment = self.segment
-        strings = frozenset(v for v in segment.inputs if not isinstance(env[v], jax.Array) and on_host(env[v]))
+        strings = frozenset(v for v in (*segment.varying, *segment.keyed) if on_host(env[v]))
         bulky = frozenset(v for v in segment.keyed if v.version == STREAM or np.size(env[v]) > MOST_KEYED)
         if not strings and not bulky:
             return segment(env)

@@ -1,7 +1,7 @@
 """A run of nodes compiled as one XLA computation, once for each signature."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence, Set
 from typing import Any
 
 import jax
@@ -20,17 +20,23 @@ _lock = threading.Lock()
 
 
 class Segment:
-    def __init__(self, nodes: Sequence[Node], outputs: Sequence[Var], reuse: Mapping[Var, Var]) -> None:
-        """`reuse` gives, for each input that was donated, the output that should take over its memory."""
+    def __init__(
+        self, nodes: Sequence[Node], outputs: Sequence[Var], reuse: Mapping[Var, Var], fixed: Set[Var] = frozenset()
+    ) -> None:
+        """`reuse` gives, for each input that was donated, the output that should take over its memory.
+
+        `fixed` inputs are the same arrays in every call, so a call need not look at them.
+        """
         self.nodes = nodes
         known = known_while_tracing(nodes)[1]
         self.inputs = list(free_variables(nodes))
         self.keyed = [var for var in self.inputs if var in known]
         self.donated = [var for var in self.inputs if var not in known and reuse.get(var) in outputs]
         self.traced = [var for var in self.inputs if var not in known and var not in self.donated]
+        self.varying = [var for var in self.inputs if var not in known and var not in fixed]
         # JAX pairs donated inputs with outputs of the same shape, in order.
         self.outputs = list(dict.fromkeys([*(reuse[var] for var in self.donated), *outputs]))
-        self.axes = ragged.ragged_axes(nodes, known)
+        self.axes = ragged.ragged_axes(nodes, known | fixed)
         self.ragged_inputs = [[var for var in self.inputs if var in axis.variables] for axis in self.axes]
         self.buckets = ragged.Buckets()
 
@@ -42,7 +48,7 @@ class Segment:
         key = (
             self,
             tuple(sizes),
-            *((getattr(value, "shape", None), getattr(value, "dtype", None)) for value in donated + traced),
+            *((getattr(env[var], "shape", None), getattr(env[var], "dtype", None)) for var in self.varying),
             *((value.shape, value.dtype, value.tobytes()) for value in keyed.values()),
         )
         with _lock:
@@ -56,16 +62,19 @@ class Segment:
         return outputs
 
     def jit(self, keyed: Mapping[Var, np.ndarray]) -> Any:
+        nodes = _reads_before_updates(self.nodes, dict(zip(self.donated, self.outputs, strict=False)))
+        options = xla.compiler_options(jax.default_backend())
+
         def evaluate(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> list[Value]:
             given = dict(zip(self.donated + self.traced, donated + traced, strict=True))
             counts = {node: size for axis, size in sizes.items() for node in self.axes[axis].nodes}
-            env = interpret(self.nodes, {**given, **keyed}, counts)
+            env = interpret(nodes, {**given, **keyed}, counts)
             return [as_broadcast(env[var]) for var in self.outputs]
 
         def net(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> tuple[Any, Any]:
             return checkify.checkify(evaluate)(donated, traced, sizes)[::-1]
 
-        return jax.jit(net, donate_argnums=0, compiler_options=xla.compiler_options(jax.default_backend()))
+        return jax.jit(net, donate_argnums=0, compiler_options=options)
 
     def _pad(self, env: Mapping[Var, Value]) -> tuple[dict[int, np.int32], dict[Var, np.ndarray]]:
         """The real size of each padded axis, and the padded inputs."""
@@ -80,3 +89,21 @@ class Segment:
         pairs = zip(self.ragged_inputs, capacities, strict=True)
         padded = {var: ragged.pad(env[var], capacity) for variables, capacity in pairs for var in variables}
         return {axis: np.int32(size) for axis, size in sizes.items()}, padded
+
+
+def _reads_before_updates(nodes: Sequence[Node], successors: Mapping[Var, Var]) -> list[Node]:
+    """Add a barrier after each reader of a donated table. Unless its update must wait for them, XLA copies it."""
+    tables = {node.inputs[node.lookup[0]] for node in nodes if node.lookup}.intersection(successors)
+    ordered = []
+    for node in nodes:
+        ordered.append(node)
+        if read := [var for var in node.inputs if var in tables and successors[var] not in node.outputs]:
+            tied = (*read, *node.outputs)
+            ordered.append(Node(node.site, _barrier, tied, tied, composite=True))
+    return ordered
+
+
+def _barrier(*values: Value, count: Any = None) -> list[Value]:
+    """Values that are known while tracing stay known."""
+    tied = jax.lax.optimization_barrier({i: x for i, x in enumerate(values) if isinstance(x, jax.core.Tracer)})
+    return [tied.get(i, x) for i, x in enumerate(values)]

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 # Without the second option, YNNPACK takes the convolutions before oneDNN sees them.
-ONEDNN = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
+ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 @cache
@@ -27,4 +27,7 @@ def has_onednn() -> bool:
 
 
 def compiler_options(platform: str) -> dict[str, Any] | None:
-    return ONEDNN if platform == "cpu" and has_onednn() else None
+    if platform != "cpu":
+        return None
+    # Some jaxlibs drop optimization barriers before they fuse operations and assign memory.
+    return {"xla_disable_hlo_passes": "cse_barrier_expander"} | (ONEDNN if has_onednn() else {})

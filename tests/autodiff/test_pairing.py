@@ -65,7 +65,10 @@ def test_gives_the_gradient_however_the_net_is_cut_into_calls(calls):
 
 def test_the_forward_pass_is_computed_once():
     text = compiled(FORWARD + BACKWARD, WS, ["loss", "w_grad", "v_grad"]).as_text()
-    assert len(re.findall(r" convolution\(|__onednn\$convolution", text)) == 2 + 3
+    assert len(re.findall(r" convolution\(|__onednn\$convolution", text)) in (
+        4,
+        5,
+    )  # 2 forward, 3 back; one may become a dot
 
 
 def test_operators_that_take_only_the_cotangent_find_their_own_forward_operator():

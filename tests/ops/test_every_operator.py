@@ -21,6 +21,9 @@ CASES = all_cases()
 HOST = {"BooleanMask", "Unique"}
 HOST |= {name for name in OPERATORS if name.removeprefix("Sparse").startswith("SortedSegment")}
 
+# These falsify their gradient on purpose, or round to half precision. Their slopes are tested one by one.
+NO_TRUE_SLOPE = {"FloatToHalf", "HalfToFloat", "NegateGradient", "StopGradient"}
+
 # These tests compile hundreds of tiny programs and run each a few times.
 quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
@@ -69,7 +72,7 @@ def rows(cases):
 
 def test_every_operator_has_a_row_and_a_public_name():
     covered = {OPERATORS[case.op].function for case in CASES}
-    public = {getattr(c2jax.ops, name) for name in dir(c2jax.ops)}
+    public = {getattr(c2jax.ops, name) for name in dir(c2jax.ops) if not name.startswith("_")}
     built_in = {name: op for name, op in OPERATORS.items() if op.function.__module__.startswith("c2jax.ops")}
     assert [name for name, op in built_in.items() if op.function not in covered] == []
     assert [name for name, op in built_in.items() if op.function not in public] == []
@@ -78,7 +81,9 @@ def test_every_operator_has_a_row_and_a_public_name():
 
 def test_every_differentiable_operator_has_a_row_that_checks_its_gradient():
     checked = {OPERATORS[case.op].function for case in CASES if varied(case)}
-    assert {c.op for c in CASES if traits(c).differentiable and OPERATORS[c.op].function not in checked} == set()
+    assert {
+        c.op for c in CASES if traits(c).differentiable and OPERATORS[c.op].function not in checked
+    } == NO_TRUE_SLOPE
 
 
 def test_only_the_pinned_operators_need_the_host():
