@@ -117,17 +117,19 @@ def _run_whole(plan: Plan, graph: Graph, workspace: Workspace, keep: Iterable[st
     results = program(given)
     if donate:
         give_up(workspace)
+    return wrap(advance(state, plan, graph, given, results))
 
+
+def advance(state: State, plan: Plan, graph: Graph, given: dict[Var, Value], results: dict[Var, Value]) -> State:
+    """The state after a run that read `given` and left `results`."""
     drawn = {int(var.name): step for var, step in given.items() if var.version == STREAM and not var.run}
     tapes = state.tapes
     if given and not graph.looks_back:
         tapes = tape.record(tapes, plan.name, tape.Tape(graph.nodes, given | results))
-    return wrap(
-        State(
-            state.blobs | {var.name: value for var, value in results.items()},
-            state.streams | {seed: stream + np.array([0, 1], np.uint32) for seed, stream in drawn.items()},
-            tapes,
-        )
+    return State(
+        state.blobs | {var.name: value for var, value in results.items()},
+        state.streams | {seed: stream + np.array([0, 1], np.uint32) for seed, stream in drawn.items()},
+        tapes,
     )
 
 
@@ -142,7 +144,7 @@ def gather(inputs: Mapping[Var, Node], state: State) -> dict[Var, Value]:
             given[var] = state.streams.get(seed, new_stream(0 if seed == DEFAULT_STREAM else seed))
         elif var.name in state.blobs:
             given[var] = read(state.blobs, var.name)
-        elif inputs[var].resumes:
+        elif inputs[var].may_lack(var):
             given[var] = None
         else:
             missing.append(var)
