@@ -61,7 +61,7 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
         named = re.match(
             rf"_?{re.escape(node.site.outputs[pairing.cotangents[0]])}(_autogen)?_grad", cotangents(node)[0]
         )
-        return _same_arguments(node, op), bool(named), node not in linker.claimed
+        return same_arguments(node, op), bool(named), node not in linker.claimed
 
     candidates = [
         node
@@ -87,7 +87,9 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
     return pullback_node(site, forward, seeds, gradients, bool(forward.lookup) and op.type not in _IRREGULAR)
 
 
-def _same_arguments(forward: Node, op: OperatorDef) -> bool:
+def same_arguments(forward: Node, op: OperatorDef) -> bool:
+    if forward.site.type not in OPERATORS:
+        return False
     try:
         bound = OPERATORS[forward.site.type].signature.bind(op.arg)
     except OperatorError:

@@ -61,6 +61,8 @@ def pullback_node(
         static=forward.static,
         host=forward.host,
         differentiable=True,
+        constant=forward.constant,
+        unsafe=forward.unsafe,
         ragged=(
             *forward.ragged,
             *(arity + i for i, s in enumerate(cotangents) if s in forward.ragged_outputs),

@@ -44,7 +44,7 @@ def copy_on_device_like(x: Array, like: Array) -> Array:
     return x
 
 
-@pointwise("StopGradient", strings=True)
+@pointwise("StopGradient", strings=True, constant=("x",))
 def stop_gradient(x: Array) -> Array:
     """x, through which no gradient passes."""
     return lax.stop_gradient(x)

@@ -43,6 +43,8 @@ class Traits:
     elementwise: bool = False
     """Each output element comes from the input elements at its own position, whatever the layout."""
     differentiable: bool = True
+    constant: tuple[str | int | slice, ...] = ()
+    """Inputs that may be floats but for which a net gets no gradient operator: labels, statistics, a shape."""
     unsafe: bool = False
     """Runs code or touches files that the net names, so a `Model` refuses it."""
     lookup: tuple[str, ...] = ()

@@ -29,6 +29,10 @@ class Parameter:
         """What `Float`, `Int`, `Bool` and `Weight` say about an input."""
         return self.types[0].__metadata__ if get_origin(self.types[0]) is Annotated else ()
 
+    @property
+    def discrete(self) -> bool:
+        return "integer" in self.marks or "bool" in self.marks
+
 
 @dataclass(frozen=True)
 class Signature:

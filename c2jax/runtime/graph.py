@@ -1,7 +1,7 @@
 """Linking: a NetDef becomes nodes over single-assignment variables, so in-place operators need no more care."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -58,9 +58,18 @@ def rule_for(op_type: str) -> Rule | None:
     return next(filter(None, (find(op_type) for find in RULE_FINDERS)), None)
 
 
+def all_operators(net: NetDef) -> Iterator[OperatorDef]:
+    """The net's operators, each followed by those of its subnets."""
+    for op in net.op:
+        yield op
+        for argument in op.arg:
+            for subnet in (argument.n, *argument.nets):
+                yield from all_operators(subnet)
+
+
 def unknown_operators(net: NetDef) -> Counter[str]:
     """How often the net uses each operator that c2jax lacks."""
-    counts = Counter(op.type for op in net.op)
+    counts = Counter(op.type for op in all_operators(net))
     return Counter({op_type: count for op_type, count in counts.items() if not rule_for(op_type)})
 
 
@@ -93,10 +102,16 @@ def _unknown(*inputs: Value, count: Any = None) -> Sequence[Value]:
     raise UnknownOperatorError("c2jax lacks this operator")
 
 
+def _with_nested(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        yield from _with_nested(node.nested)
+
+
 def require_known(nodes: Sequence[Node]) -> None:
     """List every operator that c2jax lacks, all at once."""
     sites: dict[str, list[Site]] = {}
-    for node in nodes:
+    for node in _with_nested(nodes):
         if node.call is _unknown:
             sites.setdefault(node.site.type, []).append(node.site)
     if sites:
@@ -142,6 +157,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         host=traits.host,
         literal=traits.literal and not op.input,
         differentiable=traits.differentiable,
+        constant=(*positions(traits.constant, parameters), *(i for i, p in enumerate(parameters) if p.discrete)),
         unsafe=traits.unsafe,
         lookup=positions(traits.lookup, parameters),
         ragged=positions(traits.ragged, parameters),

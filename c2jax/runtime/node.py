@@ -49,6 +49,7 @@ class Node:
     host: bool = False
     literal: bool = False
     differentiable: bool = False
+    constant: tuple[int, ...] = ()  # also the inputs that must be integers or booleans
     unsafe: bool = False
     lookup: tuple[int, ...] = ()
     ragged: tuple[int, ...] = ()
@@ -56,7 +57,13 @@ class Node:
     counted: bool = False  # it masks padding, so ragged inputs are what it expects
     plain: bool = False  # a registered function that touches only the blobs it names, as passes assume
     resumes: bool = False  # its input may be a blob that does not exist yet
+    optional: tuple[int, ...] = ()  # the same, for only some inputs
+    nested: tuple["Node", ...] = ()  # those of its subnets
     composite: bool = False  # it interprets other nodes, whose errors already say where they arose
+
+    def may_lack(self, var: Var) -> bool:
+        """Whether it takes None for this input where the workspace has no such blob."""
+        return self.resumes or self.inputs.index(var) in self.optional
 
 
 def needed(nodes: Sequence[Node], wanted: Iterable[Var], given: Iterable[Var] = ()) -> list[Node]:

@@ -1,0 +1,98 @@
+"""`Gradient`, the one gradient operator that c2jax writes. It is a stored format (see docs/building.md).
+
+    Gradient(x1..xn, y1..ym, dy1..dym) -> dx1..dxn
+
+The x are inputs of the forward operator, and the y are those of its outputs that have a gradient.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from c2jax.autodiff.pairing import same_arguments
+from c2jax.autodiff.pullback import pullback_node
+from c2jax.errors import OperatorError
+from c2jax.proto import Argument, NetDef, OperatorDef
+from c2jax.runtime.api import NeedsEarlierRunError
+from c2jax.runtime.graph import RULE_FINDERS, Linker
+from c2jax.runtime.node import STREAM, Node, Site, Var
+
+TYPE = "Gradient"
+
+
+def varied_inputs(node: Node) -> list[int]:
+    """The slots of the inputs that can have a gradient."""
+    fixed = {*node.static, *node.constant}
+    return [i for i, var in enumerate(node.inputs) if node.differentiable and i not in fixed and var.version != STREAM]
+
+
+def identity(op: OperatorDef) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
+    """What a forward operator is known by. Its engine, device and arguments may still be edited."""
+    return op.type, tuple(op.input), tuple(op.output)
+
+
+def gradient_operator(
+    forward: OperatorDef,
+    cotangents: Sequence[tuple[str, str]],
+    gradients: Sequence[tuple[str, str]],
+    *,
+    back: int = 0,
+    sparse: bool = False,
+) -> OperatorDef:
+    """Each pair is a blob and its gradient. `back` operators of the same identity follow the one that is meant."""
+    options = [Argument(name=name, i=int(value)) for name, value in [("back", back), ("sparse", sparse)] if value]
+    return OperatorDef(
+        type=TYPE,
+        input=[*(x for x, _ in gradients), *(y for y, _ in cotangents), *(dy for _, dy in cotangents)],
+        output=[dx for _, dx in gradients],
+        arg=[Argument(name="forward", n=NetDef(op=[forward])), *options],
+    )
+
+
+def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
+    arguments = {argument.name: argument for argument in op.arg}
+    carried = arguments.get("forward", Argument()).n.op
+    back, sparse = (arguments.get(name, Argument()).i for name in ("back", "sparse"))
+    n, (m, odd) = len(op.output), divmod(len(op.input) - len(op.output), 2)
+    if len(carried) != 1 or m < 1 or odd or back < 0:
+        raise OperatorError(
+            "it takes one operator as `forward`, and the inputs (x..., y..., dy...) for the outputs (dx...)"
+        )
+    forward = _find(linker, carried[0], back)
+    linker.claimed.add(forward)
+    xs = _slots(op.input[:n], forward.inputs, varied_inputs(forward))
+    ys = _slots(op.input[n : n + m], forward.outputs, reversed(range(len(forward.outputs))))
+    cotangents = dict(zip(ys, map(linker.read, op.input[n + m :]), strict=True))
+    gradients = dict(zip(xs, map(linker.write, op.output), strict=True))
+    return pullback_node(site, forward, cotangents, gradients, bool(sparse and forward.lookup))
+
+
+def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
+    """The forward node, in this net or else in an earlier run."""
+    wanted = identity(op)
+
+    def alike(nodes: Sequence[Node]) -> list[Node]:
+        return [node for node in reversed(nodes) if (node.site.type, node.site.inputs, node.site.outputs) == wanted]
+
+    found = alike(linker.nodes)
+    if len(found) <= back:  # a test net may have run since, with the same blobs but other arguments
+        found += sorted(alike(linker.earlier), key=lambda node: not same_arguments(node, op))
+    if len(found) <= back:
+        raise NeedsEarlierRunError(
+            f"its forward operator, {op.type} from {list(op.input)} to {list(op.output)}, does not come before it. "
+            "Put that in this net, or run it first and pass on the workspace that results"
+        )
+    return found[back]
+
+
+def _slots(names: Sequence[str], variables: Sequence[Var], candidates: Iterable[int]) -> list[int]:
+    """The slot of each name. One that repeats, as in `Mul(x, x)`, takes the next slot each time."""
+    free, slots = list(candidates), []
+    for name in names:
+        slot = next((slot for slot in free if variables[slot].name == name), None)
+        if slot is None:
+            raise OperatorError(f"its forward operator has no gradient for {name!r}")
+        free.remove(slot)
+        slots.append(slot)
+    return slots
+
+
+RULE_FINDERS.append({TYPE: _link}.get)

@@ -1,0 +1,83 @@
+"""Python values as operator arguments, and a warning for mistyped names."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from numbers import Integral, Real
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import Message
+
+from c2jax.build.errors import ArgumentError, UnknownArgumentWarning
+from c2jax.errors import near
+from c2jax.ops.registry import OPERATORS
+from c2jax.proto import Argument, NetDef
+
+# Hints to engines, and what brew's argument scopes hand to every operator.
+_STRAY = frozenset(
+    "algo cudnn_exhaustive_search cudnn_state deterministic enable_tensor_core exhaustive_search float16_compute "
+    "is_test no_bias order run_once shared_buffer training_mode use_cudnn ws_nbytes_limit".split()
+)
+_PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+
+
+def MakeArgument(key: str, value: Any) -> Argument:
+    """An `Argument` from a number, a string, a message, or a list or array of one of those."""
+    value = value.Proto() if hasattr(type(value), "Proto") else value
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        items = np.asarray(value).ravel()
+        if items.dtype.kind in "fiub":
+            field = "floats" if items.dtype.kind == "f" else "ints"
+            return _argument(key, field, (items.astype(np.uint8) if items.dtype == bool else items).tolist())
+        value = items.tolist()
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        return _argument(key, *_field(key, value))
+    pairs = [_field(key, item) for item in value]
+    fields = {field for field, _ in pairs}
+    if len(fields) > 1 and fields != {"i", "f"}:
+        raise ArgumentError(f"Argument {key!r} mixes values of different kinds: {value!r:.80}")
+    repeated = {"f": "floats", "i": "ints", "s": "strings", "n": "nets"}[min(fields, default="i")]
+    return _argument(key, repeated, [item for _, item in pairs])
+
+
+def _argument(key: str, field: str, value: Any) -> Argument:
+    return Argument(name=key, **{field: value})
+
+
+def _field(key: str, value: Any) -> tuple[str, Any]:
+    """The field of `Argument` that holds one value, and the value as it is stored."""
+    if isinstance(value, Integral | np.bool_):
+        return "i", int(value)
+    if isinstance(value, Real):
+        return "f", float(value)
+    if isinstance(value, str | bytes):
+        return "s", value.encode() if isinstance(value, str) else bytes(value)
+    if isinstance(value, NetDef):
+        return "n", value
+    if isinstance(value, Message):
+        return "s", value.SerializeToString()
+    raise ArgumentError(
+        f"Argument {key!r} cannot hold a {type(value).__name__}. Pass numbers, strings, a NetDef, or a flat list."
+    )
+
+
+def warn_of_typos(op_type: str, names: Iterable[str]) -> None:
+    if op_type not in OPERATORS or OPERATORS[op_type].signature.open_ended:
+        return
+    known = OPERATORS[op_type].signature.arguments
+    for name in names:
+        if name not in known and name not in _STRAY and (hint := near(name, known)):
+            message = f"{op_type} has no argument {name!r}{hint}, so it is ignored."
+            warnings.warn(message, UnknownArgumentWarning, stacklevel=caller()[1])
+
+
+def caller() -> tuple[FrameType, int]:
+    """The nearest frame outside c2jax, and its `stacklevel` as seen from the function that asks."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    return frame, level

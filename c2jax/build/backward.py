@@ -1,0 +1,222 @@
+"""The backward pass of a list of operators, written as more operators under Caffe2's blob names."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, count
+from typing import Any, NamedTuple
+
+from c2jax.autodiff.generic import gradient_operator, identity, varied_inputs
+from c2jax.build.arguments import MakeArgument
+from c2jax.build.blobs import BlobReference
+from c2jax.build.errors import BuildError
+from c2jax.errors import OperatorError, UnknownOperatorError, near
+from c2jax.ops.registry import OPERATORS
+from c2jax.proto import NetDef, OperatorDef
+from c2jax.runtime.graph import Linker, rule_for
+from c2jax.runtime.node import Node, Site, Var
+
+
+class GradientSlice(NamedTuple):
+    """The gradient of a table that was looked up: `values` has one row for each of `indices`."""
+
+    indices: Any
+    values: Any
+
+
+Piece = str | GradientSlice
+
+
+def backward_pass(operators: Iterable[OperatorDef], ys: Any) -> tuple[list[OperatorDef], dict[BlobReference, Any]]:
+    """The operators that compute gradients, and the gradient of each blob that has one.
+
+    `ys` lists the blobs to differentiate, or maps each to its gradient, where None stands for ones.
+    """
+    net = NetDef(op=operators)
+    linker, broken = _link(net)
+    seeds = {}
+    for y, seed in _as_mapping(ys).items():
+        if str(y) not in linker.final:
+            raise BuildError(f"The net has no blob {str(y)!r} to differentiate{near(str(y), linker.final)}.")
+        seeds[linker.final[str(y)]] = seed
+    path = _path(linker.nodes, seeds, broken)
+    writer = _Writer(net.op, linker, path)
+    for var, seed in seeds.items():
+        writer.seed(var, seed)
+    later: Counter[Any] = Counter()
+    for node, op in zip(reversed(linker.nodes), reversed(net.op), strict=True):
+        writer.step(node, op, back=later[identity(op)])
+        later[identity(op)] += 1
+    return writer.ops, {BlobReference(name): _referenced(piece) for name, piece in writer.found.items()}
+
+
+def _as_mapping(ys: Any) -> Mapping[Any, Any]:
+    return ys if isinstance(ys, Mapping) else dict.fromkeys([ys] if isinstance(ys, str | BlobReference) else ys)
+
+
+def _referenced(piece: Piece) -> Any:
+    return BlobReference(piece) if isinstance(piece, str) else GradientSlice(*map(BlobReference, piece))
+
+
+def _link(net: NetDef) -> tuple[Linker, dict[Node, OperatorError]]:
+    """The net's nodes. An operator that cannot be linked matters only if a gradient reaches it."""
+    linker, broken = Linker(net), {}
+    for index, op in enumerate(net.op):
+        site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
+        try:
+            if not (rule := rule_for(op.type)):
+                raise UnknownOperatorError(f"c2jax lacks this operator{near(op.type, OPERATORS)}")
+            node = rule(linker, site, op)
+        except OperatorError as error:
+            node = Node(site, list, tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output)))
+            if op.input:
+                broken[node] = type(error)(f"{site.describe()} has no gradient: {error}")
+        linker.nodes.append(node)
+    return linker, broken
+
+
+def _path(nodes: Sequence[Node], ys: Iterable[Var], broken: Mapping[Node, OperatorError]) -> dict[Node, list[int]]:
+    """The nodes that pass a gradient on, each with the slots of the inputs that get one."""
+    reached, path = set(ys), {}
+    for node in reversed(nodes):
+        slots = []
+        if node.site.type == "ZeroGradient":
+            slots = [0]
+        elif any(var in reached for slot, var in enumerate(node.outputs) if slot not in node.shape_outputs):
+            if node in broken:
+                raise broken[node]
+            slots = varied_inputs(node)
+        if slots:
+            path[node] = slots
+            reached.update(node.inputs[slot] for slot in slots)
+    return path
+
+
+@dataclass
+class _Writer:
+    """A backward pass in the making. Each reader of a value adds a piece to its gradient."""
+
+    forward: Sequence[OperatorDef]
+    linker: Linker
+    path: Mapping[Node, list[int]]
+    ops: list[OperatorDef] = field(default_factory=list)
+    found: dict[str, Piece] = field(default_factory=dict)
+    pieces: defaultdict[Var, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    names: dict[str, Var] = field(default_factory=dict)  # gradient blobs in use, and whose they are
+
+    def __post_init__(self) -> None:
+        self.awaited = Counter(node.inputs[slot] for node, slots in self.path.items() for slot in slots)
+        self.makers = {
+            var: op for node, op in zip(self.linker.nodes, self.forward, strict=True) for var in node.outputs
+        }
+        # A gradient stays sparse only for a table that nothing but lookups read, and that passes it no further.
+        self.dense = {var for node in self.path for var in node.outputs}
+        for node, slots in self.path.items():
+            self.dense.update(node.inputs[slot] for slot in slots if not self._looks_up(node, slot))
+
+    def _looks_up(self, node: Node, slot: int) -> bool:
+        """Whether the slot is a table whose ids are still there when the backward pass runs."""
+        return node.lookup[:1] == (slot,) and self.linker.final[(ids := node.inputs[node.lookup[1]]).name] == ids
+
+    def seed(self, var: Var, given: Any) -> None:
+        like = self.makers.get(var, OperatorDef())
+        if given is None:
+            piece: Piece = f"{var.name}_autogen_grad"
+            self.emit(like, "ConstantFill", [var.name], [str(piece)], value=1.0)
+        elif not isinstance(given, GradientSlice):
+            piece = str(given)
+        elif var in self.dense:
+            piece = self.name(var)
+            self.emit(like, "SparseToDense", [*map(str, given), var.name], [piece])
+        else:
+            piece = GradientSlice(*map(str, given))
+        if isinstance(piece, str):
+            self.names[piece] = var
+            self.dense.add(var)
+        self.pieces[var].append(piece)
+        self.found[var.name] = piece
+
+    def step(self, node: Node, op: OperatorDef, back: int) -> None:
+        cotangents = {var.name: str(self.pieces.pop(var)[0]) for var in node.outputs if var in self.pieces}
+        for name in cotangents.values():
+            self.names.pop(name, None)
+        for name in cotangents.keys() & {var.name for var in node.inputs}:
+            self.found.pop(name, None)  # a name stands for its first value, which has its own gradient or none
+        if node not in self.path:
+            return
+        variables = [node.inputs[slot] for slot in self.path[node]]
+        gradients = [(var.name, self.piece(node, var)) for var in variables]
+        if op.type == "ZeroGradient":
+            self.emit(op, "ConstantFill", op.input, [gradients[0][1]], value=0.0)
+        else:
+            sparse = any(var not in self.dense for var in variables)
+            self.append(op, gradient_operator(op, list(cotangents.items()), gradients, back=back, sparse=sparse))
+        self.ops[-1].is_gradient_op = True
+        self.awaited.subtract(variables)
+        for var in dict.fromkeys(variables):
+            if not self.awaited[var]:
+                self.pieces[var] = [self.total(op, var)]
+                self.found[var.name] = self.pieces[var][0]
+
+    def name(self, var: Var, suffix: str = "grad") -> str:
+        """`x_grad`, or if that holds a piece that is still needed, `_x_grad_autosplit_0` and so on."""
+        choices = chain([f"{var.name}_{suffix}"], (f"_{var.name}_{suffix}_autosplit_{i}" for i in count()))
+        name = next(name for name in choices if name not in self.names)
+        self.names[name] = var
+        return name
+
+    def piece(self, node: Node, var: Var) -> str:
+        """The blob for one more piece of a gradient."""
+        if var in self.dense:
+            self.pieces[var].append(name := self.name(var))
+        else:
+            name = self.name(var, "grad_values")
+            self.pieces[var].append(GradientSlice(node.inputs[node.lookup[1]].name, name))
+        return name
+
+    def total(self, like: OperatorDef, var: Var) -> Piece:
+        pieces = self.pieces[var]
+        if len(pieces) == 1:
+            return pieces[0]
+        if var in self.dense:
+            for piece in pieces:
+                self.names.pop(str(piece), None)
+            self.emit(like, "Sum", map(str, pieces), [name := self.name(var)])
+            return name
+        joined = GradientSlice(f"{var.name}_grad_indices_concat", f"{var.name}_grad_values_concat")
+        for name, parts in zip(joined, zip(*pieces, strict=True), strict=True):
+            self.emit(like, "Concat", parts, [name, f"{name}_split"], axis=0)
+        return joined
+
+    def emit(self, like: OperatorDef, kind: str, inputs: Iterable[str], outputs: list[str], **arguments: Any) -> None:
+        arg = [MakeArgument(*item) for item in arguments.items()]
+        self.append(like, OperatorDef(type=kind, input=inputs, output=outputs, arg=arg))
+
+    def append(self, like: OperatorDef, op: OperatorDef) -> None:
+        if like.HasField("device_option"):
+            op.device_option.CopyFrom(like.device_option)
+        self.ops.append(op)
+
+
+class GradientRegistry:
+    """Caffe2's entry points to the backward pass. There is no registry: every gradient is `jax.vjp`."""
+
+    @classmethod
+    def GetBackwardPass(
+        cls, operators: Iterable[OperatorDef], ys: Any, ys_generate_gradient: bool = False
+    ) -> tuple[list[OperatorDef], dict[BlobReference, Any]]:
+        return backward_pass(operators, ys)
+
+    @classmethod
+    def GetGradientForOp(cls, op: OperatorDef, g_output: Sequence[Any]) -> tuple[list[OperatorDef], list[Any]]:
+        """The gradient operators of one operator, and the gradient of each of its inputs, or None."""
+        ops, found = backward_pass([op], {y: dy for y, dy in zip(op.output, g_output, strict=False) if dy})
+        pieces = [found.get(BlobReference(name)) for name in op.input]
+        return ops, [GradientSlice(*map(str, p)) if isinstance(p, GradientSlice) else p and str(p) for p in pieces]
+
+    @classmethod
+    def RegisterGradient(cls, op_type: str) -> None:
+        raise BuildError(
+            f"c2jax differentiates {op_type} itself and takes no gradient makers. For a gradient of your own, "
+            "register a function that has a jax.custom_vjp with c2jax.operator, or use net.Python(f, grad_f)."
+        )

@@ -1,0 +1,19 @@
+"""Mistakes in building a net. Each also has the type that Caffe2 raises for it, which scripts catch."""
+
+from c2jax.errors import Error, UnknownOperatorError
+
+
+class BuildError(Error, AssertionError):
+    """A net cannot be built as asked."""
+
+
+class NoSuchOperatorError(UnknownOperatorError, AttributeError):
+    """`net.Name` names no operator."""
+
+
+class ArgumentError(Error, ValueError):
+    """A value has no form as an operator's argument."""
+
+
+class UnknownArgumentWarning(UserWarning):
+    """An operator is given an argument that it ignores, and has one of nearly that name."""

@@ -1,0 +1,67 @@
+"""Making one OperatorDef."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from c2jax import proto
+from c2jax.build.arguments import MakeArgument, warn_of_typos
+from c2jax.build.blobs import as_blobs
+from c2jax.build.scopes import CurrentDeviceScope
+from c2jax.proto import Argument, OperatorDef
+from c2jax.runtime import api
+from c2jax.runtime.graph import rule_for
+
+
+def IsOperator(op_type: str) -> bool:
+    return rule_for(op_type) is not None or op_type in getattr(api, "WORKSPACE_OPERATORS", ())
+
+
+def DeviceOption(
+    device_type: int,
+    device_id: int = 0,
+    random_seed: int | None = None,
+    node_name: str | None = None,
+    numa_node_id: int | None = None,
+    extra_info: Iterable[str] | None = None,
+) -> proto.DeviceOption:
+    """Only `random_seed` has an effect. The rest is stored, and the net runs wherever JAX runs."""
+    return proto.DeviceOption(
+        device_type=device_type,
+        device_id=device_id,
+        random_seed=random_seed,
+        node_name=node_name,
+        numa_node_id=numa_node_id,
+        extra_info=extra_info,
+    )
+
+
+def CreateOperator(
+    operator_type: str,
+    inputs: Any,
+    outputs: Any,
+    name: str = "",
+    control_input: Any = None,
+    device_option: proto.DeviceOption | None = None,
+    arg: Iterable[Argument] | None = None,
+    engine: str | None = None,
+    debug_info: str | None = None,
+    **kwargs: Any,
+) -> OperatorDef:
+    """An operator under the current name and device scopes. Keywords other than None become its arguments."""
+    seed = kwargs.pop("random_seed", None)
+    arguments = {key: value for key, value in kwargs.items() if value is not None}
+    warn_of_typos(operator_type, arguments)
+    op = OperatorDef(
+        type=operator_type,
+        name=name,
+        input=map(str, as_blobs(inputs)),
+        output=map(str, as_blobs(outputs)),
+        control_input=map(str, as_blobs(control_input or [])),
+        device_option=CurrentDeviceScope() if device_option is None else device_option,
+        arg=[*(arg or ()), *(MakeArgument(key, value) for key, value in arguments.items())],
+        engine=engine,
+        debug_info=debug_info,
+    )
+    if seed is not None:
+        op.device_option.random_seed = seed
+    return op

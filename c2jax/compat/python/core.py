@@ -1,0 +1,59 @@
+"""`caffe2.python.core`."""
+
+# ruff: noqa: F401
+
+from collections.abc import Sequence
+from typing import Any
+
+from c2jax.build.backward import GradientRegistry, GradientSlice
+from c2jax.build.blobs import BlobReference, ScopedBlobReference, ScopedName
+from c2jax.build.net import Net
+from c2jax.build.operators import CreateOperator, DeviceOption, IsOperator
+from c2jax.build.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
+from c2jax.build.scopes import DeviceScope, NameScope
+from c2jax.proto import TensorProto, caffe2_pb2
+
+DataType = type("DataType", (), dict(TensorProto.DataType.items()))
+
+_init_args: list[str] = []
+
+
+def GlobalInit(args: Sequence[str]) -> None:
+    """Caffe2's flags set up its logging and allocators, so they are only remembered."""
+    _init_args.extend(args[1:])
+
+
+def GetGlobalInitArgs() -> list[str]:
+    return list(_init_args)
+
+
+def IsOperatorWithEngine(op_type: str, engine: str) -> bool:
+    """There is one engine. An operator that names another runs on it all the same."""
+    return IsOperator(op_type) and engine in ("", "DEFAULT")
+
+
+def IsGPUDeviceType(device_type: int) -> bool:
+    return device_type in (caffe2_pb2.PROTO_CUDA, caffe2_pb2.PROTO_HIP)
+
+
+def device_option_equal(opt1: Any, opt2: Any, ignore_node_name: bool = True, ignore_random_seed: bool = True) -> bool:
+    def essence(option: Any) -> tuple[Any, ...]:
+        return (
+            option.device_type,
+            option.device_type != caffe2_pb2.PROTO_CPU and option.device_id,
+            ignore_node_name or option.node_name,
+            ignore_random_seed or option.random_seed,
+        )
+
+    return opt1 is opt2 if opt1 is None or opt2 is None else essence(opt1) == essence(opt2)
+
+
+def output_to_list(op_output: Any) -> list[BlobReference]:
+    return list(op_output) if isinstance(op_output, list | tuple) else [op_output]
+
+
+def _no_effect(*args: Any, **kwargs: Any) -> None:
+    """There is one engine, and operators are known as soon as they are registered."""
+
+
+RefreshRegisteredOperators = SetEnginePref = SetGlobalEnginePref = SetOpEnginePref = SetPerOpEnginePref = _no_effect
