@@ -6,7 +6,7 @@ plain `bytes`, or one of the immutable objects that some operators keep their st
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import jax
@@ -103,6 +103,8 @@ def outermost() -> Iterator[None]:
 
 def admit(name: str, value: Any) -> Value:
     """A caller's value as a blob, sharing no memory that the caller could change or free."""
+    if isinstance(value, Int8Tensor):
+        return Int8Tensor(admit(name, value.data), float(value.scale), int(value.zero_point))
     if isinstance(value, Tracer | bytes | DeviceObject | HostObject):
         return value
     if isinstance(value, str):
@@ -140,6 +142,8 @@ def as_broadcast(value: Value) -> Value:
 
 def adopt(value: Value) -> Value:
     """An operator's result as a blob. Unlike a caller's value, it needs no copy."""
+    if isinstance(value, Int8Tensor):
+        return replace(value, data=adopt(value.data))
     if isinstance(value, np.ndarray | np.generic) and not is_strings(value):
         with outermost():
             return jax.device_put(np.asarray(value))

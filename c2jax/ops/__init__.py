@@ -14,6 +14,7 @@ from c2jax.ops.fills import *
 from c2jax.ops.identities import *
 from c2jax.ops.images import *
 from c2jax.ops.indexing import *
+from c2jax.ops.int8 import *
 from c2jax.ops.linear import *
 from c2jax.ops.losses import *
 from c2jax.ops.normalization import *

@@ -1,19 +1,22 @@
 """Convolution in 1, 2 or 3 dimensions, and its transpose."""
 
 from collections.abc import Sequence
-from typing import Unpack
+from typing import Literal, Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
 from c2jax.kernels.convolution import convolve, direct
 from c2jax.kernels.window import Window
+from c2jax.ops.activations import relu
 from c2jax.ops.checks import require, require_same_dtype
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Float, Order, Weight, channel_axis
 from c2jax.ops.windows import WindowArguments, per_axis, sliding_window, spatial_axes, stated_window
 
-__all__ = ["conv", "conv_relu", "conv_transpose"]
+__all__ = ["conv", "conv_fusion", "conv_relu", "conv_transpose"]
+
+FUSE_RELU, FUSE_SUM = 1, 2  # the bits of ConvFusion's `fusion_type`
 
 
 @operator("Conv", "Conv1D", "Conv2D", "Conv3D")
@@ -24,12 +27,13 @@ def conv(
     *,
     group: int = 1,
     order: Order = "NCHW",
+    activation: Literal["identity", "Relu"] = "identity",
     **window: Unpack[WindowArguments],
 ) -> Array:
     """Cross-correlate images with filters, which are laid out like a batch of images, and add a bias."""
     x, w = _channels_last(x, w, order)
     y = conv_channels_last(x, jnp.moveaxis(w, 0, -1), b, group, window)
-    return jnp.moveaxis(y, -1, channel_axis(order, y.ndim))
+    return jnp.moveaxis(relu(y) if activation == "Relu" else y, -1, channel_axis(order, y.ndim))
 
 
 def conv_channels_last(
@@ -57,8 +61,33 @@ def conv_relu(
     **window: Unpack[WindowArguments],
 ) -> Array:
     """Conv, then Relu."""
+    return relu(conv(x, w, b, group=group, order=order, **window))
+
+
+@operator("ConvFusion")
+def conv_fusion(
+    x: Float,
+    w: Weight,
+    b: Weight | None = None,
+    s: Float | None = None,
+    *,
+    fusion_type: int,
+    broadcast: bool = False,
+    group: int = 1,
+    order: Order = "NCHW",
+    **window: Unpack[WindowArguments],
+) -> Array:
+    """Conv, then Relu (`fusion_type` 1), a sum with the last input (2), or both (3). `broadcast` sums as Add does."""
+    require(fusion_type in (1, 2, 3), "its fusion_type must be 1 (Relu), 2 (Sum) or 3 (both), not {}", fusion_type)
+    if fusion_type & FUSE_SUM and s is None:
+        b, s = None, b
+    require((s is not None) == bool(fusion_type & FUSE_SUM), "fusion_type 2 and 3 need a summand, and 1 takes none")
     y = conv(x, w, b, group=group, order=order, **window)
-    return jnp.where(y <= 0, 0, y)
+    if s is not None:
+        require_same_dtype(y, s)
+        require(broadcast or s.shape == y.shape, "its summand must have the convolution's shape, {}", y.shape)
+        y = jnp.add(*jnp.broadcast_arrays(y, s))
+    return relu(y) if fusion_type & FUSE_RELU else y
 
 
 @operator("ConvTranspose")

@@ -51,9 +51,16 @@ def free_blobs(net: NetDef) -> list[str]:
     written: set[str] = set()
     free: dict[str, None] = {}
     for op in net.op:
-        free.update(dict.fromkeys(name for name in op.input if name not in written))
+        free.update(dict.fromkeys(name for name in [*op.input, *_read_by_subnets(op)] if name not in written))
         written.update(op.output)
     return list(free)
+
+
+def _read_by_subnets(op: OperatorDef) -> list[str]:
+    """If and While run their nets among the outer blobs, and need not list those. A loop's test comes first."""
+    nets = {argument.name: argument.n for argument in op.arg} if op.type in ("If", "While") else {}
+    test = nets.pop("cond_net", NetDef())
+    return [name for net in nets.values() for name in free_blobs(NetDef(op=[*test.op, *net.op]))]
 
 
 def readers(net: NetDef) -> Counter[str]:

@@ -22,18 +22,18 @@ def fold_affine(net: NetDef, constants: Constants, types: Collection[str] = AFFI
     sole_reader = {op.input[0]: i for i, op in enumerate(net.op) if op.input and read[op.input[0]] == 1}
     fresh, made, absorbed, ops = Namer(net, constants), {}, set(), []
     for index, op in enumerate(net.op):
-        if op.type in CONVOLUTIONS and _has_constant_weights(op, constants):
+        if op.type in CONVOLUTIONS and arguments_of(op)["activation"] != "Relu" and has_constant_weights(op, constants):
             w, order, output = constants[op.input[1]], arguments_of(op)["order"], op.output[0]
             scale, shift = np.ones(len(w)), constants[op.input[2]] if len(op.input) > 2 else np.zeros(len(w))
             while output in sole_reader and (after := net.op[sole_reader[output]]).type in types:
-                if not (affine := _affine(after, constants, w, order)):
+                if not (affine := affine_of(after, constants, w, order)):
                     break
                 scale, shift = scale * affine[0], shift * affine[0] + affine[1]
                 absorbed.add(sole_reader[output])
                 output = after.output[0]
             if output != op.output[0]:
                 names = [fresh(op.input[1]), fresh(f"{op.input[1]}_bias")]
-                made[names[0]] = w * scale.astype(w.dtype).reshape(-1, *[1] * (w.ndim - 1))
+                made[names[0]] = scaled_filter(w, scale)
                 made[names[1]] = shift.astype(w.dtype)
                 op = rewired(op, [op.input[0], *names], [output])
         if index not in absorbed:
@@ -41,7 +41,11 @@ def fold_affine(net: NetDef, constants: Constants, types: Collection[str] = AFFI
     return with_ops(net, ops), {**constants, **made}
 
 
-def _has_constant_weights(conv: OperatorDef, constants: Constants) -> bool:
+def scaled_filter(w: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return w * scale.astype(w.dtype).reshape(-1, *[1] * (w.ndim - 1))
+
+
+def has_constant_weights(conv: OperatorDef, constants: Constants) -> bool:
     if not all(name in constants for name in conv.input[1:]):
         return False
     w, *bias = (constants[name] for name in conv.input[1:])
@@ -49,7 +53,7 @@ def _has_constant_weights(conv: OperatorDef, constants: Constants) -> bool:
     return w.ndim >= 3 and w.dtype in (np.float32, np.float64) and all(b.shape == w.shape[:1] for b in bias)
 
 
-def _affine(op: OperatorDef, constants: Constants, w: np.ndarray, order: str) -> Affine | None:
+def affine_of(op: OperatorDef, constants: Constants, w: np.ndarray, order: str) -> Affine | None:
     """What `op` does to each output channel of a convolution with filter `w`, if that is all that it does."""
     if len(op.output) != 1 or not all(name in constants and constants[name].dtype == w.dtype for name in op.input[1:]):
         return None

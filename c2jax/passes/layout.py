@@ -11,6 +11,7 @@ from c2jax.ops.tensors import Float, Weight
 from c2jax.ops.windows import WindowArguments
 from c2jax.passes.dataflow import Constants, Namer, arguments_of, prune, readers, rewired, traits_of, with_ops
 from c2jax.passes.folding import against_image
+from c2jax.passes.unfusing import unfuse
 from c2jax.proto import NetDef, OperatorDef
 
 PACKED_CONV = "c2jax::PackedConv"
@@ -50,6 +51,7 @@ def packed_conv(
 
 def channels_last(net: NetDef, constants: Constants) -> tuple[NetDef, Constants]:
     """NHWC starts at each 2-D convolution and spreads through every operator that can follow it there."""
+    net = unfuse(net)
     rewriter = _Rewriter(net, constants)
     for op in net.op:
         rewriter.add(op)

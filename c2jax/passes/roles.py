@@ -10,6 +10,7 @@ import numpy as np
 from c2jax.errors import OperatorError
 from c2jax.ops.registry import OPERATORS
 from c2jax.passes.dataflow import free_blobs, prune, single_assignment, with_ops
+from c2jax.passes.unfusing import unfuse
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.values import Value, is_float
 
@@ -17,7 +18,7 @@ from c2jax.values import Value, is_float
 def real_inputs(net: NetDef, filled: Mapping[str, Value], given: Collection[str] = ()) -> list[str]:
     """The blobs that a caller must feed. `given` names those of `filled` whose values the init net spells out."""
     order = {name: index for index, name in enumerate(dict.fromkeys([*net.external_input, *free_blobs(net)]))}
-    net = single_assignment(net)
+    net = unfuse(single_assignment(net))
     free = sorted(free_blobs(net), key=order.__getitem__)
     if not filled:
         return free
@@ -37,7 +38,7 @@ def weights(net: NetDef) -> set[str]:
     """The blobs that serve only as weights, or only to compute some."""
     as_weight: set[str] = set()
     otherwise: set[str] = set()
-    for op in reversed(net.op):
+    for op in reversed(unfuse(net).op):
         prepares = bool(op.output) and op.output[0] in as_weight and otherwise.isdisjoint(op.output)
         for name, is_weight in zip(op.input, _weight_slots(op), strict=True):
             (as_weight if is_weight or prepares else otherwise).add(name)

@@ -12,13 +12,13 @@ from hypothesis import strategies as st
 
 import c2jax
 from c2jax.ops.registry import OPERATORS, positions
-from c2jax.values import is_float, is_strings
+from c2jax.values import Int8Tensor, is_float, is_strings
 from tests.ops.cases import Case, all_cases
 
 CASES = all_cases()
 
 # Operators that never compile: their shapes depend on data, or they handle strings or files.
-HOST = {"BooleanMask", "Unique"}
+HOST = {"BooleanMask", "GivenTensorStringFill", "Unique"}
 HOST |= {name for name in OPERATORS if name.removeprefix("Sparse").startswith("SortedSegment")}
 
 # These falsify their gradient on purpose, or round to half precision. Their slopes are tested one by one.
@@ -102,6 +102,7 @@ def test_matches_numpy_under_jit(case: Case):
     wanted = as_tuple(case.want(*inputs)) if case.want else ()
     assert len(outputs) >= len(wanted)
     for got, want in zip(outputs, wanted, strict=False):
+        got = got.data if isinstance(got, Int8Tensor) else got
         assert np.shape(got) == np.shape(want)
         if is_float(got):
             tolerance = 4e-3 if got.dtype == np.float16 else 1e-4
