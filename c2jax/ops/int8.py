@@ -6,11 +6,11 @@ from typing import Annotated, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from c2jax.ops.checks import require
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, as_matrix, axis_of
+from c2jax.ops.tensors import Float, as_matrix, axis_of, widest
 from c2jax.values import Int8Tensor, describe
 
 __all__ = [
@@ -66,7 +66,15 @@ def int8_fc(
     require(rows.shape[1] == features, "its weights take {} features, but its input has {}", features, rows.shape[1])
     require(bias.shape == (outputs,), "its bias must be a vector of {}, one for each output", outputs)
     sums = (rows @ weights.T + bias[None]).reshape(*x.shape[:axis], outputs)
-    return _saturated(sums.astype(jnp.float32) * float(x.scale * w.scale / Y_scale), Y_scale, Y_zero_point)
+    return _saturated(_rescaled(sums, x.scale, w.scale, Y_scale), Y_scale, Y_zero_point)
+
+
+def _rescaled(sums: Array, x_scale: float, w_scale: float, y_scale: float) -> Array:
+    """Caffe2 works in fixed point and rounds twice: up after the mantissa, and away from zero after the shift."""
+    factor = float(np.float32(x_scale) * np.float32(w_scale) / np.float32(y_scale))
+    divisor = 2.0 ** max(-math.frexp(factor)[1], 0)
+    product = jnp.floor(sums.astype(widest(np.float64)) * (factor * divisor) + 0.5)
+    return lax.round(product / divisor, lax.RoundingMethod.AWAY_FROM_ZERO)
 
 
 @operator("Int8GivenTensorFill", literal=True, differentiable=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from c2jax.errors import OperatorError
 from c2jax.ops.broadcasting import aligned_shape
-from c2jax.ops.tensors import channel_axis
+from c2jax.ops.tensors import Order, channel_axis
 from c2jax.passes.dataflow import Constants, Namer, arguments_of, readers, rewired, with_ops
 from c2jax.proto import NetDef, OperatorDef
 
@@ -53,7 +53,7 @@ def has_constant_weights(conv: OperatorDef, constants: Constants) -> bool:
     return w.ndim >= 3 and w.dtype in (np.float32, np.float64) and all(b.shape == w.shape[:1] for b in bias)
 
 
-def affine_of(op: OperatorDef, constants: Constants, w: np.ndarray, order: str) -> Affine | None:
+def affine_of(op: OperatorDef, constants: Constants, w: np.ndarray, order: Order) -> Affine | None:
     """What `op` does to each output channel of a convolution with filter `w`, if that is all that it does."""
     if len(op.output) != 1 or not all(name in constants and constants[name].dtype == w.dtype for name in op.input[1:]):
         return None

@@ -78,7 +78,7 @@ def _pairs(flow: Flow, firsts: Collection[str], lasts: Collection[str]) -> Itera
 
 
 def _fusion(conv: OperatorDef, inputs: list[str], **arguments: int | None) -> OperatorDef:
-    fused = rewired(conv, inputs, **arguments)
+    fused = rewired(conv, inputs, conv.output, **arguments)
     fused.type = "ConvFusion"
     return fused
 

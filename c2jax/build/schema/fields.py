@@ -6,8 +6,8 @@ from textwrap import indent
 from typing import Any, Self
 
 import numpy as np
-from c2jax.build.blobs import BlobReference
 
+from c2jax.build.blobs import BlobReference
 from c2jax.build.schema.dtypes import column_type
 from c2jax.build.schema.metadata import Metadata
 from c2jax.errors import Error
@@ -107,7 +107,7 @@ class Scalar(Field):
     def _columns(self) -> Iterator[tuple[str, "Scalar"]]:
         yield "", self
 
-    def clone(self, keep_blobs: bool = True) -> "Scalar":  # type: ignore[override]
+    def clone(self, keep_blobs: bool = True) -> "Scalar":
         return Scalar(self._declared, self._blob if keep_blobs else None, self._metadata)
 
     def field_type(self) -> np.dtype:

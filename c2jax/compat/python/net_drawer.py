@@ -141,7 +141,8 @@ def GetGraphPngSafe(func: Callable[..., Any], *args: Any, **kwargs: Any) -> byte
 
 def _draw_parts(graph: Any, node: Any, step: ExecutionStep, serial: Iterator[int]) -> None:
     previous = None
-    for part in [*step.network, *step.substep]:
+    parts: list[str | ExecutionStep] = [*step.network, *step.substep]
+    for part in parts:
         if isinstance(part, str):
             child = _added(graph, _pydot().Node(f"net{next(serial)}", label=_quoted(part), **BLOB_STYLE))
         else:

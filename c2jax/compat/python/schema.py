@@ -3,7 +3,6 @@
 from typing import Any
 
 from c2jax.build.blobs import BlobReference
-
 from c2jax.build.schema import *  # noqa: F403
 from c2jax.build.schema import Field, SchemaError, from_blob_list
 from c2jax.compat.python import workspace

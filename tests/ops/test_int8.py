@@ -1,0 +1,66 @@
+import jax
+import numpy as np
+import pytest
+
+from c2jax import OperatorError, Workspace, load_model, ops, run
+from c2jax.values import Int8Tensor
+from tests.nets import net, op
+
+
+def test_quantizing_rounds_to_even_and_saturates():
+    q = ops.int8_quantize(np.float32([-300, -1.5, -0.5, 0.5, 1.5, 2.5, 300, np.nan]), Y_zero_point=3)
+    assert (q.data.tolist(), q.data.dtype, q.scale, q.zero_point) == ([0, 1, 3, 3, 5, 5, 255, 0], np.uint8, 1, 3)
+
+
+def test_fc_sums_exactly_where_float32_would_round():
+    x = Int8Tensor(np.full((1, 1001), 255, np.uint8))
+    assert ops.int8_fc(x, x, Int8Tensor(np.int32([7 - 1001 * 255 * 255]))).data.tolist() == [[7]]
+
+
+def test_a_quantized_tensor_passes_through_jit():
+    y = jax.jit(ops.int8_relu)(Int8Tensor(np.uint8([1, 9]), 0.5, 3))
+    assert (y.data.tolist(), y.scale, y.zero_point) == ([3, 9], 0.5, 3)
+
+
+def test_a_net_follows_the_scale_and_type_of_what_is_fed():
+    dequantize = net(op("Int8Dequantize", "q", "y"))
+    for data, scale, zero_point in [(np.uint8([4]), 0.5, 0), (np.uint8([4]), 2.0, 1), (np.int32([-4]), 2.0, 1)]:
+        assert run(dequantize, {"q": Int8Tensor(data, scale, zero_point)})["y"] == (data[0] - zero_point) * scale
+
+
+def test_a_workspace_keeps_its_own_copy():
+    data = np.uint8([1])
+    ws = Workspace({"q": Int8Tensor(data)})
+    data[0] = 2
+    assert ws["q"].data == 1
+
+
+def test_a_quantized_model_runs(tmp_path):
+    init = net(
+        op("Int8GivenTensorFill", "", "w", values=bytes([1, 2, 3, 4, 5, 6]), shape=[3, 2], Y_scale=0.5, Y_zero_point=2),
+        op("Int8GivenIntTensorFill", "", "b", values=[1, 20, 3], shape=[3], Y_scale=0.25),
+    )
+    predict = net(
+        op("Int8Quantize", "x", "q", Y_scale=0.5, Y_zero_point=3),
+        op("Int8FC", "q w b", "h", Y_scale=0.5, Y_zero_point=10),
+        op("Int8Relu", "h", "h"),
+        op("Int8Dequantize", "h", "y"),
+    )
+    (tmp_path / "init_net.pb").write_bytes(init.SerializeToString())
+    (tmp_path / "predict_net.pb").write_bytes(predict.SerializeToString())
+    assert load_model(tmp_path)(np.float32([[1, 2], [3, -1.5]])).tolist() == [[0, 7.5, 6.5], [0, 5, 2.5]]
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ops.int8_relu(np.float32([1])), "pass it through Int8Quantize"),
+        (lambda: ops.int8_relu(Int8Tensor(np.uint8([1])), Y_scale=2.0), "must be those of its input"),
+        (lambda: ops.int8_quantize(np.float32([1]), Y_scale=0.0), "must be positive"),
+        (lambda: ops.int8_given_tensor_fill(values=b"ab", shape=(3,)), "needs 3 values"),
+        (lambda: ops.int8_fc(*[Int8Tensor(np.uint8([[1]]))] * 3), "'b' must hold int32"),
+    ],
+)
+def test_refuses(call, message):
+    with pytest.raises(OperatorError, match=message):
+        call()
