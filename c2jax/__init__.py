@@ -1,9 +1,13 @@
 """Caffe2, rebuilt on JAX: run, train and differentiate Caffe2 nets."""
 
+from importlib import import_module as _import_module
+from types import ModuleType as _ModuleType
+
 from c2jax import ops
 from c2jax.autodiff.check import check_gradients
 from c2jax.autodiff.gradients import gradients
 from c2jax.errors import BlobError, Error, FormatError, OperatorError
+from c2jax.io.checkpoints import load_blobs, save_blobs
 from c2jax.io.nets import load_net
 from c2jax.model import Model, load_model
 from c2jax.runtime.api import as_function, run
@@ -19,8 +23,17 @@ __all__ = [
     "as_function",
     "check_gradients",
     "gradients",
+    "load_blobs",
     "load_model",
     "load_net",
     "ops",
     "run",
+    "save_blobs",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`c2jax.compat` is imported on first use."""
+    if name == "compat":
+        return _import_module("c2jax.compat")
+    raise AttributeError(f"module 'c2jax' has no attribute {name!r}")

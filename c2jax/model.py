@@ -5,14 +5,15 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 from cachetools import LRUCache
 
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.io.nets import Source
-from c2jax.io.published import find_nets
+from c2jax.io.published import find_model
 from c2jax.passes.dataflow import free_blobs
-from c2jax.passes.roles import real_inputs, weights
+from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names, gather
 from c2jax.runtime.graph import Graph, link, net_of
@@ -92,7 +93,10 @@ class Model:
         given = inputs[0].items() if by_name else zip(self._inputs, inputs, strict=True)
         fed = {str(name): self._admit(str(name), value) for name, value in given}
         names = self.outputs if outputs is None else as_names(outputs)
-        results = dict(zip(names, map(release, self._predict(fed, tuple(names))), strict=True))
+        values = self._predict(fed, tuple(names))
+        if any(isinstance(value, np.ndarray) for value in fed.values()):
+            jax.block_until_ready(values)  # the caller may change a lent array once this call returns
+        results = dict(zip(names, map(release, values), strict=True))
         return results if by_name or outputs is not None or len(names) != 1 else results[names[0]]
 
     def __repr__(self) -> str:
@@ -104,7 +108,8 @@ class Model:
     def _admit(self, name: str, value: Any) -> Value:
         if getattr(value, "dtype", None) in (np.dtype("<f8"), np.dtype(">f8")) and not self._wants_float64:
             value = value.astype(np.float32)
-        return admit(name, value)
+        # The call lends float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model.
+        return value if type(value) is np.ndarray and value.dtype == np.float32 else admit(name, value)
 
     def _predict(self, fed: dict[str, Value], outputs: tuple[str, ...]) -> list[Value]:
         key = (frozenset(fed), outputs)
@@ -132,8 +137,8 @@ class Model:
             if name not in fed and name not in constants:
                 graph.var(name)
         plain = Predictor.plain(graph, outputs, constants)
-        _require_safe(plain.program.nodes)
-        blobs = [var.name for var in plain.program.inputs if var.version == 0]
+        require_safe(plain.program.nodes)
+        blobs = [var.name for var, node in plain.program.inputs.items() if var.version == 0 and not node.may_lack(var)]
         if missing := [name for name in blobs if name not in fed and name not in constants]:
             raise MissingBlobError(f"Model {graph.name!r} also needs {listing(missing)}.{self._hint(missing)}")
         nodes = plain.program.nodes
@@ -154,7 +159,7 @@ class Model:
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
 
 
-def _require_safe(nodes: Iterable[Node]) -> None:
+def require_safe(nodes: Iterable[Node]) -> None:
     for node in nodes:
         if node.unsafe:
             raise OperatorError(
@@ -168,19 +173,20 @@ def _unpickle(net: bytes, params: Workspace, inputs: list[str], tune: bool) -> M
 
 
 def load_model(*paths: Source, inputs: Iterable[str] | None = None, tune: bool = True) -> Model:
-    """Load a model from a folder, or from its init and predict nets in any order.
+    """Load a model from a folder, a predictor file, or a predict net and its weights in any order.
 
-    The files do not say which blobs are inputs; name them with `inputs` if c2jax infers others.
+    The weights are an init net, a checkpoint or a Detectron pickle. Only a predictor file says which blobs
+    are inputs; name them with `inputs` if c2jax infers others.
     """
     if not paths:
         raise TypeError("load_model needs a folder, or an init net and a predict net.")
-    net, inits = find_nets(paths)
-    filled: dict[str, Value] = {}
+    inputs = None if inputs is None else as_names(inputs)
+    found = find_model(paths, inputs or ())
+    net, inits, filled = found.net, found.inits, dict(found.blobs)
     for graph in map(link, inits):
-        _require_safe(graph.nodes)
+        require_safe(graph.nodes)
         program = Program(graph.nodes, list(graph.final.values()))
-        filled |= {var.name: value for var, value in program(gather(program.inputs, State({}, {}, {}))).items()}
-    if inputs is None:
-        spelt_out = {name for init in inits for op in init.op if op.type != "ConstantFill" for name in op.output}
-        inputs = real_inputs(net, filled, spelt_out)
+        filled |= {var.name: value for var, value in program(gather(program.inputs, State(filled, {}, {}))).items()}
+    filled = found.without_stubs(filled)
+    inputs = found.real_inputs(filled) if inputs is None else inputs
     return Model(net, wrap(State(filled, {}, {})), inputs=inputs, tune=tune)

@@ -1,23 +1,27 @@
 """What can be told about a model's files without running them, whichever operators they hold."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from c2jax.errors import FormatError
+from c2jax.io.checkpoints import kind_of, load_blobs
 from c2jax.io.nets import load_net
-from c2jax.io.published import find_nets
+from c2jax.io.predictors import CONSTANTS
+from c2jax.io.published import find_model
 from c2jax.passes.dataflow import free_blobs
-from c2jax.passes.roles import real_inputs, weights
+from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
 from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import Value
+from c2jax.workspace import unwrap
 
 
 @dataclass(frozen=True)
 class Survey:
     """Values are as in shape inference: an array, a `ShapeDtypeStruct`, or None."""
 
+    kind: str
     net: NetDef | None  # the predict net
     inits: Sequence[NetDef]
     inputs: list[str]
@@ -27,28 +31,41 @@ class Survey:
 
 
 def survey(paths: Sequence[Path]) -> Survey:
-    net, inits = _nets(paths)
-    steps = [step for init in inits for step in infer_shapes(init, {})]
-    filled = {name: value for step in steps for name, value in zip(step.site.outputs, step.outputs, strict=True)}
-    if net and not filled:
-        filled = dict.fromkeys(_likely_weights(net))
-    spelt_out = {name for step in steps if step.site.type != "ConstantFill" for name in step.site.outputs}
-    inputs = real_inputs(net, filled, spelt_out) if net else []
-    examples = {name: filled.pop(name) for name in inputs if name in filled}
-    return Survey(net, inits, inputs, filled, examples, [step.error for step in steps if step.error])
-
-
-def _nets(paths: Sequence[Path]) -> tuple[NetDef | None, list[NetDef]]:
     try:
-        return find_nets(paths)
+        found = find_model(paths)
     except FormatError:
-        nets = [load_net(path) for path in paths] if all(map(Path.is_file, paths)) else []
-        if not nets or any(map(free_blobs, nets)):
+        if not all(map(Path.is_file, paths)) or not (alone := _weights_alone(paths)):
             raise
-        for path, net in zip(paths, nets, strict=True):
-            if not net.op:
-                raise FormatError(f"{path} is empty: it holds no operators. Export or download it again.") from None
-        return None, nets
+        return alone
+    filled, errors = _fill(found.inits, found.blobs)
+    kind = "model" if found.inits or found.blobs else "predict net"
+    filled = found.without_stubs(filled) or dict.fromkeys(_likely_weights(found.net))
+    inputs = found.real_inputs(filled)
+    examples = {name: filled.pop(name) for name in inputs if name in filled}
+    return Survey(kind, found.net, found.inits, inputs, filled, examples, errors)
+
+
+def _weights_alone(paths: Sequence[Path]) -> Survey | None:
+    nets = {path: load_net(path) for path in paths if not kind_of(path)}
+    blobs = {name: x for path in paths if path not in nets for name, x in unwrap(load_blobs(path)).blobs.items()}
+    if any(map(free_blobs, nets.values())) or CONSTANTS.META_NET_DEF in blobs:
+        return None
+    for path, net in nets.items():
+        if not net.op:
+            raise FormatError(f"{path} is empty: it holds no operators. Export or download it again.") from None
+    inits = list(nets.values()) or [NetDef(name=paths[0].name)]
+    filled, errors = _fill(inits, blobs)
+    return Survey("init net" if nets else "checkpoint", None, inits, [], filled, {}, errors)
+
+
+def _fill(inits: Sequence[NetDef], blobs: Mapping[str, Value]) -> tuple[dict[str, Value], list[str]]:
+    """What the init nets leave in a workspace, and their errors."""
+    filled, errors = dict(blobs), []
+    for init in inits:
+        for step in infer_shapes(init, filled):
+            filled.update(zip(step.site.outputs, step.outputs, strict=True))
+            errors += [step.error] if step.error else []
+    return filled, errors
 
 
 def _likely_weights(net: NetDef) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 
 from c2jax.errors import Error, FormatError
@@ -11,7 +11,7 @@ from c2jax.io.atomic import replacing
 _HEADER = struct.Struct("<ii")
 
 
-def scan(path: Path, start: bytes = b"") -> Iterator[tuple[bytes, bytes, bytes]]:
+def scan(path: Path, start: bytes = b"") -> Generator[tuple[bytes, bytes, bytes], None, None]:
     """The position, key and value of each record from `start` on. A position is an offset, in decimal."""
     with path.open("rb") as file:
         size, offset = os.fstat(file.fileno()).st_size, file.seek(int(start or 0))

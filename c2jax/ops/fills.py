@@ -16,6 +16,7 @@ from c2jax.proto import TensorProto
 __all__ = [
     "constant_fill",
     "given_tensor_bool_fill",
+    "given_tensor_byte_string_to_uint8_fill",
     "given_tensor_double_fill",
     "given_tensor_fill",
     "given_tensor_int16_fill",
@@ -151,6 +152,13 @@ given_tensor_int16_fill = _given("Int16", TensorProto.INT16)
 given_tensor_int_fill = _given("Int", TensorProto.INT32)
 given_tensor_int64_fill = _given("Int64", TensorProto.INT64)
 given_tensor_string_fill = _given("String", TensorProto.STRING)
+
+
+@operator("GivenTensorByteStringToUInt8Fill", literal=True, shape_outputs=(0,), differentiable=False)
+def given_tensor_byte_string_to_uint8_fill(*, values: Sequence[bytes], shape: Sequence[int] = ()) -> Concrete:
+    """The bytes of the one string in `values` as uint8, in the given shape."""
+    require(len(values) == 1, "its argument 'values' must be a list of one string, but has {}", len(values))
+    return given_tensor_fill(values=np.frombuffer(values[0], np.uint8), dtype=TensorProto.UINT8, shape=shape)
 
 
 @operator("Range", static=("start", "stop", "step"), shape_outputs=(0,), differentiable=False)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
 from c2jax.errors import OperatorError
 from c2jax.proto import NetDef, OperatorDef
@@ -29,12 +30,14 @@ def cut(net: NetDef) -> tuple[Piece, ...]:
 
 def _actions(net: NetDef) -> Iterator[tuple[int, Action]]:
     for index, op in enumerate(net.op):
-        if op.type in WORKSPACE_OPERATORS and (action := WORKSPACE_OPERATORS[op.type](deepcopy(op))):
-            yield index, partial(_act, Site(net.name, index, op.type, tuple(op.input), tuple(op.output)), action)
+        if op.type in WORKSPACE_OPERATORS:
+            site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
+            if action := _at(site, WORKSPACE_OPERATORS[op.type], deepcopy(op)):
+                yield index, partial(_at, site, action)
 
 
-def _act(site: Site, action: Action, workspace: Workspace) -> Workspace:
+def _at(site: Site, function: Callable[[Any], Any], argument: Any) -> Any:
     try:
-        return action(workspace)
+        return function(argument)
     except Exception as error:
         raise OperatorError(f"{site.describe()}: {error}") from error

@@ -14,7 +14,8 @@ from c2jax.cli.feeds import Feeder
 from c2jax.cli.survey import survey
 from c2jax.cli.terminal import progress, say
 from c2jax.errors import MissingBlobError, listing
-from c2jax.model import Model, load_model
+from c2jax.model import Model, load_model, require_safe
+from c2jax.runtime.graph import link
 from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import Value, describe, is_float
 
@@ -43,6 +44,7 @@ def command(
     pixels = options.parse_size(size), options.parse_preprocessing(mean, scale, std, bgr)
     with progress("Loading the model"):
         model = load_model(*paths)
+        require_safe(link(model.net).nodes)
         fed = Feeder(model.net, model.inputs, model.params, *pixels).read(inputs, shapes)
         missing = [name for name in model.inputs if name not in fed]
         assumed = assume_shapes(model.net, missing, model.params | fed, survey(paths).examples) if missing else {}

@@ -26,7 +26,7 @@ Report = dict[str, Any]
 
 
 def command(
-    paths: Annotated[list[Path], Argument(metavar="FILE", help="A model's folder or its nets, or one net alone.")],
+    paths: Annotated[list[Path], Argument(metavar="FILE", help="A model's folder or its files, or one of them alone.")],
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
     size: options.Size = None,
@@ -66,7 +66,7 @@ def _report(found: Survey, fed: Mapping[str, Value]) -> Report:
     lacking = sum(map(unknown_operators, [net, *(found.inits if found.net else ())]), Counter[str]())
     return {
         "name": _text(net.name),
-        "kind": "init net" if not found.net else "model" if found.inits else "predict net",
+        "kind": found.kind,
         "inputs": inputs,
         "outputs": [_blob(name, blobs.get(name)) for name in outputs],
         "parameters": parameters,
@@ -106,7 +106,8 @@ def _print(report: Report) -> None:
         ]
         for index, op in enumerate(operators)
     ]
-    table(["#", "Operator", "Reads", "Writes"], rows)
+    if report["kind"] != "checkpoint":
+        table(["#", "Operator", "Reads", "Writes"], rows)
     if parameters and report["kind"] != "init net":
         say()
         table(["Parameter", "Type"], [[blob["name"], _type(blob)] for blob in parameters])

@@ -22,6 +22,7 @@ CASES = [
         case(f"GivenTensor{kind}Fill", values=values, shape=(2, 1), want=lambda v=values: v[:, None])
         for kind, values in GIVEN.items()
     ),
+    case("GivenTensorByteStringToUInt8Fill", values=(b"\0\xff",), shape=(2,), want=lambda: np.uint8([0, 255])),
     case("Range", np.int64(4), want=np.arange),
     case("Range", np.int32(5), np.int32(0), np.int32(-2), want=np.arange),
     case("Range", np.float32(0), np.float32(1), np.float32(0.3), want=np.arange),

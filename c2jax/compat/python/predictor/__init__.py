@@ -1,0 +1,1 @@
+"""`caffe2.python.predictor`: writing a trained model to files, and reading it back."""
