@@ -1,6 +1,7 @@
 """Making one OperatorDef."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any
 
 from c2jax import proto
@@ -10,6 +11,9 @@ from c2jax.build.scopes import CurrentDeviceScope
 from c2jax.proto import Argument, OperatorDef
 from c2jax.runtime import api
 from c2jax.runtime.graph import rule_for
+
+on_create: ContextVar[Callable[[OperatorDef], None] | None] = ContextVar("on_create", default=None)
+"""Called with each new operator. Immediate mode runs it."""
 
 
 def IsOperator(op_type: str) -> bool:
@@ -64,4 +68,6 @@ def CreateOperator(
     )
     if seed is not None:
         op.device_option.random_seed = seed
+    if observe := on_create.get():
+        observe(op)
     return op

@@ -23,7 +23,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     for module in pkgutil.iter_modules(commands.__path__):
-        app.command(module.name)(import_module(f"{commands.__name__}.{module.name}").command)
+        found = import_module(f"{commands.__name__}.{module.name}")
+        app.command(module.name, context_settings=getattr(found, "SETTINGS", None))(found.command)
     try:
         app(arguments, prog_name="c2jax")
     except (Error, OSError, MemoryError, jax.errors.JaxRuntimeError) as error:

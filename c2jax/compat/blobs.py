@@ -9,7 +9,9 @@ import numpy as np
 
 from c2jax.compat.store import Store
 from c2jax.errors import BlobError
-from c2jax.values import DTYPES, admit, describe, is_strings
+from c2jax.io import pytorch
+from c2jax.io.blobs import deserialize_blob, serialize_blob
+from c2jax.values import DTYPES, Int8Tensor, admit, describe, is_strings
 
 
 @dataclass(eq=False)
@@ -27,19 +29,43 @@ class _ArrayView:
 
 
 def feed(store: Store, name: str, value: Any) -> None:
-    store.put(name, admit(name, value))
+    if pytorch.is_tensor(value):
+        view = pytorch.SharedTensor(value)
+        store.put(name, admit(name, view.read()), view)
+    elif pytorch.is_script_module(value):
+        store.put(name, pytorch.ScriptModule(value))
+    else:
+        store.put(name, admit(name, value))
 
 
 def fetch(store: Store, name: str) -> Any:
     with store.lock:
         if store.peek(name) is None:  # scripts fetch every blob and skip those that come as bytes
             return f"{name}, a blob that holds nothing yet (uninitialized).".encode()
-        return store.fetch(name)
+        value = store.fetch(name)
+    return value.module if isinstance(value, pytorch.ScriptModule) else value
+
+
+def fetch_int8(store: Store, name: str) -> Int8Tensor:
+    value = store.fetch(name)
+    if not isinstance(value, Int8Tensor):
+        raise BlobError(f"Blob {name!r} is {describe(value)}, not a quantized tensor. Use FetchBlob.")
+    return value
+
+
+def fetch_torch(store: Store, name: str) -> Any:
+    with store.lock:
+        view = store.view(name)
+        if not isinstance(view, pytorch.SharedTensor):
+            array = store.fetch(name)
+            view = pytorch.SharedTensor.of(name, array)
+            store.put(name, admit(name, array), view)
+        return view.tensor
 
 
 def size_in_bytes(store: Store, name: str) -> int:
     with store.lock:
-        value = store.peek(name)
+        value: Any = store.peek(name)
         if is_strings(value):
             return value.nbytes + sum(map(len, value.flat))
         return sum(len(x) if isinstance(x, bytes) else getattr(x, "nbytes", 0) for x in jax.tree.leaves(value))
@@ -73,14 +99,13 @@ class Blob:
             raise BlobError(f"Blob {self._name!r} holds {describe(self._store.peek(self._name))}, not a tensor.")
         return TensorCPU(self._store, self._name)
 
-    def serialize(self, name: str) -> bytes:
-        from c2jax.io.blobs import serialize_blob
+    def to_torch(self) -> Any:
+        return fetch_torch(self._store, self._name)
 
+    def serialize(self, name: str) -> bytes:
         return serialize_blob(str(name), self._store.fetch(self._name))
 
     def deserialize(self, serialized: bytes) -> None:
-        from c2jax.io.blobs import deserialize_blob
-
         self.feed(deserialize_blob(serialized))
 
 
@@ -95,20 +120,23 @@ class TensorCPU:
     def data(self) -> np.ndarray:
         """The blob as a writable array. It stays the blob until that is fed, or changes its size or dtype."""
         with self._store.lock:
-            if not self._store.view(self._name):
+            if not isinstance(self._store.view(self._name), _ArrayView):
                 array = self.fetch()
                 self._store.put(self._name, admit(self._name, array), _ArrayView(array))
             return np.asarray(self._store.peek(self._name))
 
     @property
     def shape(self) -> list[int]:
-        return list(np.shape(self._store.peek(self._name)))
+        return list(getattr(self._store.peek(self._name), "shape", ()))
 
     def feed(self, arg: np.ndarray) -> None:
         feed(self._store, self._name, arg)
 
     def fetch(self) -> np.ndarray:
         return self._store.fetch(self._name)
+
+    def to_torch(self) -> Any:
+        return fetch_torch(self._store, self._name)
 
     def init(self, dims: Sequence[int], data_type: int) -> None:
         """Make it zeros of this shape and `core.DataType`."""

@@ -14,12 +14,17 @@ def store() -> Store:
     return stores[name]
 
 
+def named(wanted: str) -> Store:
+    if wanted not in stores:
+        raise Error(f"There is no workspace {wanted!r}, only {listing(stores)}. SwitchWorkspace(name, True) adds one.")
+    return stores[wanted]
+
+
 def switch(to: str, create: bool = False) -> None:
     global name
-    if to not in stores:
-        if not create:
-            raise Error(f"There is no workspace {to!r}, only {listing(stores)}. Pass create_if_missing=True to add it.")
+    if create and to not in stores:
         stores[to] = Store()
+    named(to)
     name = to
 
 

@@ -1,49 +1,56 @@
 """Nets and plans, run on a store."""
 
+import logging
+import time
+from collections.abc import Callable
 from concurrent.futures import Future
+from copy import deepcopy
 from threading import Thread
 from typing import Any
 
+import jax
+
+from c2jax.build.plans import ExecutionStep, Plan
 from c2jax.compat.protos import message
 from c2jax.compat.store import Store
 from c2jax.errors import Error, MissingBlobError, near
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import PlanDef
-from c2jax.runtime.api import run
-from c2jax.workspace import DEFAULT_STREAM, State, unwrap, wrap
+from c2jax.runtime import plans
+from c2jax.runtime.node import Site
+from c2jax.runtime.resident import Resident
 
 
 class Net:
     """A net that is bound to a workspace. It keeps the random streams that its `random_seed`s started."""
 
     def __init__(self, store: Store, proto: NetDef) -> None:
-        self._store, self._proto = store, proto
-        self._streams: dict[int, Any] = {}
+        self.store, self.proto = store, deepcopy(proto)  # later changes to the caller's net do not count
+        self._resident = Resident(self.proto)
+        self._seeded: dict[int, Any] = {}
 
     def run(self) -> None:
-        self._store.update(self._step)
-
-    def _step(self, state: State) -> State:
-        after = unwrap(run(self._proto, wrap(state._replace(streams=self._streams | state.streams))))
-        self._streams = {seed: stream for seed, stream in after.streams.items() if seed != DEFAULT_STREAM}
-        return after
+        self.store.run(self._resident, self._seeded)
 
 
 def create_net(store: Store, given: Any, overwrite: bool = False) -> Net:
-    proto = NetDef()
-    proto.CopyFrom(message(NetDef, given))  # later changes to the caller's net do not count
+    """The net's inputs must exist, and from now on its outputs do, though they hold nothing until it runs."""
+    proto = message(NetDef, given)
     with store.lock:
         if proto.name in store.nets and not overwrite:
             raise Error(f"The workspace already has a net {proto.name!r}. Pass overwrite=True to replace it.")
-        made: set[str] = set()
-        for op in proto.op:
-            for name in op.input:
-                if name not in made and name not in store:
-                    raise MissingBlobError(f"The workspace has no blob {name!r}.")
+        net, made = Net(store, proto), set()
+        for index, op in enumerate(proto.op):
+            if missing := [name for name in op.input if name not in made and name not in store]:
+                raise MissingBlobError(
+                    f"{Site(proto.name, index, op.type, tuple(op.input), tuple(op.output)).describe()}: "
+                    f"the workspace has no blob {missing[0]!r}{near(missing[0], store.names())}. "
+                    "Feed it, run the init net first, or list it in CreateNet's input_blobs."
+                )
             made.update(op.output)
-        net = store.nets[proto.name] = Net(store, proto)
         for name in made:
             store.create(name)
+        store.nets[proto.name] = net
     return net
 
 
@@ -57,18 +64,55 @@ def run_net_once(store: Store, given: Any) -> None:
     Net(store, message(NetDef, given)).run()
 
 
-def run_operator_once(store: Store, given: Any) -> None:
-    Net(store, NetDef(op=[message(OperatorDef, given)])).run()
+def operator_net(store: Store, given: Any) -> Net:
+    return Net(store, NetDef(op=[message(OperatorDef, given)]))
+
+
+def milliseconds(net: Net, warmup_runs: int, main_runs: int) -> float:
+    """The mean time of a run. JAX works in the background, so the clock waits for the results."""
+    if warmup_runs < 0 or main_runs < 0:
+        raise Error(f"The numbers of runs cannot be negative, but are {warmup_runs} and {main_runs}.")
+
+    def seconds(runs: int) -> float:
+        start = time.perf_counter()
+        for _ in range(runs):
+            net.run()
+        with net.store.lock:
+            jax.block_until_ready(list(net.store.state(()).blobs.values()))
+        return time.perf_counter() - start
+
+    seconds(warmup_runs)
+    return 1000 * seconds(main_runs) / max(main_runs, 1)
+
+
+def operator_milliseconds(net: Net, runs: int) -> list[float]:
+    """Each operator's time on its own, unfused. This runs on a copy of the workspace."""
+    scratch = Store(net.store.root_folder)
+    scratch.commit(net.store.snapshot())
+    parts = [operator_net(scratch, op) for op in net.proto.op]
+    rounds = [[milliseconds(part, 0, 1) for part in parts] for _ in range(1 + runs)][1:]  # the first one compiles
+    return [sum(times[i] for times in rounds) / max(runs, 1) for i in range(len(parts))]
 
 
 def run_plan(store: Store, given: Any) -> None:
-    from c2jax.build.plans import ExecutionStep, Plan
-    from c2jax.runtime import plans
+    plans.run_plan(_plan(given), *_callbacks(store))
 
-    plan = message(PlanDef, Plan(given) if isinstance(given, ExecutionStep) else given)
-    nets = {proto.name: Net(store, proto) for proto in plan.network}
-    store.nets.update(nets)
-    plans.run_plan(plan, lambda proto: nets[proto.name].run(), store.fetch)
+
+def _plan(given: Any) -> PlanDef:
+    return deepcopy(message(PlanDef, Plan(given) if isinstance(given, ExecutionStep) else given))
+
+
+def _callbacks(store: Store) -> tuple[Callable[[NetDef], None], Callable[[str], Any], Any]:
+    """A plan's nets replace any of the same name, and stay in the workspace."""
+    made: dict[str, Net] = {}
+
+    def run_net(proto: NetDef) -> None:
+        with store.lock:
+            if proto.name not in made:
+                made[proto.name] = store.nets[proto.name] = Net(store, proto)
+        made[proto.name].run()
+
+    return run_net, store.fetch, lambda: _callbacks(Store(store.root_folder, parent=store))
 
 
 class BackgroundPlan:
@@ -76,12 +120,13 @@ class BackgroundPlan:
 
     def __init__(self, store: Store, plan: Any) -> None:
         self._outcome: Future[None] = Future()
-        Thread(target=self._run, args=(store, plan), daemon=True).start()
+        Thread(target=self._run, args=(store, _plan(plan))).start()
 
-    def _run(self, store: Store, plan: Any) -> None:
+    def _run(self, store: Store, plan: PlanDef) -> None:
         try:
             self._outcome.set_result(run_plan(store, plan))
-        except Exception as error:
+        except BaseException as error:
+            logging.getLogger("c2jax").error("Plan %r failed in the background: %s", plan.name, error)
             self._outcome.set_exception(error)
 
     def is_done(self) -> bool:

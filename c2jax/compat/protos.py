@@ -24,7 +24,7 @@ def message(kind: type[M], given: Any) -> M:
 def blob_name(given: Any) -> str:
     if isinstance(given, bytes):
         return given.decode()
-    if not isinstance(given, str) and type(given).__name__ != "BlobReference":
+    if not isinstance(given, str) and not any(c.__name__ == "BlobReference" for c in type(given).__mro__):
         raise TypeError(f"A blob's name is a string or a BlobReference, not a {type(given).__name__}.")
     return str(given)
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import itertools
 import random
-import threading
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 
-from c2jax.errors import BlobError, MissingBlobError, near
+from c2jax.compat.locking import Lock, uninterrupted
+from c2jax.errors import MissingBlobError, near
+from c2jax.io.files import root_folder
+from c2jax.runtime.resident import Ownership, Resident, mend
 from c2jax.values import Value, admit
 from c2jax.workspace import DEFAULT_STREAM, State, Workspace, new_stream, read, unwrap, wrap
 
@@ -33,7 +35,8 @@ class Store:
 
     def __init__(self, root_folder: str = ".", parent: Store | None = None) -> None:
         self.root_folder, self.parent = root_folder, parent
-        self.lock: threading.RLock = parent.lock if parent else threading.RLock()
+        self.lock: Lock = parent.lock if parent else Lock()
+        self.owned: Ownership = parent.owned if parent else Ownership()
         self.values: dict[str, Value] = {}
         self.unset: set[str] = set()  # blobs that were created and hold nothing yet
         self.views: dict[str, View] = {}
@@ -41,12 +44,11 @@ class Store:
         self.tapes: dict[bytes, Any] = {}
         # Like Caffe2, each workspace and each process draws differently. Python's generator is only looked at.
         self.stream = new_stream(hash((random.getstate()[1], next(_serial))))
-        self.private: dict[int, Value] = parent.private if parent else {}
-        """By id, the arrays that only one blob refers to, and that a run may therefore update in place."""
 
     def __contains__(self, name: str) -> bool:
-        home = self._home(name)
-        return name in home.values or name in home.unset
+        with self.lock:
+            home = self._home(name)
+            return name in home.values or name in home.unset
 
     def local_names(self) -> list[str]:
         with self.lock:
@@ -69,7 +71,7 @@ class Store:
 
     def remove(self, name: str) -> None:
         with self.lock:
-            self.private.pop(id(self.values.pop(name, None)), None)
+            self.values.pop(name, None)
             self.views.pop(name, None)
             self.unset.discard(name)
 
@@ -83,19 +85,20 @@ class Store:
 
     def peek(self, name: str) -> Value | None:
         """A blob's value, or None if it holds nothing. The next run may delete it: hold the lock, and keep a copy."""
-        home = self._home(name)
-        if name in home.views:
-            return home.views[name].read()
-        if name not in self:
-            raise MissingBlobError(f"The workspace has no blob {name!r}{near(name, self.names())}.")
-        return None if name in home.unset else read(home.values, name)
+        with self.lock:
+            home = self._home(name)
+            if name in home.views:
+                return home.views[name].read()
+            if name not in self:
+                raise MissingBlobError(f"The workspace has no blob {name!r}{near(name, self.names())}.")
+            return None if name in home.unset else read(home.values, name)
 
     def fetch(self, name: str) -> Any:
         """A copy of a blob's value, with NumPy for its arrays."""
         with self.lock:
             value = self.peek(name)
             if value is None:
-                raise BlobError(f"Blob {name!r} holds nothing yet. Feed it, or run the net that writes it.")
+                raise MissingBlobError(f"Blob {name!r} holds nothing yet. Feed it, or run the net that writes it.")
             return jax.tree.map(lambda x: np.array(x) if isinstance(x, jax.Array | np.ndarray) else x, value)
 
     def view(self, name: str) -> View | None:
@@ -104,12 +107,13 @@ class Store:
     def snapshot(self) -> Workspace:
         """The contents as an immutable workspace, which no later run invalidates."""
         with self.lock:
-            self.private.clear()
-            return wrap(self.state())
+            self.owned.share_all()
+            return wrap(mend(self.state()))
 
     def commit(self, workspace: Workspace) -> None:
         """Make the contents those of `workspace`."""
         with self.lock:
+            self.owned.share_all()
             self._absorb(self.state(()), unwrap(workspace))
 
     def state(self, reads: Collection[str] | None = None) -> State:
@@ -120,11 +124,20 @@ class Store:
             blobs |= {n: admit(n, view.read()) for n, view in store.views.items() if reads is None or n in reads}
         return State(blobs, {DEFAULT_STREAM: self.stream}, self.tapes)
 
-    def update(self, step: Callable[[State], State], reads: Collection[str] | None = None) -> None:
-        """Replace the contents by a function of them, atomically. If it raises, nothing changes."""
-        with self.lock, self._rooted():
-            before = self.state(reads)
-            self._absorb(before, step(before))
+    def run(self, net: Resident, seeded: dict[int, Any]) -> None:
+        """Run a net atomically: if it raises, nothing changes. `seeded` holds its own random streams."""
+        with self.lock, ExitStack() as stack:
+            if self.lock.depth > 1:  # a Python operator runs a net, while the outer net still holds its inputs
+                self.owned.share_all()
+            stack.callback(root_folder.reset, root_folder.set(self.root_folder))
+            before = self.state(net.reads)
+            after = net.run(
+                before._replace(streams=seeded | before.streams),
+                self.owned,
+                before_donating=lambda: stack.enter_context(uninterrupted()),
+            )
+            self._absorb(before, after)
+            seeded.update((seed, stream) for seed, stream in after.streams.items() if seed != DEFAULT_STREAM)
 
     def _absorb(self, before: State, after: State) -> None:
         for name in before.blobs.keys() - after.blobs.keys():
@@ -135,10 +148,6 @@ class Store:
                 kept = view and isinstance(value, jax.Array) and view.write(np.asarray(value))
                 self.put(name, value, view if kept else None)
         self.stream, self.tapes = after.streams.get(DEFAULT_STREAM, self.stream), after.tapes
-
-    @contextmanager
-    def _rooted(self) -> Iterator[None]:
-        yield
 
     def _lineage(self) -> Iterator[Store]:
         yield self

@@ -8,6 +8,7 @@ from c2jax.compat.protos import blob_name
 from c2jax.compat.store import Store
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import ExecutionStep, PlanDef
+from c2jax.values import Int8Tensor
 
 
 class _Current:
@@ -46,6 +47,9 @@ class Workspace:
     def fetch_blob(self, name: Any) -> Any:
         return blobs.fetch(self._store, blob_name(name))
 
+    def fetch_int8_blob(self, name: Any) -> Int8Tensor:
+        return blobs.fetch_int8(self._store, blob_name(name))
+
     def remove_blob(self, blob: Any) -> None:
         self._store.remove(blob_name(blob))
 
@@ -56,7 +60,7 @@ class Workspace:
         """Run an operator, a net, an execution step or a plan."""
         proto = obj.Proto() if hasattr(obj, "Proto") else obj
         if isinstance(proto, OperatorDef):
-            nets.run_operator_once(self._store, proto)
+            nets.operator_net(self._store, proto).run()
         elif isinstance(proto, NetDef):
             nets.run_net_once(self._store, proto)
         elif isinstance(proto, PlanDef | ExecutionStep):

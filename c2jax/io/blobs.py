@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from c2jax.errors import BlobError, FormatError
 from c2jax.io.databases import DBReader
+from c2jax.io.pytorch import ScriptModule
 from c2jax.io.tensors import DATA_TYPES, Chunk, decode_chunk, decode_tensor, encode_chunks, join_chunks
 from c2jax.ops.schedules import Mutex
 from c2jax.proto import TensorProto
@@ -18,6 +19,7 @@ from c2jax.values import DTYPES, Counter, Int8Tensor, Value, admit, describe
 TENSOR = "Tensor"
 _STRING, _INT8, _READER = "std::string", "Int8TensorCPU", "DBReader"
 _MUTEX, _COUNTER = "std::unique_ptr<std::mutex>", "std::unique_ptr<Counter<int64_t>>"
+_SCRIPT_MODULE = "torch::jit::Module"
 
 
 def serialize_blob(name: str, value: Any) -> bytes:
@@ -48,6 +50,8 @@ def _encode_object(name: str, value: Value) -> BlobProto:
     match value:
         case bytes():
             return BlobProto(name=name, type=_STRING, content=value)
+        case ScriptModule():
+            return BlobProto(name=name, type=_SCRIPT_MODULE, content=value.archive())
         case Mutex():
             return BlobProto(name=name, type=_MUTEX, content=b"")
         case Counter():
@@ -98,6 +102,8 @@ def decode_blob(protos: Iterable[BlobProto]) -> Value:
 def _decode_object(proto: BlobProto) -> Value:
     if proto.type == _STRING:
         return proto.content
+    if proto.type == _SCRIPT_MODULE:
+        return ScriptModule(proto.content)
     if proto.type == _MUTEX:
         return Mutex()
     if proto.type == _COUNTER:

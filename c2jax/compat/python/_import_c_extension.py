@@ -1,17 +1,81 @@
 """`workspace.C`: the classes and facts that Caffe2 keeps in its compiled extension."""
 
-from c2jax.compat.blobs import Blob, TensorCPU
-from c2jax.compat.nets import BackgroundPlan, Net
-from c2jax.compat.workspaces import Workspace
+from difflib import get_close_matches
+from typing import Any
 
-__all__ = ["BackgroundPlan", "Blob", "Net", "TensorCPU", "Workspace"]
+from c2jax.compat import current, devices
+from c2jax.compat.blobs import Blob, TensorCPU
+from c2jax.compat.databases import DB, Cursor, Mode, Transaction, create_db, registered_dbs
+from c2jax.compat.nets import BackgroundPlan, Net, created_net
+from c2jax.compat.predictor import Predictor
+from c2jax.compat.schemas import OpSchema
+from c2jax.compat.store import Store
+from c2jax.compat.workspaces import Workspace
+from c2jax.errors import Error
+from c2jax.ops.registry import OPERATORS
+from c2jax.runtime.pieces import WORKSPACE_OPERATORS
+
+__all__ = [
+    "DB",
+    "BackgroundPlan",
+    "Blob",
+    "Cursor",
+    "Mode",
+    "Net",
+    "OpSchema",
+    "Predictor",
+    "TensorCPU",
+    "Transaction",
+    "Workspace",
+    "create_db",
+    "registered_dbs",
+]
 
 use_mkldnn = has_mkldnn = True  # IDEEP means XLA, with oneDNN where jaxlib has it
-is_asan = use_rocm = use_trt = has_fbgemm = False
+is_asan = use_trt = False
+has_fbgemm = True  # scripts ask it to learn whether Save can write bfloat16
+
+# How many values the cuDNN hints of a convolution may take. They are accepted and ignored.
 cudnn_convolution_fwd_algo_count = 8
 cudnn_convolution_bwd_data_algo_count = 6
 cudnn_convolution_bwd_filter_algo_count = 7
 
 
-class OpSchema:
-    pass
+def __getattr__(name: str) -> Any:
+    if name not in devices.FACTS:
+        raise AttributeError(f"c2jax has no workspace.C.{name}. Most of C is there as functions of `workspace`.")
+    return devices.FACTS[name]()
+
+
+def registered_operators() -> list[str]:
+    return sorted({*OPERATORS, *WORKSPACE_OPERATORS})
+
+
+def nearby_opnames(op_type: str) -> list[str]:
+    return get_close_matches(op_type, registered_operators())
+
+
+def num_cuda_devices() -> int:
+    return len(devices.gpus())
+
+
+def nets() -> list[str]:
+    return sorted(current.store().nets)
+
+
+def delete_net(name: str) -> None:
+    created_net(current.store(), name)
+    del current.store().nets[name]
+
+
+def local_blobs() -> list[str]:
+    """The current workspace's blobs, without its parent's."""
+    return current.store().local_names()
+
+
+def create_child_workspace(parent_ws_name: str, child_ws_name: str) -> None:
+    """Add a named workspace that shares the blobs of another."""
+    if child_ws_name in current.stores:
+        raise Error(f"There is already a workspace {child_ws_name!r}. Choose another name.")
+    parent = current.named(parent_ws_name)
+    current.stores[child_ws_name] = Store(parent.root_folder, parent)

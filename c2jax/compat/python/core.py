@@ -9,8 +9,10 @@ from c2jax.build.backward import GradientRegistry, GradientSlice
 from c2jax.build.blobs import BlobReference, ScopedBlobReference, ScopedName
 from c2jax.build.net import Net
 from c2jax.build.operators import CreateOperator, DeviceOption, IsOperator
+from c2jax.build.plans import ExecutionStep, Plan, execution_step, scoped_execution_step, to_execution_step
 from c2jax.build.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
 from c2jax.build.scopes import DeviceScope, NameScope
+from c2jax.ops.registry import OPERATORS as _REGISTERED_OPERATORS
 from c2jax.proto import TensorProto, caffe2_pb2
 
 DataType = type("DataType", (), dict(TensorProto.DataType.items()))

@@ -1,0 +1,78 @@
+"""`workspace.Predictor`: an init net and a predict net, in a workspace of their own."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from typing import Any
+
+import jax
+import numpy as np
+
+from c2jax.compat import blobs, current
+from c2jax.compat.nets import Net, run_net_once
+from c2jax.compat.protos import blob_name, message
+from c2jax.compat.store import Store
+from c2jax.errors import BlobError, listing, near
+from c2jax.proto import NetDef
+from c2jax.runtime import tuning
+from c2jax.runtime.graph import link
+from c2jax.runtime.node import STREAM
+from c2jax.runtime.pieces import cut
+from c2jax.values import Value
+
+
+class Predictor:
+    """As in Caffe2, its workspace is a child of the current one."""
+
+    def __init__(self, init_net: Any, predict_net: Any) -> None:
+        self._store = Store(current.store().root_folder, parent=current.store())
+        self._proto = deepcopy(message(NetDef, predict_net))
+        self._net, self._graph = Net(self._store, self._proto), link(self._proto)
+        self._tuned: tuple[dict[str, Value], tuning.Predictor] | None = None
+        run_net_once(self._store, init_net)
+
+    def run(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
+        """The external outputs. `inputs` go by name, or else stand for the first external inputs."""
+        named, outputs = self._named(inputs), list(self._proto.external_output)
+        with self._store.lock:
+            for name, value in named.items():
+                blobs.feed(self._store, name, value)
+            held = self._store.state(named).blobs
+            if not self._is_function_of(named, held):
+                self._net.run()
+                return [blobs.fetch(self._store, name) for name in outputs]
+            weights = {name: held[name] for name in self._reads() - named.keys()}
+            if not self._tuned or _identities(self._tuned[0]) != _identities(weights):
+                self._store.owned.share_all()
+                self._tuned = weights, tuning.Predictor.tuned(self._proto, outputs, weights)
+            return jax.tree.map(np.array, self._tuned[1]({name: held[name] for name in named}))
+
+    def _named(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> dict[str, Any]:
+        declared = self._proto.external_input
+        if not isinstance(inputs, Mapping):
+            if len(inputs) > len(declared):
+                raise BlobError(f"The predict net takes {listing(declared)}, but was given {len(inputs)} inputs.")
+            return dict(zip(declared, inputs, strict=False))
+        named, known = {blob_name(name): value for name, value in inputs.items()}, {*declared, *self._reads()}
+        if stray := named.keys() - known:
+            raise BlobError(f"The predict net has no input {min(stray)!r}{near(min(stray), known)}.")
+        return named
+
+    def _reads(self) -> set[str]:
+        outputs = {name for name in self._proto.external_output if name not in self._graph.final}
+        return {var.name for var in self._graph.inputs if var.version != STREAM} | outputs
+
+    def _is_function_of(self, named: Mapping[str, Any], held: Mapping[str, Value]) -> bool:
+        """Whether a run leaves no trace but its outputs, so that its weights may be folded as a `Model`'s are."""
+        graph, weights = self._graph, self._reads() - named.keys()
+        written = {name for name, var in graph.final.items() if var.version} - named.keys()
+        return (
+            all(isinstance(held.get(name), jax.Array) and not self._store.view(name) for name in weights)
+            and written.isdisjoint(held)  # it would update a weight, or a blob that the parent can see
+            and not any(var.version == STREAM for var in graph.inputs)
+            and not any(node.unsafe or node.host for node in graph.nodes)
+            and not cut(self._proto)
+        )
+
+
+def _identities(values: Mapping[str, Value]) -> dict[str, int]:
+    return {name: id(value) for name, value in values.items()}

@@ -1,0 +1,49 @@
+"""`workspace.C.OpSchema`: an operator's signature, in the form that Caffe2's tools read."""
+
+import inspect
+from dataclasses import dataclass
+from typing import ClassVar
+
+from c2jax.ops.registry import OPERATORS
+from c2jax.ops.signature import REQUIRED
+
+_ANY_NUMBER = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    description: str
+    required: bool
+
+
+@dataclass(frozen=True)
+class OpSchema:
+    doc: str
+    args: list[Argument]
+    input_desc: list[tuple[str, str]]
+    min_input: int
+    max_input: int
+    inf: ClassVar[int] = _ANY_NUMBER
+    private: ClassVar[bool] = False
+
+    @classmethod
+    def get(cls, op_type: str) -> "OpSchema | None":
+        if op_type not in OPERATORS:
+            return None
+        signature = OPERATORS[op_type].signature
+        return cls(
+            doc=inspect.getdoc(OPERATORS[op_type].function) or "",
+            args=[
+                Argument(
+                    name, "" if each.default is REQUIRED else f"default: {each.default!r}", each.default is REQUIRED
+                )
+                for name, each in signature.arguments.items()
+            ],
+            input_desc=[(each.name, "" if each.default is REQUIRED else "optional") for each in signature.inputs],
+            min_input=sum(each.default is REQUIRED for each in signature.inputs),
+            max_input=_ANY_NUMBER if signature.variadic else len(signature.inputs),
+        )
+
+    def num_inputs_allowed(self, count: int) -> bool:
+        return self.min_input <= count <= self.max_input
