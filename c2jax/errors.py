@@ -26,8 +26,18 @@ class OperatorError(Error):
     """An operator cannot work with its inputs or arguments."""
 
 
+class NeedsValuesError(OperatorError):
+    """An operator finds that it cannot be traced on these shapes. The runtime then runs it on the host."""
+
+    node: object = None  # the outermost node that was being interpreted
+
+
 class UnknownOperatorError(OperatorError):
     """A net holds operators that c2jax lacks."""
+
+
+class ModelError(Error, AssertionError, ValueError):
+    """A model is put together wrongly. Caffe2 raises any of the three built-in types for that, so this is all three."""
 
 
 def near(name: str, known: Iterable[str]) -> str:

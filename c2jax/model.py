@@ -106,7 +106,7 @@ class Model:
         return _unpickle, (self._net.SerializeToString(), wrap(State(self._params, {}, {})), self._inputs, self._tune)
 
     def _admit(self, name: str, value: Any) -> Value:
-        if getattr(value, "dtype", None) in (np.dtype("<f8"), np.dtype(">f8")) and not self._wants_float64:
+        if hasattr(value, "dtype") and value.dtype in (np.dtype("<f8"), np.dtype(">f8")) and not self._wants_float64:
             value = value.astype(np.float32)
         # The call lends float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model.
         return value if type(value) is np.ndarray and value.dtype == np.float32 else admit(name, value)

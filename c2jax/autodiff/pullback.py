@@ -11,7 +11,7 @@ from c2jax.errors import OperatorError
 from c2jax.ops.checks import require_in_range
 from c2jax.ops.tensors import widest
 from c2jax.runtime.node import Node, Site, Var
-from c2jax.values import Value, describe, is_float
+from c2jax.values import Value, describe, is_float, on_host
 
 
 def pullback_node(
@@ -50,7 +50,7 @@ def pullback_node(
         found = dict(zip(slots, pull(list(map(cotangent_for, names, outputs, seeds))), strict=True))
         if table in found:
             found[table] = found[table].reshape(*values[ids].shape, *values[table].shape[1:])  # type: ignore[index]
-        return [found[slot] if slot in found else jnp.zeros_like(inputs[slot]) for slot in gradients]
+        return [found[slot] if slot in found else _no_gradient(inputs[slot]) for slot in gradients]
 
     by_row = {*forward.ragged, *([table] if ids in forward.ragged else [])}
     return Node(
@@ -79,6 +79,11 @@ def cotangent_for(name: str, output: Value, seed: Value) -> Value:
     if squeezed[0] != squeezed[1] and not (np.ndim(seed) <= 1 and np.size(seed) == output.size):
         raise OperatorError(f"the gradient of {name!r} is {describe(seed)}, but that blob is {describe(output)}")
     return jnp.asarray(seed, output.dtype).reshape(output.shape)
+
+
+def _no_gradient(value: Value) -> Value:
+    """Zeros, or an empty tensor for what is no tensor of numbers, such as a counter that an If reads."""
+    return jnp.zeros_like(value) if hasattr(value, "dtype") and not on_host(value) else jnp.zeros(0, np.float32)
 
 
 def _looked_up(table: Value, ids: Value) -> tuple[Value, Value]:

@@ -6,9 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from c2jax.build.blobs import ScopedName
+from c2jax.build.errors import BuildError
 from c2jax.build.net import Net
-
-from c2jax.errors import Error
 from c2jax.proto import NetDef, caffe2_pb2
 from c2jax.proto.caffe2_pb2 import PlanDef
 
@@ -81,13 +80,13 @@ class ExecutionStep:
 
     def AddNet(self, net: Net) -> ExecutionStep:
         if self.HasSubsteps():
-            raise Error(f"Step {self.Name()!r} has substeps, so it cannot have nets. Wrap the net in a step.")
+            raise BuildError(f"Step {self.Name()!r} has substeps, so it cannot have nets. Wrap the net in a step.")
         self._open().network.append(_enlist(self._nets, net))
         return self
 
     def AddSubstep(self, substep: ExecutionStep | caffe2_pb2.ExecutionStep) -> ExecutionStep:
         if self.HasNets():
-            raise Error(f"Step {self.Name()!r} has nets, so it cannot have substeps. Wrap the nets in a step.")
+            raise BuildError(f"Step {self.Name()!r} has nets, so it cannot have substeps. Wrap the nets in a step.")
         if not isinstance(substep, ExecutionStep):
             self._open().substep.append(substep)
         elif _take(substep, self._open().substep, self._nets):
@@ -96,7 +95,7 @@ class ExecutionStep:
 
     def _open(self) -> caffe2_pb2.ExecutionStep:
         if self._is_used:
-            raise Error(f"Step {self.Name()!r} was copied into a plan or another step. Change it before that.")
+            raise BuildError(f"Step {self.Name()!r} was copied into a plan or another step. Change it before that.")
         return self._step
 
     @classmethod
@@ -182,7 +181,7 @@ def _enlist(nets: dict[str, Net], net: Net) -> str:
         raise TypeError(f"A step runs Nets or other steps, not a {type(net).__name__}.")
     name: str = net.Proto().name
     if nets.setdefault(name, net) is not net and nets[name].Proto() != net.Proto():
-        raise Error(f"Two different nets are named {name!r}. Rename one before it is added to a step.")
+        raise BuildError(f"Two different nets are named {name!r}. Rename one before it is added to a step.")
     return name
 
 
@@ -216,7 +215,7 @@ def execution_step(
 ) -> ExecutionStep:
     """A step that runs nets, steps or net builders: once, `num_iter` times, or until `should_stop_blob`."""
     if should_stop_blob is not None and num_iter is not None:
-        raise Error(f"Step {default_name!r} has both should_stop_blob and num_iter. Keep one.")
+        raise BuildError(f"Step {default_name!r} has both should_stop_blob and num_iter. Keep one.")
     step = ExecutionStep(default_name, num_iter=1 if num_iter is None and should_stop_blob is None else num_iter)
     settings = caffe2_pb2.ExecutionStep(
         should_stop_blob=None if should_stop_blob is None else str(should_stop_blob),
@@ -229,7 +228,7 @@ def execution_step(
     step.Proto().MergeFrom(settings)
     if report_net is not None:
         if report_interval is None:
-            raise Error(f"Step {default_name!r} has a report_net, so it needs a report_interval, in seconds.")
+            raise BuildError(f"Step {default_name!r} has a report_net, so it needs a report_interval, in seconds.")
         step.SetReportNet(report_net, report_interval)
     parts = as_list(steps_or_nets)
     only_nets = all(isinstance(part, Net) for part in parts)

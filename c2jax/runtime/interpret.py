@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 
-from c2jax.errors import OperatorError
+from c2jax.errors import NeedsValuesError, OperatorError
 from c2jax.ops import checks
 from c2jax.runtime.node import Node, Var
 from c2jax.values import Value
@@ -18,8 +18,12 @@ def interpret(
     """Every variable's value. `counts` holds the number of real rows for each node whose inputs are padded."""
     env, early = dict(given), known_while_tracing(nodes)[0]
     for node in nodes:
-        with jax.ensure_compile_time_eval() if node in early else nullcontext():
-            outputs = apply(node, [env[var] for var in node.inputs], (counts or {}).get(node))
+        try:
+            with jax.ensure_compile_time_eval() if node in early else nullcontext():
+                outputs = apply(node, [env[var] for var in node.inputs], (counts or {}).get(node))
+        except NeedsValuesError as error:
+            error.node = node
+            raise
         env.update(zip(node.outputs, outputs, strict=True))
     return env
 
@@ -36,6 +40,8 @@ def apply(node: Node, inputs: Sequence[Value], count: Any = None) -> Sequence[Va
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         cause = "it runs on the host and needs actual values, so it cannot be traced; use c2jax.run outside jit"
         raise OperatorError(where + (cause if node.host else str(error))) from error
+    except NeedsValuesError as error:
+        raise NeedsValuesError(where + str(error)) from error
     except Exception as error:
         raise OperatorError(where + str(error)) from error
     finally:

@@ -7,6 +7,7 @@ from functools import partial
 import jax
 import numpy as np
 
+from c2jax.errors import NeedsValuesError
 from c2jax.runtime.graph import require_known
 from c2jax.runtime.interpret import apply, interpret, known_while_tracing
 from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
@@ -81,16 +82,28 @@ class _Compiled:
 
     Strings send the nodes that they reach to the host. And where a shape is computed from real data, it
     is the shape that belongs in the cache key, not the data, so the segment is cut before its reader.
+    A node that finds it cannot be traced, such as an If whose branches differ in shape, stays on the host.
     """
 
     def __init__(self, segment: Segment, reuse: Mapping[Var, Var]) -> None:
         self.segment, self.reuse = segment, reuse
         self.variants: dict[tuple[frozenset[Var], frozenset[Var]], Stage] = {}
+        self.stage: Stage = self._run
 
     def __call__(self, env: Mapping[Var, Value]) -> Mapping[Var, Value]:
+        try:
+            return self.stage(env)
+        except NeedsValuesError as error:
+            if error.node not in self.segment.nodes:
+                raise
+            nodes = [replace(node, host=True) if node is error.node else node for node in self.segment.nodes]
+        self.stage = Program(nodes, self.segment.outputs, self.reuse)
+        return self.stage(env)
+
+    def _run(self, env: Mapping[Var, Value]) -> Mapping[Var, Value]:
         segment = self.segment
         strings = frozenset(v for v in (*segment.varying, *segment.keyed) if on_host(env[v]))
-        bulky = frozenset(v for v in segment.keyed if v.version == STREAM or np.size(env[v]) > MOST_KEYED)
+        bulky = frozenset(v for v in segment.keyed if v.version == STREAM or not _is_key(env[v]))
         if not strings and not bulky:
             return segment(env)
         if (strings, bulky) not in self.variants:
@@ -104,6 +117,10 @@ class _Compiled:
             return Program(nodes, segment.outputs, self.reuse)
         cuts = [node for i, node in enumerate(segment.nodes) if _derives(segment.nodes[:i], node, bulky)]
         return Program(segment.nodes, segment.outputs, self.reuse, cuts[:1]) if cuts else segment
+
+
+def _is_key(value: Value) -> bool:
+    return hasattr(value, "dtype") and np.size(value) <= MOST_KEYED
 
 
 def _derives(before: Sequence[Node], node: Node, bulky: frozenset[Var]) -> bool:

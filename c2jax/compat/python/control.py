@@ -1,0 +1,3 @@
+"""`caffe2.python.control`."""
+
+from c2jax.build.control import *  # noqa: F403

@@ -1,0 +1,3 @@
+"""`caffe2.python.task`."""
+
+from c2jax.build.task import *  # noqa: F403
