@@ -17,3 +17,7 @@ class ArgumentError(Error, ValueError):
 
 class UnknownArgumentWarning(UserWarning):
     """An operator is given an argument that it ignores, and has one of nearly that name."""
+
+
+class ModelError(BuildError, ValueError):
+    """A model is put together wrongly. Caffe2 raises a `ValueError` for some such mistakes."""

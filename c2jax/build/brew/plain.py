@@ -1,0 +1,169 @@
+"""Helpers without parameters."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from c2jax.build.brew.scoping import Helper, helper
+from c2jax.build.errors import ModelError
+from c2jax.build.model_helper import ModelHelper
+from c2jax.build.operators import DeviceOption
+from c2jax.proto.caffe2_pb2 import PROTO_CPU, TensorProto
+
+__all__ = [
+    "accuracy",
+    "add_weight_decay",
+    "arg_min",
+    "average_pool",
+    "batch_mat_mul",
+    "concat",
+    "cond",
+    "db_input",
+    "depth_concat",
+    "dropout",
+    "fused_8bit_rowwise_quantized_to_float",
+    "iter",
+    "loop",
+    "lrn",
+    "mat_mul",
+    "max_pool",
+    "max_pool_with_index",
+    "reduce_sum",
+    "relu",
+    "softmax",
+    "sparse_lengths_sum_4bit_rowwise_sparse",
+    "sub",
+    "sum",
+    "tanh",
+    "transpose",
+]
+
+
+def _one_operator(name: str, op_type: str, *, cudnn: bool = False, second_output: str = "") -> Helper:
+    """A helper that adds one operator and returns its first output. `second_output` is a pattern for the other."""
+
+    def add(model: ModelHelper, blob_in: Any, blob_out: Any = None, **kwargs: Any) -> Any:
+        if cudnn and kwargs.pop("use_cudnn", False):
+            kwargs["engine"] = "CUDNN"
+        if kwargs.pop("enable_tensor_core", False):
+            kwargs["engine"] = "TENSORCORE"
+        operator = getattr(model.net, op_type)
+        if not second_output:
+            return operator(blob_in, blob_out, **kwargs)
+        out = blob_out or model.net.NextName()
+        before, after = second_output.split("*")
+        return operator(blob_in, [out, before + out + after], **kwargs)[0]
+
+    add.__name__ = add.__qualname__ = name
+    add.__doc__ = f"Adds a {op_type} operator."
+    return helper(add)
+
+
+arg_min = _one_operator("arg_min", "ArgMin")
+average_pool = _one_operator("average_pool", "AveragePool", cudnn=True)
+batch_mat_mul = _one_operator("batch_mat_mul", "BatchMatMul")
+mat_mul = _one_operator("mat_mul", "MatMul")
+max_pool = _one_operator("max_pool", "MaxPool", cudnn=True)
+max_pool_with_index = _one_operator("max_pool_with_index", "MaxPoolWithIndex", second_output="*_index")
+reduce_sum = _one_operator("reduce_sum", "ReduceSum")
+relu = _one_operator("relu", "Relu", cudnn=True)
+softmax = _one_operator("softmax", "Softmax", cudnn=True)
+sparse_lengths_sum_4bit_rowwise_sparse = _one_operator(
+    "sparse_lengths_sum_4bit_rowwise_sparse", "SparseLengthsSum4BitRowwiseSparse"
+)
+sub = _one_operator("sub", "Sub")
+sum = _one_operator("sum", "Sum")
+tanh = _one_operator("tanh", "Tanh", cudnn=True)
+transpose = _one_operator("transpose", "Transpose", cudnn=True)
+
+
+@helper
+def fused_8bit_rowwise_quantized_to_float(model: ModelHelper, blob_in: Any, blob_out: Any) -> Any:
+    """Adds a Fused8BitRowwiseQuantizedToFloat operator."""
+    return model.net.Fused8BitRowwiseQuantizedToFloat(blob_in, blob_out)
+
+
+@helper
+def lrn(model: ModelHelper, blob_in: Any, blob_out: Any, use_cudnn: bool = False, **kwargs: Any) -> Any:
+    """Local response normalization."""
+    return model.net.LRN(blob_in, [blob_out, "_" + blob_out + "_scale"], **kwargs)[0]
+
+
+@helper
+def dropout(model: ModelHelper, blob_in: Any, blob_out: Any, use_cudnn: bool = False, **kwargs: Any) -> Any:
+    """Dropout, which must be told `is_test`."""
+    if "is_test" not in kwargs:
+        raise ModelError("brew.dropout needs is_test=False for training or is_test=True for testing")
+    kwargs["engine"] = "CUDNN" if use_cudnn else "DEFAULT"
+    return model.net.Dropout(blob_in, [blob_out, "_" + blob_out + "_mask"], **kwargs)[0]
+
+
+@helper
+def concat(model: ModelHelper, blobs_in: Sequence[Any], blob_out: Any, **kwargs: Any) -> Any:
+    """Joins blobs along `axis`, or else along the channels."""
+    if kwargs.get("axis") is not None:
+        kwargs.pop("order", None)
+    return model.net.Concat(blobs_in, [blob_out, "_" + blob_out + "_concat_dims"], **kwargs)[0]
+
+
+depth_concat = concat
+
+
+@helper
+def iter(model: ModelHelper, blob_out: Any, **kwargs: Any) -> Any:
+    """A counter of the net's runs."""
+    on_cpu = kwargs | {"device_option": DeviceOption(PROTO_CPU)}
+    model.param_init_net.ConstantFill([], blob_out, shape=[1], value=0, dtype=TensorProto.INT64, **on_cpu)
+    return model.net.Iter(blob_out, blob_out, **kwargs)
+
+
+@helper
+def accuracy(model: ModelHelper, blob_in: Sequence[Any], blob_out: Any, top_k: int = 1, **kwargs: Any) -> Any:
+    """The share of `[scores, labels]` rows whose label is among the `top_k` scores."""
+    return model.net.Accuracy(blob_in, blob_out, **({} if top_k == 1 else {"top_k": top_k}))
+
+
+@helper
+def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
+    """Adds `weight_decay * w` to the gradient of each of `model.weights`."""
+    if weight_decay <= 0:
+        return
+    rate = model.param_init_net.ConstantFill([], "wd", shape=[1], value=float(weight_decay))
+    one = model.param_init_net.ConstantFill([], "ONE", shape=[1], value=1.0)
+    for weight in model.GetParams():
+        if weight in model.weights and weight in model.param_to_grad:
+            grad = model.param_to_grad[weight]
+            model.net.WeightedSum([grad, one, weight, rate], grad)
+
+
+@helper
+def db_input(model: ModelHelper, blobs_out: Sequence[Any], batch_size: int, db: str, db_type: str) -> Any:
+    """Reads the next batch of a database of TensorProtos on every run."""
+    return ModelHelper.TensorProtosDBInput(model, [], blobs_out, batch_size, db, db_type)
+
+
+@helper
+def cond(
+    model: ModelHelper,
+    cond_blob: Any,
+    external_blobs: Sequence[Any],
+    then_model: ModelHelper,
+    else_model: ModelHelper | None = None,
+) -> None:
+    """Runs one model's net or the other's. The branches see and change only `external_blobs`."""
+    from c2jax.build.branches import add_if_op
+
+    add_if_op(model.net, cond_blob, external_blobs, then_model.net, else_model and else_model.net)
+
+
+@helper
+def loop(
+    model: ModelHelper,
+    cond_blob: Any,
+    external_blobs: Sequence[Any],
+    loop_model: ModelHelper,
+    cond_model: ModelHelper | None = None,
+) -> None:
+    """Runs `loop_model`'s net while `cond_blob` holds. `cond_model`'s net runs before each test."""
+    from c2jax.build.branches import add_while_op
+
+    add_while_op(model.net, cond_blob, external_blobs, loop_model.net, cond_model and cond_model.net)

@@ -1,0 +1,5 @@
+"""`caffe2.python.modeling.gradient_clipping`."""
+
+from c2jax.build.clipping import GradientClipping
+
+__all__ = ["GradientClipping"]
