@@ -49,7 +49,7 @@ def fc_transposed(x: Float, w: Weight, b: Weight, *, axis: int = 1, axis_w: int 
     return _affine(x, w, b, axis, axis_w, outputs_first=False)
 
 
-@operator("MatMul")
+@operator("MatMul", constant=("like",))
 def mat_mul(
     a: Float,
     b: Float,

@@ -9,6 +9,11 @@ import numpy as np
 # Without the second option, YNNPACK takes the convolutions before oneDNN sees them.
 ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
 
+_CPU: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it: 10% on MobileNetV2
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # or some jaxlibs drop optimization barriers too early
+}
+
 
 @cache
 def has_onednn() -> bool:
@@ -29,5 +34,4 @@ def has_onednn() -> bool:
 def compiler_options(platform: str) -> dict[str, Any] | None:
     if platform != "cpu":
         return None
-    # Some jaxlibs drop optimization barriers before they fuse operations and assign memory.
-    return {"xla_disable_hlo_passes": "cse_barrier_expander"} | (ONEDNN if has_onednn() else {})
+    return _CPU | (ONEDNN if has_onednn() else {})
