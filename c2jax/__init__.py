@@ -11,6 +11,7 @@ from c2jax.io.checkpoints import load_blobs, save_blobs
 from c2jax.io.nets import load_net
 from c2jax.model import Model, load_model
 from c2jax.runtime.api import as_function, run
+from c2jax.runtime.custom import operator
 from c2jax.workspace import Workspace
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "load_blobs",
     "load_model",
     "load_net",
+    "operator",
     "ops",
     "run",
     "save_blobs",

@@ -1,7 +1,11 @@
+import itertools
+import random
+
 import hypothesis
 import jax
 import pytest
 
+from c2jax.compat import store
 from c2jax.runtime import xla
 
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=10, database=None)
@@ -19,3 +23,10 @@ def forget_executables():
     """Thousands of live executables exhaust the process's memory maps."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture(autouse=True)
+def repeatable_workspaces(monkeypatch):
+    """A script's workspace takes its seed from Python's generator and from how many came before it."""
+    random.seed(0)
+    monkeypatch.setattr(store, "_serial", itertools.count())

@@ -39,7 +39,8 @@ def create_net(store: Store, given: Any, overwrite: bool = False) -> Net:
     with store.lock:
         if proto.name in store.nets and not overwrite:
             raise Error(f"The workspace already has a net {proto.name!r}. Pass overwrite=True to replace it.")
-        net, made = Net(store, proto), set()
+        net = Net(store, proto)
+        made: set[str] = set()
         for index, op in enumerate(proto.op):
             if missing := [name for name in op.input if name not in made and name not in store]:
                 raise MissingBlobError(
@@ -124,7 +125,8 @@ class BackgroundPlan:
 
     def _run(self, store: Store, plan: PlanDef) -> None:
         try:
-            self._outcome.set_result(run_plan(store, plan))
+            run_plan(store, plan)
+            self._outcome.set_result(None)
         except BaseException as error:
             logging.getLogger("c2jax").error("Plan %r failed in the background: %s", plan.name, error)
             self._outcome.set_exception(error)

@@ -4,6 +4,7 @@ from typing import Any
 
 from c2jax.compat import blobs, current, nets
 from c2jax.compat.blobs import Blob
+from c2jax.compat.nets import Net
 from c2jax.compat.protos import blob_name
 from c2jax.compat.store import Store
 from c2jax.proto import NetDef, OperatorDef
@@ -24,14 +25,14 @@ class Workspace:
     current = _Current()
 
     def __init__(self, parent: "Workspace | None" = None) -> None:
-        self._store = Store(parent=parent._store if parent else None)
+        self._store: Store = Store(parent=parent._store if parent else None)
 
     @property
     def blobs(self) -> dict[str, Blob]:
         return {name: Blob(self._store, name) for name in self._store.names()}
 
     @property
-    def nets(self) -> dict[str, nets.Net]:
+    def nets(self) -> dict[str, Net]:
         return dict(self._store.nets)
 
     def create_blob(self, name: Any) -> Blob:
@@ -53,7 +54,7 @@ class Workspace:
     def remove_blob(self, blob: Any) -> None:
         self._store.remove(blob_name(blob))
 
-    def create_net(self, net: Any, overwrite: bool = False) -> "nets.Net":
+    def create_net(self, net: Any, overwrite: bool = False) -> Net:
         return nets.create_net(self._store, net, overwrite)
 
     def run(self, obj: Any) -> None:
