@@ -5,12 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
 from c2jax.build.scopes import CurrentDeviceScope
 from c2jax.compat import current
 from c2jax.compat.python import workspace
 from c2jax.compat.python.predictor import predictor_py_utils as utils
-from c2jax.errors import FormatError, ModelError, listing
+from c2jax.errors import FormatError, listing
 from c2jax.io.checkpoints import read_checkpoint, write_checkpoint
 from c2jax.io.databases import DBReader
 from c2jax.io.predictors import CONSTANTS, meta_net_def, with_statistics
