@@ -21,6 +21,8 @@ def max_pool(
     x: Float, *, global_pooling: bool = False, order: Order = "NCHW", **window: Unpack[WindowArguments]
 ) -> Array:
     """The largest value in each window."""
+    if global_pooling and x.ndim == 2:
+        return x
     axes = spatial_axes(x, order)
     return pooling.max_pool(x, pool_window(x, axes, global_pooling, window), axes)
 
@@ -35,6 +37,8 @@ def average_pool(
     **window: Unpack[WindowArguments],
 ) -> Array:
     """The mean of each window, over the pixels that are not padding unless `count_include_pad`."""
+    if global_pooling and x.ndim == 2:
+        return x
     axes = spatial_axes(x, order)
     sliding = pool_window(x, axes, global_pooling, window)
     total = pooling.sum_pool(x, sliding, axes)

@@ -39,16 +39,15 @@ def spatial_axes(x: Array, order: Order) -> range:
 
 
 def per_axis(given: Mapping[str, Any], name: str, default: Sequence[int], parts: str = "hw") -> tuple[int, ...]:
-    """The value of `name`, `name_h` with `name_w`, or `names`, in that order of precedence.
+    """The value of `names`, `name`, or `name_h` with `name_w`, in that order of precedence.
 
     As in Caffe2, `name_h` without `name_w` is ignored.
     """
-    apart = [given.get(f"{name}_{part}") for part in parts]
-    if given.get(name) is not None:
-        return (given[name],) * len(default)
-    values = tuple(apart if None not in apart else given.get(f"{name}s") or default)
+    apart: list[Any] = [given.get(f"{name}_{part}") for part in parts]
+    single = [given[name]] * len(default) if given.get(name) is not None else None
+    values = tuple(given.get(f"{name}s") or single or (apart if None not in apart else default))
     require(len(values) == len(default), "its image needs {} values for {}s, not {}", len(default), name, len(values))
-    return values  # type: ignore[return-value]
+    return values
 
 
 def stated_window(given: Mapping[str, Any], kernel: Sequence[int]) -> Window:
