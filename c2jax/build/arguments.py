@@ -1,6 +1,7 @@
 """Python values as operator arguments, and a warning for mistyped names."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Iterable
@@ -14,13 +15,14 @@ from google.protobuf.message import Message
 
 from c2jax.build.errors import ArgumentError, UnknownArgumentWarning
 from c2jax.errors import near
+from c2jax.io.operators import SIGNATURES
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import Argument, NetDef
 
 # Hints to engines, and what brew's argument scopes hand to every operator.
-_STRAY = frozenset(
-    "algo cudnn_exhaustive_search cudnn_state deterministic enable_tensor_core exhaustive_search float16_compute "
-    "is_test no_bias order run_once shared_buffer training_mode use_cudnn ws_nbytes_limit".split()
+_STRAY = re.compile(
+    r"algo|cudnn_\w+|deterministic|enable_tensor_core|exhaustive_search|float16_compute|is_test|no_bias|order"
+    r"|run_once|shared_buffer|training_mode|use_cudnn|ws_nbytes_limit"
 )
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -66,11 +68,12 @@ def _field(key: str, value: Any) -> tuple[str, Any]:
 
 
 def warn_of_typos(op_type: str, names: Iterable[str]) -> None:
-    if op_type not in OPERATORS or OPERATORS[op_type].signature.open_ended:
+    signature = OPERATORS[op_type].signature if op_type in OPERATORS else SIGNATURES.get(op_type)
+    if not signature or signature.open_ended:
         return
-    known = OPERATORS[op_type].signature.arguments
+    known = signature.arguments
     for name in names:
-        if name not in known and name not in _STRAY and (hint := near(name, known)):
+        if name not in known and not _STRAY.fullmatch(name) and (hint := near(name, known)):
             message = f"{op_type} has no argument {name!r}{hint}, so it is ignored."
             warnings.warn(message, UnknownArgumentWarning, stacklevel=caller()[1])
 

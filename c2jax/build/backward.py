@@ -13,6 +13,7 @@ from c2jax.build.errors import BuildError
 from c2jax.errors import OperatorError, UnknownOperatorError, near
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef, OperatorDef
+from c2jax.runtime import callbacks
 from c2jax.runtime.graph import Linker, rule_for
 from c2jax.runtime.node import Node, Site, Var
 
@@ -109,6 +110,7 @@ class _Writer:
         self.makers = {
             var: op for node, op in zip(self.linker.nodes, self.forward, strict=True) for var in node.outputs
         }
+        self.fed = {var.name for node in self.linker.nodes for var in node.inputs if not var.version}
         # A gradient stays sparse only for a table that nothing but lookups read, and that passes it no further.
         self.dense = {var for node in self.path for var in node.outputs}
         for node, slots in self.path.items():
@@ -140,14 +142,17 @@ class _Writer:
         cotangents = {var.name: str(self.pieces.pop(var)[0]) for var in node.outputs if var in self.pieces}
         for name in cotangents.values():
             self.names.pop(name, None)
-        for name in cotangents.keys() & {var.name for var in node.inputs}:
-            self.found.pop(name, None)  # a name stands for its first value, which has its own gradient or none
+        for name in cotangents:
+            if name in self.fed or any(var.name == name for var in node.inputs):
+                self.found.pop(name, None)  # it stands for an earlier value, which has its own gradient or none
         if node not in self.path:
             return
         variables = [node.inputs[slot] for slot in self.path[node]]
         gradients = [(var.name, self.piece(node, var)) for var in variables]
         if op.type == "ZeroGradient":
             self.emit(op, "ConstantFill", op.input, [gradients[0][1]], value=0.0)
+        elif op.type == callbacks.FORWARD:
+            self.call_back(node, op, cotangents, [name for _, name in gradients])
         else:
             sparse = any(var not in self.dense for var in variables)
             self.append(op, gradient_operator(op, list(cotangents.items()), gradients, back=back, sparse=sparse))
@@ -157,6 +162,20 @@ class _Writer:
             if not self.awaited[var]:
                 self.pieces[var] = [self.total(op, var)]
                 self.found[var.name] = self.pieces[var][0]
+
+    def call_back(self, node: Node, op: OperatorDef, cotangents: Mapping[str, str], gradients: list[str]) -> None:
+        """JAX cannot see into a Python operator, so its `grad_f` is called, with Caffe2's order of blobs."""
+        callback = callbacks.callback_of(op)
+        if not callback or not callback.gradient:
+            raise BuildError(f"{node.site.describe()} has no gradient. Give it a grad_f, or put StopGradient after it.")
+        ys = [op.output[slot] for slot in callbacks.chosen(op, "grad_output_indices", len(op.output))]
+        zeros = {y: f"{y}_autogen_grad" for y in ys if y not in cotangents}
+        for y, name in zeros.items():
+            self.emit(op, "ConstantFill", [y], [name], value=0.0)
+        by_slot = dict(zip(self.path[node], gradients, strict=True))
+        dxs = [by_slot[slot] for slot in callbacks.chosen(op, "grad_input_indices", len(op.input))]
+        inputs = [*op.input, *op.output, *(zeros.get(y) or cotangents[y] for y in ys)]
+        self.append(op, OperatorDef(type=callbacks.GRADIENT, input=inputs, output=dxs, arg=op.arg))
 
     def name(self, var: Var, suffix: str = "grad") -> str:
         """`x_grad`, or if that holds a piece that is still needed, `_x_grad_autosplit_0` and so on."""

@@ -20,7 +20,6 @@ class NetInterface:
         self._net = net
         self._defined: set[str] | None = None  # None once the NetDef may have been edited from outside
         self._reserved: set[str] = set()
-        self._serial = count()
         self._input_record: Any = None
         self._output_record: Any = None
 

@@ -18,10 +18,12 @@ from c2jax.build.blobs import BlobReference, ScopedName, as_blobs
 from c2jax.build.errors import BuildError, NoSuchOperatorError
 from c2jax.build.interface import NetInterface
 from c2jax.build.operators import CreateOperator, IsOperator
+from c2jax.build.python import token_for
 from c2jax.build.scopes import SEPARATOR, net_prefix
-from c2jax.errors import near
+from c2jax.errors import listing, near
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef, OperatorDef, caffe2_pb2
+from c2jax.runtime.graph import all_operators
 
 _FILLS = {"int32": "Int", "int64": "Int64", "bool": "Bool", "str": "String", "bytes": "String", "object": "String"}
 _naming = threading.Lock()
@@ -45,6 +47,7 @@ class Net(NetInterface):
         net.name = self._get_next_net_name(net.name)
         super().__init__(net)
         self._attr_dict: defaultdict[str, list[Any]] = defaultdict(list)
+        self._unnamed = 0
         self._origins: dict[int, str] = {}
 
     @staticmethod
@@ -95,11 +98,9 @@ class Net(NetInterface):
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
         """A name, to be scoped, that no operator of this net writes yet."""
         slot = "" if output_id is None else f":{output_id}"
-        if prefix:
-            base = f"{self.Name()}/{prefix}"
-            choices = chain([base + slot], (f"{base}_{i}{slot}" for i in count(2)))
-        else:
-            choices = (f"{self.Name()}_blob_{i}" for i in self._serial)
+        base = f"{self.Name()}/{prefix}" if prefix else f"{self.Name()}_blob_{self._unnamed}"
+        self._unnamed += not prefix
+        choices = chain([base + slot], (f"{base}_{i}{slot}" for i in count(2)))
         return next(name for name in choices if not self.BlobIsDefined(ScopedName(name)))
 
     def Const(self, array: Any, blob_out: Any = None, dtype: Any = None) -> BlobReference:
@@ -108,6 +109,28 @@ class Net(NetInterface):
         kind = _FILLS.get(array.dtype.type.__name__.rstrip("_"), "")
         values = array if kind else array.astype(np.float32)
         return self._CreateAndAddToSelf(f"GivenTensor{kind}Fill", [], blob_out or 1, shape=array.shape, values=values)
+
+    def Python(
+        self,
+        f: Any,
+        grad_f: Any = None,
+        python_func_type: Any = None,
+        pass_workspace: bool = False,
+        grad_output_indices: Sequence[int] | None = None,
+        grad_input_indices: Sequence[int] | None = None,
+    ) -> Callable[..., Any]:
+        """An operator that calls `f(inputs, outputs)` on the host: `net.Python(f)(["x"], ["y"])`.
+
+        `grad_f` gets the inputs, the outputs and the outputs' gradients, and writes the inputs' gradients.
+        The two lists of indices narrow which gradients it gets and writes.
+        """
+        return partial(
+            self._CreateAndAddToSelf,
+            "Python",
+            token=token_for(f, grad_f, python_func_type, pass_workspace),
+            grad_output_indices=grad_output_indices,
+            grad_input_indices=grad_input_indices,
+        )
 
     def LogInfo(self, *msg_or_blobs: Any) -> None:
         """Print each message or blob whenever the net runs."""
@@ -148,7 +171,7 @@ class Net(NetInterface):
                 self.AddExternalInput(name)
         self._net.external_output.extend([n for n in other.external_output if n not in self._net.external_output])
         if device_option is not None:
-            for op in rewrite.all_operators(other):
+            for op in all_operators(other):
                 op.device_option.CopyFrom(device_option)
         self.extend_ops(other.op)
         return self
@@ -198,8 +221,12 @@ class Net(NetInterface):
             if blob not in versions:
                 raise BuildError(f"Net {self.Name()!r} has no blob {blob!r}{near(blob, versions)}.")
         path = rewrite.get_op_ids_in_path(ssa, versions, given, outputs)
+        if shared := set(path).intersection(rewrite.get_op_ids_in_path(ssa, versions, [], given)):
+            raise BuildError(
+                f"The inputs do not cut net {self.Name()!r} in two: both they and the outputs need operator "
+                f"{min(shared)}, {self._net.op[min(shared)].type}. Give that operator's outputs as inputs instead."
+            )
         ops = [self._net.op[index] for index in path]
-        rewrite.require_not_written(ops, given)
         outside = {blob: blob for blob in rewrite.boundary(ops)[0] if blob not in given}
         remap = {blob: SEPARATOR.join(filter(None, [name, blob])) for blob in versions} | outside | given
         clone = self.Clone(name, remap, path, remap_funcs, keep_schema=False)
@@ -218,7 +245,7 @@ class Net(NetInterface):
         makers = [index for index, op in enumerate(ops) if set(op.output) & set(new_producer.input)]
         position = max(makers, default=-1) + 1
         for op in ops[position:]:
-            if can_modify is None or op in can_modify:
+            if op in (can_modify or ()):
                 rewrite.remap_input(op, {tensor: new_producer.output[0]})
         self.insert_op_at_idx(new_producer, position)
         self._net.external_output[:] = [new_producer.output[0] if n == tensor else n for n in self._net.external_output]
@@ -237,7 +264,7 @@ class Net(NetInterface):
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
         """Like the other `RunAllOn` methods, this only marks the NetDef. The net runs wherever JAX runs."""
         self._mark(proto.DeviceOption(device_type=caffe2_pb2.PROTO_CUDA, device_id=gpu_id))
-        for op in rewrite.all_operators(self._net) if use_cudnn else ():
+        for op in all_operators(self._net) if use_cudnn else ():
             op.engine = "CUDNN"
 
     def RunAllOnMKL(self) -> None:
@@ -247,5 +274,25 @@ class Net(NetInterface):
         self._mark(proto.DeviceOption(device_type=caffe2_pb2.PROTO_IDEEP))
 
     def _mark(self, device: proto.DeviceOption) -> None:
-        for net in [self._net, *(net for op in rewrite.all_operators(self._net) for net in rewrite.subnets(op))]:
+        for net in [self._net, *(net for op in all_operators(self._net) for net in rewrite.subnets(op))]:
             net.device_option.MergeFrom(device)
+
+
+def clone_and_bind_net(
+    net: Net, name: str, prefix: str, blob_remap: Any = None, inputs: Any = None, keep_schema: bool = True
+) -> tuple[Net, dict[str, str]]:
+    """A copy whose own blobs start with `prefix` and whose input record is `inputs`, and each blob's new name."""
+    remap = {str(old): str(new) for old, new in (blob_remap or {}).items()}
+    if inputs is not None:
+        if (record := net.input_record()) is None:
+            raise BuildError(f"Net {net.Name()!r} has no input record to bind. Call set_input_record first.")
+        given = dict(zip(inputs.field_names(), inputs.field_blobs(), strict=True))
+        if missing := [field for field in record.field_names() if field not in given]:
+            raise BuildError(f"The inputs lack fields that net {net.Name()!r} reads: {listing(missing)}.")
+        remap |= {
+            str(blob): str(given[key]) for key, blob in zip(record.field_names(), record.field_blobs(), strict=True)
+        }
+    ssa, versions = rewrite.get_ssa(net)
+    outside = rewrite.get_undefined_blobs(ssa)
+    remap = {blob: blob if blob in outside else prefix + blob for blob in versions} | remap
+    return net.Clone(name, remap, keep_schema=keep_schema), remap

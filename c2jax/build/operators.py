@@ -9,7 +9,6 @@ from c2jax.build.arguments import MakeArgument, warn_of_typos
 from c2jax.build.blobs import as_blobs
 from c2jax.build.scopes import CurrentDeviceScope
 from c2jax.proto import Argument, OperatorDef
-from c2jax.runtime import api
 from c2jax.runtime.graph import rule_for
 
 on_create: ContextVar[Callable[[OperatorDef], None] | None] = ContextVar("on_create", default=None)
@@ -17,7 +16,7 @@ on_create: ContextVar[Callable[[OperatorDef], None] | None] = ContextVar("on_cre
 
 
 def IsOperator(op_type: str) -> bool:
-    return rule_for(op_type) is not None or op_type in getattr(api, "WORKSPACE_OPERATORS", ())
+    return rule_for(op_type) is not None
 
 
 def DeviceOption(

@@ -3,8 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from c2jax.build.errors import BuildError
-from c2jax.errors import listing
 from c2jax.proto import NetDef, OperatorDef
 
 Version = tuple[str, int]
@@ -14,14 +12,6 @@ Ssa = list[tuple[list[Version], list[Version]]]
 def subnets(op: OperatorDef) -> Iterator[NetDef]:
     for argument in op.arg:
         yield from [argument.n] if argument.HasField("n") else argument.nets
-
-
-def all_operators(net: NetDef) -> Iterator[OperatorDef]:
-    """The net's operators and those of the nets that they carry."""
-    for op in net.op:
-        yield op
-        for inner in subnets(op):
-            yield from all_operators(inner)
 
 
 def rename(net: NetDef, new_name: Callable[[str], str]) -> None:
@@ -92,10 +82,3 @@ def boundary(ops: Sequence[OperatorDef]) -> tuple[list[str], list[str]]:
         written |= dict.fromkeys(op.output)
     read = {name for op in ops for name in op.input}
     return list(inputs), [name for name in written if name not in read]
-
-
-def require_not_written(ops: Iterable[OperatorDef], inputs: Iterable[str]) -> None:
-    if clash := sorted({name for op in ops for name in op.output}.intersection(inputs)):
-        raise BuildError(
-            f"{listing(clash)} cannot be given as inputs, because operators that the outputs need write them too."
-        )

@@ -115,7 +115,7 @@ def pow(
     return lax.integer_pow(a, int(exponent)) if exponent in range(-4, 5) else jnp.power(a, exponent)
 
 
-@operator("SumReduceLike")
+@operator("SumReduceLike", constant=("b",))
 def sum_reduce_like(a: Float, b: Array, *, axis: int = -1, axis_str: str = "", order: Order = "NCHW") -> Array:
     """a summed down to the shape of b, which undoes a broadcast with the same arguments."""
     shape = aligned_shape(a.shape, b.shape, broadcast=True, axis=axis, axis_str=axis_str, order=order)
@@ -142,8 +142,8 @@ def mean(*xs: Float) -> Array:
     return reduce(jnp.add, _alike(xs)) / len(xs)
 
 
-@operator("WeightedSum", elementwise=True)
-def weighted_sum(*pairs: Float) -> Array:
+@operator("WeightedSum", elementwise=True, constant=lambda given: () if given["grad_on_w"] else (slice(1, None, 2),))
+def weighted_sum(*pairs: Float, grad_on_w: bool = False) -> Array:
     """x0 * w0 + x1 * w1 + ..., where tensors of one shape alternate with their single weights."""
     require(len(pairs) % 2 == 0, "its inputs must be pairs of a tensor and its weight")
     xs, weights = _alike(pairs[::2]), pairs[1::2]

@@ -38,7 +38,7 @@ def copy(x: Array) -> Array:
     return x
 
 
-@operator("CopyOnDeviceLike", strings=True, ragged=("x",), ragged_outputs=(0,))
+@operator("CopyOnDeviceLike", strings=True, constant=("like",), ragged=("x",), ragged_outputs=(0,))
 def copy_on_device_like(x: Array, like: Array) -> Array:
     """x itself: JAX decides where arrays live."""
     return x
@@ -78,7 +78,7 @@ def _require_everywhere(holds: Array, x: Array, complaint: str) -> None:
         require(holds.all(), "element {} is {}" + text, first, lax.stop_gradient(x).ravel()[first])
 
 
-@operator("NanCheck")
+@operator("NanCheck", constant=("context",))
 def nan_check(x: Float, *context: Array) -> Array:
     """x, or an error if it holds NaN or an infinity. Further inputs are not checked."""
     _require_everywhere(jnp.isfinite(x), x, ", but all must be finite")

@@ -99,6 +99,7 @@ def _sized_by_indices(given: Mapping[str, Any]) -> bool:
 
 @operator(
     "SparseToDense",
+    constant=("like",),
     host=_sized_by_indices,
     ragged=lambda given: () if _sized_by_indices(given) else ("indices", "values"),
 )

@@ -93,7 +93,7 @@ def margin_ranking_criterion(x1: Float, x2: Float, labels: Int, *, margin: float
     return _hinge(margin - sign * (x1 - _one_each(x2, x1.shape, "second scores")))
 
 
-@operator("CrossEntropy")
+@operator("CrossEntropy", constant=("labels",))
 def cross_entropy(x: Float, labels: Float) -> Array:
     """-sum(labels * log(x)) for each row of probabilities."""
     x = _examples(x)
@@ -114,7 +114,7 @@ def _sigmoid_losses(logits: Array, targets: Array) -> Array:
     return targets * softplus(-logits) + (1 - targets) * softplus(logits)
 
 
-@operator("SigmoidCrossEntropyWithLogits")
+@operator("SigmoidCrossEntropyWithLogits", constant=("targets",))
 def sigmoid_cross_entropy_with_logits(
     logits: Float, targets: Float, *, log_D_trick: bool = False, unjoined_lr_loss: bool = False
 ) -> Array:
@@ -130,7 +130,7 @@ def sigmoid_cross_entropy_with_logits(
     return jnp.atleast_1d(losses).mean(-1)
 
 
-@operator("WeightedSigmoidCrossEntropyWithLogits")
+@operator("WeightedSigmoidCrossEntropyWithLogits", constant=("targets", "weights"))
 def weighted_sigmoid_cross_entropy_with_logits(logits: Float, targets: Float, weights: Float) -> Array:
     """The binary cross entropy of sigmoid(logits) times `weights`, averaged over the last axis."""
     _require_like_logits(logits, targets, "targets")
@@ -158,7 +158,7 @@ def _require_distributions(labels: Array) -> None:
     require(error < tolerance, "with label_prob each row of labels must sum to 1, but one is off by {}", error)
 
 
-@operator("SoftmaxWithLoss")
+@operator("SoftmaxWithLoss", constant=("labels", "weights"))
 def softmax_with_loss(
     logits: Float,
     labels: Array,
@@ -191,7 +191,7 @@ def softmax_with_loss(
     return jnp.exp(log_p).reshape(logits.shape), scale * loss
 
 
-@operator("SpatialSoftmaxWithLoss")
+@operator("SpatialSoftmaxWithLoss", constant=("weights",))
 def spatial_softmax_with_loss(
     logits: Float,
     labels: Int,

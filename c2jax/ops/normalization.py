@@ -35,7 +35,7 @@ def affine_channel(
     return _affine(x, scale, bias, order).astype(x.dtype)
 
 
-@operator("SpatialBN")
+@operator("SpatialBN", constant=("mean", "var", "sums", "sumsq"))
 def spatial_bn(
     x: Float,
     scale: Weight,

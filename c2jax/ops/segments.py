@@ -101,7 +101,7 @@ def _reduce(
     weights: Array | None = None,
     position_weights: Array | None = None,
     indices: Array | None = None,
-    grad_on_weights: bool = False,  # weights always have a gradient here
+    grad_on_weights: bool = False,  # only for AddGradientOperators: to JAX, weights always have a gradient
     **grouping: Any,
 ) -> Array:
     require(data.ndim > 0, "its data must have at least one dimension")
@@ -145,6 +145,10 @@ _REDUCERS: dict[str, tuple[Callable[[Array, Array, int], Array], dict[str, Any],
 }
 
 
+def _unlearned(arguments: dict[str, Any]) -> tuple[str, ...]:
+    return () if arguments.get("grad_on_weights") else ("weights",)
+
+
 def _define(grouped: str, reduced: str, *, sparse: bool = False) -> Callable[..., Array]:
     """Register `_reduce` under the name, signature and traits that these parts spell."""
     (group, host), (reducer, weighing, words) = _GROUPS[grouped], _REDUCERS[reduced]
@@ -165,7 +169,8 @@ def _define(grouped: str, reduced: str, *, sparse: bool = False) -> Callable[...
     vars(function)["__signature__"] = signature
     per_id = tuple(each for each in ("indices" if sparse else "data", "weights") if each in inputs)
     lookup = ("data", "indices") if sparse else ()
-    return operator(name, host=host, lookup=lookup, ragged=per_id if grouped == "Lengths" else ())(function)
+    ragged = per_id if grouped == "Lengths" else ()
+    return operator(name, host=host, lookup=lookup, ragged=ragged, constant=_unlearned)(function)
 
 
 lengths_sum = _define("Lengths", "Sum")

@@ -47,9 +47,16 @@ _plans: LRUCache[Hashable, Plan] = LRUCache(1024, lambda plan: min(1 + plan.size
 _lock = threading.RLock()
 
 
+def forget_plans() -> None:
+    """After the table of operators has changed."""
+    with _lock:
+        _plans.clear()
+
+
 def plan_for(net: NetDef, tapes: Mapping[bytes, tape.Tape], span: range | None = None) -> tuple[Plan, Graph]:
     """NetDefs are mutable, so the cache goes by content."""
-    data = net_of(net).SerializeToString()
+    net = net_of(net)
+    data = net.SerializeToString()
     name = hashlib.sha256(data).digest() + (b"%d" % span.start if span else b"")
     with _lock:
         if name not in _plans:

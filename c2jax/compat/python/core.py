@@ -7,13 +7,14 @@ from typing import Any
 
 from c2jax.build.backward import GradientRegistry, GradientSlice
 from c2jax.build.blobs import BlobReference, ScopedBlobReference, ScopedName
-from c2jax.build.net import Net
+from c2jax.build.net import Net, clone_and_bind_net
 from c2jax.build.operators import CreateOperator, DeviceOption, IsOperator
 from c2jax.build.plans import ExecutionStep, Plan, execution_step, scoped_execution_step, to_execution_step
+from c2jax.build.python import CreatePythonOperator
 from c2jax.build.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
 from c2jax.build.scopes import DeviceScope, NameScope
 from c2jax.ops.registry import OPERATORS as _REGISTERED_OPERATORS
-from c2jax.proto import TensorProto, caffe2_pb2
+from c2jax.proto import OperatorDef, TensorProto, caffe2_pb2
 
 DataType = type("DataType", (), dict(TensorProto.DataType.items()))
 
@@ -48,6 +49,20 @@ def device_option_equal(opt1: Any, opt2: Any, ignore_node_name: bool = True, ign
         )
 
     return opt1 is opt2 if opt1 is None or opt2 is None else essence(opt1) == essence(opt2)
+
+
+def InferOpBlobDevices(op: OperatorDef) -> tuple[list[Any], list[Any]]:
+    """The device options of the inputs and of the outputs. JAX moves arrays itself, so all are the operator's."""
+    return [op.device_option] * len(op.input), [op.device_option] * len(op.output)
+
+
+def InferOpBlobDevicesAsDict(op: OperatorDef) -> tuple[dict[str, Any], dict[str, Any]]:
+    return dict.fromkeys(op.input, op.device_option), dict.fromkeys(op.output, op.device_option)
+
+
+def InferBlobDevices(net: Net) -> dict[str, Any]:
+    """The device option of the operator that last writes each blob."""
+    return {name: op.device_option for op in net.Proto().op for name in op.output}
 
 
 def output_to_list(op_output: Any) -> list[BlobReference]:
