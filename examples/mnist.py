@@ -46,7 +46,9 @@ def add_lenet(model, data, is_test):
     x = brew.max_pool(model, brew.relu(model, x, x), "pool1", kernel=2, stride=2)
     x = brew.conv(model, x, "conv2", dim_in=16, dim_out=32, kernel=3)
     x = brew.fc(model, brew.relu(model, x, x), "fc3", dim_in=32 * 2 * 2, dim_out=64)
-    x = brew.dropout(model, brew.relu(model, x, x), "drop3", ratio=0.2, is_test=is_test)
+    x = brew.relu(model, x, x)
+    if not is_test:
+        x = brew.dropout(model, x, "drop3", ratio=0.2, is_test=False)
     return brew.softmax(model, brew.fc(model, x, "scores", dim_in=64, dim_out=10), "softmax")
 
 
@@ -60,6 +62,8 @@ def train(folder):
     saved = ["optimizer_iteration", *model.GetAllParams()]
     model.Checkpoint(saved, [], db=str(folder / "checkpoint_%05d.minidb"), db_type="minidb", every=100, absolute_path=1)
 
+    for net in (model.param_init_net, model.net):
+        net.Proto().device_option.random_seed = 1  # so that every run prints the same
     workspace.RunNetOnce(model.param_init_net)
     workspace.CreateNet(model.net, overwrite=True)
     for step in range(1, STEPS + 1):

@@ -111,7 +111,8 @@ class Stored:
 
 def read_checkpoint(path: Path, db_type: str, wanted: Callable[[str], bool] = lambda name: True) -> Stored:
     assemblies: dict[str, Assembly] = defaultdict(Assembly)
-    names, note, name = set(), {}, ""
+    note: dict[str, Any] = {}
+    names, name = set(), ""
     try:
         with closing(backend(db_type).scan(path)) as records:
             for _, key, value in records:

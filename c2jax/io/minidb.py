@@ -17,6 +17,8 @@ def scan(path: Path, start: bytes = b"") -> Generator[tuple[bytes, bytes, bytes]
         size, offset = os.fstat(file.fileno()).st_size, file.seek(int(start or 0))
         while offset < size:
             header = file.read(_HEADER.size)
+            if offset and header in (b"\n", b"\r\n"):  # published files have had a final newline added to them
+                return
             key, value = _HEADER.unpack(header) if len(header) == _HEADER.size else (0, 0)
             end = offset + _HEADER.size + key + value
             if key <= 0 or value < 0 or end > size:

@@ -71,8 +71,8 @@ def _build(value: Any) -> Any:
             return _elements(data, dtype).reshape(shape, order=order)
         case "scalar", (dtype, data), _:
             return _elements(data, dtype).reshape(())
-        case "dtype", (str(code), *_), (_, str(byte_order), *_):
-            return np.dtype(code).newbyteorder(byte_order)
+        case "dtype", (str(code), *_), (_, "<" | ">" | "|" | "=" as byte_order, *_):
+            return np.dtype(byte_order + code)
         case "encode", (str(text), "latin1"), _:
             return text.encode("latin1")
         case "bytes", (), _:
