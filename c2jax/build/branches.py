@@ -64,7 +64,7 @@ def _do(outer: Net, net: Net, scope: list[Any], repeats: bool) -> OperatorDef:
         net=net.Proto(),
         inner_blobs=bound,
         outer_blobs_idx=list(map(shared.index, bound)),
-        **({"copy_external_blobs": True} if repeats else {}),
+        copy_external_blobs=repeats,  # Caffe2's own backward pass needs it
     )
 
 

@@ -89,7 +89,7 @@ class NetBuilder(Managed):
     def current_net(self, name: str | None = None) -> Net:
         """The net that operators go to. A name starts a new one."""
         if self._net is None or name is not None:
-            return self.add(Net(name or ("" if net_prefix.get() else "net")))  # type: ignore[no-any-return]
+            return self.add(Net(name or ("" if net_prefix.get() else "net")))
         return self._net
 
     def stop_blob(self) -> BlobReference:

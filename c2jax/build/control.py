@@ -125,24 +125,21 @@ def SwitchNot(name: str, *conditions: Any) -> ExecutionStep:
 def If(
     name: str, condition_blob_or_net: Any, true_nets_or_steps: Any, false_nets_or_steps: Any = None
 ) -> ExecutionStep:
-    """The condition is tested once, so a branch that changes it does not set off the other."""
-    return _branch(name, "If", condition_blob_or_net, true_nets_or_steps, false_nets_or_steps)
+    return _branch(name, "If", condition_blob_or_net, True, true_nets_or_steps, false_nets_or_steps)
 
 
 def IfNot(
     name: str, condition_blob_or_net: Any, true_nets_or_steps: Any, false_nets_or_steps: Any = None
 ) -> ExecutionStep:
-    return _branch(name, "IfNot", condition_blob_or_net, false_nets_or_steps, true_nets_or_steps)
+    return _branch(name, "IfNot", condition_blob_or_net, False, true_nets_or_steps, false_nets_or_steps)
 
 
-def _branch(name: str, kind: str, condition: Any, if_true: Any, if_false: Any) -> ExecutionStep:
-    test, holds = _test(name, condition, True)
-    branches = [
-        _test_first(name, kind, holds, stops_on, body, only_once=True)
-        for stops_on, body in [(False, if_true), (True, if_false)]
-        if body
-    ]
-    return _step(name, kind, [test, *branches])
+def _branch(name: str, kind: str, condition: Any, wanted: bool, first: Any, second: Any) -> ExecutionStep:
+    """As in Caffe2, the blob is read again for the second branch, so a first that flips it sets off both."""
+    step = _test_first(name, kind, condition, not wanted, first, only_once=True)
+    if not second:
+        return step
+    return _step(name, kind, [step, _test_first(name, kind, _blob(condition), wanted, second, only_once=True)])
 
 
 def _test_first(name: str, kind: str, condition: Any, stops_on: bool, body: Any, **options: Any) -> ExecutionStep:

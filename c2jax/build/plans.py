@@ -20,6 +20,7 @@ class ExecutionStep:
         self._nets: dict[str, Net] = {}
         self._substeps: list[ExecutionStep] = []
         self._is_used = False
+        self._served: set[str] = set()  # the kinds of setup that a task has already put into this step
         for net in as_list(nets):
             self.AddNet(net)
 
@@ -217,7 +218,7 @@ def execution_step(
     if should_stop_blob is not None and num_iter is not None:
         raise BuildError(f"Step {default_name!r} has both should_stop_blob and num_iter. Keep one.")
     step = ExecutionStep(default_name, num_iter=1 if num_iter is None and should_stop_blob is None else num_iter)
-    settings = caffe2_pb2.ExecutionStep(
+    settings: dict[str, Any] = dict(  # noqa: C408
         should_stop_blob=None if should_stop_blob is None else str(should_stop_blob),
         only_once=only_once,
         concurrent_substeps=concurrent_substeps,
@@ -225,7 +226,7 @@ def execution_step(
         create_workspace=create_workspace or None,
         run_every_ms=run_every_ms,
     )
-    step.Proto().MergeFrom(settings)
+    step.Proto().MergeFrom(caffe2_pb2.ExecutionStep(**settings))
     if report_net is not None:
         if report_interval is None:
             raise BuildError(f"Step {default_name!r} has a report_net, so it needs a report_interval, in seconds.")

@@ -89,15 +89,22 @@ class SetupNets:
         return self.exit_nets
 
 
+def _unserved(part: Net | ExecutionStep, key: str) -> list[Any]:
+    """The attributes named `key`, less those that a nested task or group has seen to."""
+    if isinstance(part, Net):
+        return part.get_attributes(key)
+    if key in part._served:
+        return []
+    children = part.Substeps() or part.Nets()
+    return list({id(found): found for child in children for found in _unserved(child, key)}.values())
+
+
 def get_setup_nets(key: str, steps_or_nets: Iterable[Any], target: Any) -> tuple[list[Any], list[Any]]:
     """What to run before and after, as the nets' attributes named `key` ask.
 
     Each has `setup(net)` or `exit(net)`, which adds operators to that net, or returns nets or steps.
     """
-    found = [
-        part.get_attributes(key) if isinstance(part, Net) else part.get_all_attributes(key) for part in steps_or_nets
-    ]
-    askers = {id(asker): asker for asker in chain(*found)}.values()
+    askers = {id(asker): asker for part in steps_or_nets for asker in _unserved(part, key)}.values()
 
     def collect(method: str, net: Net) -> list[Any]:
         parts = [part for asker in askers if hasattr(asker, method) for part in as_list(getattr(asker, method)(net))]
@@ -254,7 +261,7 @@ class Task(Managed):
         return self._whole
 
     def _assemble(self, step: ExecutionStep) -> ExecutionStep:
-        parts = [*step.get_all_attributes(self.REPORT_STEP), step]
+        parts = [*_unserved(step, self.REPORT_STEP), step]
         before, after = get_setup_nets(self.TASK_SETUP, parts, self)
         if not self._outputs:  # as in Caffe2, every task has an output, which shows that it has ended
             after.append(done := Net(f"{self.name}:output"))
@@ -264,7 +271,9 @@ class Task(Managed):
         if self._num_instances > 1:
             body.SetCreateWorkspace(True)
             body = execution_step(f"{self.name}:parallel", body, num_concurrent_instances=self._num_instances)
-        return add_setup_steps(body, before, after, self.name)
+        whole = add_setup_steps(body, before, after, self.name)
+        whole._served |= {self.TASK_SETUP, self.TASK_INSTANCE_SETUP, self.REPORT_STEP}
+        return whole
 
 
 class TaskGroup(Managed):
@@ -348,10 +357,11 @@ class TaskGroup(Managed):
             steps.append(execution_step(task.name, task.get_step(), create_workspace=private))
         body = execution_step(f"{node}:body", steps, concurrent_substeps=True)
         step = add_setup_steps(body, *get_setup_nets(self.LOCAL_SETUP, steps, self), node)
+        step._served.add(self.LOCAL_SETUP)
         stays = any(task.workspace_type() == WorkspaceType.GLOBAL for task in tasks)
         outputs = [output for task in tasks for output in task.outputs()]
         kind = WorkspaceType.GLOBAL if stays else WorkspaceType.PRIVATE
-        Task(step, outputs, kind, group, node, name="grouped_by_node")._whole = step  # its setup is in it already
+        Task(step, outputs, kind, group, node, name="grouped_by_node")
 
     def to_task(self, node: Any = None) -> Task:
         """One task that runs all of them, whatever their nodes."""

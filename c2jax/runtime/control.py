@@ -65,16 +65,14 @@ def _while(linker: Linker, site: Site, op: OperatorDef) -> Node:
     body, test = Subnet.of(linker, site, op, "loop_net"), Subnet.of(linker, site, op, "cond_net", required=False)
     writes = list(dict.fromkeys([*body.writes, *test.writes]))
 
-    def trip(frame: Frame, number: Value, blobs: Blobs) -> tuple[Value, Blobs]:
+    def trip(frame: Frame, number: Value, blobs: Blobs) -> tuple[Value, dict[str, Value]]:
         made = body(frame.fork(2 * number + 1) | blobs)
         return number + 1, {**blobs, **made, **test(frame.fork(2 * number + 2) | blobs | made)}
 
     def function(frame: Frame) -> Blobs:
         number, blobs = 0, {name: frame.blobs.get(name) for name in writes} | test(frame.fork(0))
-        # Inside jit, a condition that stays known would unroll the loop; JAX operators never leave it known.
         while (flag := _flag((frame | blobs).blobs, condition)) is True:
-            number, made = trip(frame, number, blobs)
-            blobs = dict(made)
+            number, blobs = trip(frame, number, blobs)
         if flag is False:
             return blobs
         with _as_one_computation():

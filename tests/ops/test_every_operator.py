@@ -108,7 +108,7 @@ def test_matches_numpy_under_jit(case: Case):
             tolerance = 4e-3 if got.dtype == np.float16 else 1e-4
             np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance / 10)
         else:
-            np.testing.assert_array_equal(got, want)
+            np.testing.assert_array_equal(jax.device_get(got), want)
 
 
 @rows([case for case in CASES if compiles(case)])
