@@ -138,7 +138,7 @@ class ModelHelper:
         if self.gradient_ops_added:
             raise ModelError(f"model {self.name!r} has its gradients already; pass all losses in one call")
         self.Validate()
-        self.grad_map = self.net.AddGradientOperators(*args, **kwargs)
+        self.grad_map: dict[Any, Any] = self.net.AddGradientOperators(*args, **kwargs)
         self.gradient_ops_added = True
         self.param_to_grad = self.get_param_to_grad(self.params)
         for param, grad in self.param_to_grad.items():

@@ -261,7 +261,7 @@ def spatial_bn(
     order: str = "NCHW",
     **kwargs: Any,
 ) -> Any:
-    """Batch normalization, with parameters `<out>_s` and `<out>_b` and running statistics `<out>_rm` and `<out>_riv`."""
+    """Batch normalization, with parameters `<out>_s` and `_b`, and running statistics `<out>_rm` and `_riv`."""
     out = blob_out or model.net.NextName()
     affine = _affine(model, out, dim_in, init_scale, init_bias, (ScaleInitializer, BiasInitializer))
     running = _running(model, out, dim_in, (RunningMeanInitializer, RunningVarianceInitializer))

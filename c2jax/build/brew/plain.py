@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from c2jax.build.branches import add_if_op, add_while_op
 from c2jax.build.brew.scoping import Helper, helper
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
@@ -150,9 +151,7 @@ def cond(
     else_model: ModelHelper | None = None,
 ) -> None:
     """Runs one model's net or the other's. The branches see and change only `external_blobs`."""
-    from c2jax.build.branches import add_if_op
-
-    add_if_op(model.net, cond_blob, external_blobs, then_model.net, else_model and else_model.net)
+    add_if_op(model.net, cond_blob, external_blobs, then_model.net, else_model.net if else_model else None)
 
 
 @helper
@@ -164,6 +163,4 @@ def loop(
     cond_model: ModelHelper | None = None,
 ) -> None:
     """Runs `loop_model`'s net while `cond_blob` holds. `cond_model`'s net runs before each test."""
-    from c2jax.build.branches import add_while_op
-
-    add_while_op(model.net, cond_blob, external_blobs, loop_model.net, cond_model and cond_model.net)
+    add_while_op(model.net, cond_blob, external_blobs, loop_model.net, cond_model.net if cond_model else None)

@@ -34,12 +34,24 @@ class Optimizer:
     rate_name = "alpha"
     """The attribute that holds the base learning rate."""
 
-    def __init__(self) -> None:
+    _settings: tuple[str, ...] = ()
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kind, names = type(self).__name__, self._settings
+        if len(args) > len(names) or set(names[: len(args)]) & set(kwargs):
+            raise TypeError(f"{kind} takes each of these once: {', '.join(names)}")
+        given = dict(zip(names, args, strict=False)) | kwargs
+        vars(self).update({name: given.pop(name, getattr(self, name)) for name in names})
+        for name in given:
+            if name.endswith("_options") and given[name]:
+                raise ModelError(f"{kind} does not support {name}; leave it out")
+            if hint := near(name, names):
+                warnings.warn(f"{kind} has no setting {name!r}{hint}", UnknownArgumentWarning, stacklevel=2)
+        self.init_kwargs = {name: value for name, value in given.items() if not name.endswith("_options")}
         self._aux_params = AuxOptimizerParams([], [])
         self._instance_num: int | None = None
         self._lr_multiplier: Any = None
         self._local_lr_multiplier: Any = None
-        self.init_kwargs: dict[str, Any] = {}
 
     def __call__(self, net: Net, param_init_net: Net, param: Any, grad: Any = None) -> None:
         """`param` is a `ParameterInfo` that has its gradient, or a blob whose gradient is `grad`."""
@@ -126,22 +138,7 @@ class Optimizer:
 
 def settings(kind: Kind) -> Kind:
     """Makes an optimizer's annotated attributes its arguments. Other arguments go to the LearningRate operator."""
-    names = list(kind.__annotations__)
-
-    def __init__(self: Optimizer, *args: Any, **kwargs: Any) -> None:
-        Optimizer.__init__(self)
-        if len(args) > len(names) or set(names[: len(args)]) & set(kwargs):
-            raise TypeError(f"{kind.__name__} takes each of these once: {', '.join(names)}")
-        given = dict(zip(names, args, strict=False)) | kwargs
-        vars(self).update({name: given.pop(name, getattr(kind, name)) for name in names})
-        self.init_kwargs = given
-        for name in given:
-            if name.endswith("_options") and given[name]:
-                raise ModelError(f"{kind.__name__} does not support {name}; leave it out")
-            if hint := near(name, names):
-                warnings.warn(f"{kind.__name__} has no setting {name!r}{hint}", UnknownArgumentWarning, stacklevel=2)
-
-    setattr(kind, "__init__", __init__)  # noqa: B010
+    kind._settings = tuple(kind.__annotations__)
     return kind
 
 

@@ -228,7 +228,9 @@ class FtrlOptimizer(Optimizer):
         self._follow(step, step.kind("Ftrl"), "_ftrl_nz")
 
     def _follow(self, step: Step, op_type: str, suffix: str) -> None:
-        arguments = {name: float(getattr(self, name)) for name in ("alpha", "beta", "lambda1", "lambda2")}
+        arguments: dict[str, Any] = {
+            name: float(getattr(self, name)) for name in ("alpha", "beta", "lambda1", "lambda2")
+        }
         step.apply(op_type, [step.state(suffix, extra_shape=[2])], step.grads, engine=self.engine or "", **arguments)
 
 
