@@ -10,8 +10,9 @@ from c2jax.errors import BlobError, Error, FormatError, OperatorError
 from c2jax.io.checkpoints import load_blobs, save_blobs
 from c2jax.io.nets import load_net
 from c2jax.model import Model, load_model
-from c2jax.runtime.api import as_function, run
+from c2jax.runtime.api import run
 from c2jax.runtime.custom import operator
+from c2jax.runtime.function import as_function
 from c2jax.workspace import Workspace
 
 __all__ = [

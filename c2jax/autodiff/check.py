@@ -57,7 +57,8 @@ def check_gradients(
     """
     if samples < 1:
         raise ValueError("samples must be at least 1")
-    state, graph = unwrap(Workspace(workspace)), link(_casting_to_double(net_of(net)))
+    net = _casting_to_double(net_of(net))
+    state, graph = unwrap(Workspace(workspace)), link(net)
     ends = [graph.var(name) for name in as_names(net.external_output if outputs is None else outputs)]
     if wrt is None:
         wrt = [var.name for var, value in values_for(needed(graph.nodes, ends), (), state).items() if is_float(value)]

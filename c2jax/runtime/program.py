@@ -49,9 +49,7 @@ class Program:
 
     def __call__(self, given: Mapping[Var, Value]) -> dict[Var, Value]:
         env = self.constants | dict(given)
-        if self.traced or is_traced(
-            list(given.values())
-        ):  # inside the caller's own transformation, whose settings hold
+        if self.traced or is_traced(list(given.values())):  # in the caller's own trace, whose settings hold
             env = interpret(self.nodes, {var: release(value) for var, value in env.items()})
         else:
             with outermost():
