@@ -9,7 +9,7 @@ import numpy as np
 
 from c2jax.model import Model, load_model
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_function
+from c2jax.runtime.function import as_function
 
 _BATCH, _RATE, _MOMENTUM = 64, 0.01, 0.9
 

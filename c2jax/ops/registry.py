@@ -18,7 +18,7 @@ T = TypeVar("T")
 Trait: TypeAlias = T | Callable[[Mapping[str, Any]], T]
 """A fact about an operator, or a function that derives it from the operator's arguments and "num_inputs"."""
 
-_KINDS = {"float": jnp.floating, "integer": jnp.integer, "bool": jnp.bool_}
+_KINDS: dict[str, Any] = {"float": jnp.floating, "integer": jnp.integer, "bool": jnp.bool_}
 
 
 @dataclass(frozen=True)

@@ -45,7 +45,8 @@ class Signature:
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Signature":
         hints = typing.get_type_hints(function, include_extras=True)
-        inputs, arguments, kinds = [], {}, set()
+        inputs, kinds = [], set()
+        arguments: dict[str, Parameter] = {}
         for name, found in inspect.signature(function).parameters.items():
             hint = hints.get(name, Any)
             members = get_args(hint) if get_origin(hint) in (Union, UnionType) else (hint,)
