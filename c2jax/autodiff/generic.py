@@ -67,10 +67,11 @@ def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
 
 def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
     """The forward node, in this net or else in an earlier run."""
-    wanted = identity(op)
+    kind, inputs, outputs = identity(op)
 
     def alike(nodes: Sequence[Node]) -> list[Node]:
-        return [node for node in reversed(nodes) if (node.site.type, node.site.inputs, node.site.outputs) == wanted]
+        writers = [node for node in reversed(nodes) if node.site.outputs == outputs]
+        return [node for node in writers if node.site.type == kind and node.site.inputs == inputs]
 
     found = alike(linker.nodes)
     if len(found) <= back:  # a test net may have run since, with the same blobs but other arguments

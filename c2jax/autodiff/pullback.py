@@ -32,6 +32,9 @@ def pullback_node(
 
     def call(*values: Value, count: Any = None) -> list[Value]:
         inputs = list(values[:arity])
+        given = {slot: seed for slot, seed in zip(cotangents, values[arity:], strict=True) if seed is not None}
+        if not given:
+            raise OperatorError("the workspace has a gradient for none of the forward outputs; feed one")
         if table is not None and ids is not None:
             inputs[table], inputs[ids] = _looked_up(inputs[table], inputs[ids])
         slots = [slot for slot in gradients if is_float(inputs[slot]) and slot not in forward.static]
@@ -39,14 +42,11 @@ def pullback_node(
         def function(*primals: Value) -> list[Value]:
             varied = dict(zip(slots, primals, strict=True))
             outputs = forward.call(*(varied.get(slot, x) for slot, x in enumerate(inputs)), count=count)
-            return [outputs[slot] for slot in cotangents]
+            return [outputs[slot] for slot in given]
 
         outputs, pull = jax.vjp(function, *(inputs[slot] for slot in slots))
-        seeds = [
-            _real_rows(seed, count) if slot in forward.ragged_outputs else seed
-            for slot, seed in zip(cotangents, values[arity:], strict=True)
-        ]
-        names = [forward.outputs[slot].name for slot in cotangents]
+        seeds = [_real_rows(seed, count) if slot in forward.ragged_outputs else seed for slot, seed in given.items()]
+        names = [forward.outputs[slot].name for slot in given]
         found = dict(zip(slots, pull(list(map(cotangent_for, names, outputs, seeds))), strict=True))
         if table in found:
             found[table] = found[table].reshape(*values[ids].shape, *values[table].shape[1:])  # type: ignore[index]
@@ -63,6 +63,8 @@ def pullback_node(
         differentiable=True,
         constant=forward.constant,
         unsafe=forward.unsafe,
+        # Gradient checkers name a gradient for every output, and feed only some.
+        optional=(*forward.optional, *(range(arity, arity + len(cotangents)) if len(cotangents) > 1 else ())),
         ragged=(
             *forward.ragged,
             *(arity + i for i, s in enumerate(cotangents) if s in forward.ragged_outputs),

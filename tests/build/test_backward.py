@@ -111,6 +111,14 @@ def test_a_backward_net_finds_its_forward_run_and_its_mask():
     assert set(result.fetch("x")) == {0, 2}
 
 
+def test_of_several_output_gradients_only_some_need_be_fed():
+    op = CreateOperator("Split", "x", ["a", "b"], axis=0)
+    net = NetDef(op=[op, *GradientRegistry.GetGradientForOp(op, ["da", "db"])[0]])
+    np.testing.assert_array_equal(c2jax.run(net, {"x": X, "db": X[:1]}).fetch("x_grad"), [[0, 0], X[0]])
+    with pytest.raises(c2jax.OperatorError, match="feed one"):
+        c2jax.run(net, {"x": X})
+
+
 def test_a_gradient_has_a_gradient():
     net = Net("second")
     net.Sin("x", "y")

@@ -121,6 +121,8 @@ def test_clone_partial_keeps_only_the_path():
     assert (blobs_of(part), outputs, part.external_inputs) == ([(["in", "w"], ["p/y"])], ["p/y"], ["in", "w"])
     with pytest.raises(BuildError, match="no blob 'yy'"):
         net.ClonePartial("p", [], ["yy"])
+    with pytest.raises(BuildError, match="do not cut"):
+        net.ClonePartial("p", ["y"], [net.Add(["h", "z"])])
 
 
 def test_append_net_joins_inputs():

@@ -59,6 +59,7 @@ def OpAlmostEqual(op_a: OperatorDef, op_b: OperatorDef, ignore_fields: Any = Non
 def NumpyArrayToCaffe2Tensor(arr: np.ndarray, name: str | None = None) -> TensorProto:
     (tensor,) = encode_chunks(np.asarray(arr))
     tensor.ClearField("segment")
+    tensor.ClearField("device_detail")
     if name:
         tensor.name = name
     return tensor
