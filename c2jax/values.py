@@ -154,4 +154,4 @@ def release(value: Value) -> Value:
     """A blob as a caller gets it. In 32-bit mode JAX would truncate a 64-bit array, so that goes as NumPy."""
     if isinstance(value, Tracer) or not isinstance(value, jax.Array):
         return value.copy() if is_strings(value) else value
-    return np.array(value) if value.dtype.itemsize == 8 and not jax.config.jax_enable_x64 else value  # type: ignore[attr-defined]
+    return np.array(value) if value.dtype.itemsize == 8 and not jax.config.jax_enable_x64 else value

@@ -94,12 +94,12 @@ def same_arguments(forward: Node, op: OperatorDef) -> bool:
         bound = OPERATORS[forward.site.type].signature.bind(op.arg)
     except OperatorError:
         return False
-    return all(np.array_equal(value, forward.arguments.get(name)) for name, value in bound.items())
+    return all(np.array_equal(value, forward.arguments.get(name, ())) for name, value in bound.items())
 
 
 def _find_rule(op_type: str) -> Rule | None:
     pairing = pairing_for(op_type)
-    return pairing and partial(_link, pairing)
+    return partial(_link, pairing) if pairing else None
 
 
 RULE_FINDERS.append(_find_rule)

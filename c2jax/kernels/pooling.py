@@ -19,7 +19,7 @@ def sum_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
 
 def max_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
     """As in Caffe2, each of several equal maxima gets the whole gradient."""
-    x = _pad(x, jnp.finfo(x.dtype).min, window, axes)
+    x = _pad(x, float(jnp.finfo(x.dtype).min), window, axes)
     for axis, kernel, stride in zip(axes, window.kernel, window.strides, strict=True):
         x = _max_along(x, axis, kernel, stride)
     return x
