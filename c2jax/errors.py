@@ -36,10 +36,6 @@ class UnknownOperatorError(OperatorError):
     """A net holds operators that c2jax lacks."""
 
 
-class ModelError(Error, AssertionError, ValueError):
-    """A model is put together wrongly. Caffe2 raises any of the three built-in types for that, so this is all three."""
-
-
 def near(name: str, known: Iterable[str]) -> str:
     """A hint such as " (did you mean 'Relu'?)", or nothing when no known name is close."""
     by_lower = {candidate.lower(): candidate for candidate in known}
