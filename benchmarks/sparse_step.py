@@ -14,6 +14,8 @@ from c2jax.proto import NetDef
 
 WIDTH, BATCH, IDS_PER_EXAMPLE, ROUNDS, STEPS = 64, 128, 20, 10, 20
 ROWS = {"0.1 GB": 2**22 // 10, "1 GB": 2**22}
+# Each case is a table, and the table whose range of ids it is fed.
+CASES = [("0.1 GB", "0.1 GB"), ("1 GB", "0.1 GB"), ("1 GB", "1 GB")]
 
 STEP = [
     ("SparseLengthsSum", "table ids lengths", "pooled"),
@@ -52,18 +54,18 @@ def main() -> None:
     for ws in spaces.values():
         ws["moment"].block_until_ready()
     before = peak_gb()
-    times: dict[str, list[float]] = {name: [] for name in ROWS}
+    times: dict[tuple[str, str], list[float]] = {case: [] for case in CASES}
     for _ in range(ROUNDS):  # in turns, because a shared machine's speed drifts
-        for name, rows in ROWS.items():
-            for fed in [batch(rng, rows) for _ in range(STEPS)]:
+        for table, span in CASES:
+            for fed in [batch(rng, ROWS[span]) for _ in range(STEPS)]:
                 began = time.perf_counter()
-                spaces[name] = c2jax.run(step, spaces[name] | fed, keep=["loss"], donate=True)
-                spaces[name]["table"].block_until_ready()
-                times[name].append(time.perf_counter() - began)
-    small, large = (np.median(each) for each in times.values())
-    for name, each in times.items():
-        print(f"{name} table: {np.median(each) * 1e3:.2f} ms a step")
-    print(f"ratio {large / small:.2f}; the steps raised peak memory by {peak_gb() - before:.2f} GB")
+                spaces[table] = c2jax.run(step, spaces[table] | fed, keep=["loss"], donate=True)
+                spaces[table]["table"].block_until_ready()
+                times[table, span].append(time.perf_counter() - began)
+    for (table, span), each in times.items():
+        ratio = np.median(each) / np.median(times[CASES[0]])
+        print(f"{table} table, ids over {span}: {np.median(each) * 1e3:.2f} ms a step, ratio {ratio:.2f}")
+    print(f"The steps raised peak memory by {peak_gb() - before:.2f} GB.")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,9 @@ import pytest
 from c2jax import BlobError, Workspace
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16", "float32", "float64"]
+)
 def test_holds_every_dtype_exactly(dtype):
     kind = np.dtype(dtype).kind
     value = np.array([np.iinfo(dtype).max if kind in "iu" else 1 / 3], dtype)
