@@ -24,6 +24,14 @@ from c2jax.values import Value, admit, release
 from c2jax.workspace import State, Workspace, unwrap, wrap
 
 
+class _Owned(dict[str, Value]):
+    """Weights that no workspace shares, so that no donation can take them from a model."""
+
+    @classmethod
+    def copy_of(cls, params: Mapping[str, Any]) -> "_Owned":
+        return cls(unwrap(Workspace(dict(params))).blobs)
+
+
 class Model:
     """A predict net and its weights, called like a function. `load_model` makes one from files.
 
@@ -36,7 +44,7 @@ class Model:
     ) -> None:
         self._net = NetDef()
         self._net.CopyFrom(net_of(net))
-        blobs = unwrap(Workspace(params)).blobs
+        blobs = params if isinstance(params, _Owned) else _Owned.copy_of(params)
         self._inputs = [n for n in free_blobs(self._net) if n not in blobs] if inputs is None else as_names(inputs)
         self._params = {name: value for name, value in blobs.items() if name not in self._inputs}
         self._tune = tune
@@ -75,7 +83,7 @@ class Model:
         """The same model with some or all weights replaced, say after fine-tuning."""
         if unknown := [str(name) for name in params if str(name) not in self._params]:
             raise MissingBlobError(f"The model has no parameter {unknown[0]!r}{near(unknown[0], self._params)}.")
-        merged = wrap(State(self._params, {}, {})) | params
+        merged = _Owned(self._params | _Owned.copy_of(params))
         return Model(self._net, merged, inputs=self._inputs, tune=self._tune)
 
     def __call__(self, *inputs: Any, outputs: Iterable[str] | None = None) -> Any:
@@ -181,7 +189,8 @@ def load_model(*paths: Source, inputs: Iterable[str] | None = None, tune: bool =
     if not paths:
         raise TypeError("load_model needs a folder, or an init net and a predict net.")
     inputs = None if inputs is None else as_names(inputs)
-    found = find_model(paths, inputs or ())
+    named = inputs or ()
+    found = find_model(paths, named)
     net, inits, filled = found.net, found.inits, dict(found.blobs)
     for graph in map(link, inits):
         require_safe(graph.nodes)
@@ -189,4 +198,7 @@ def load_model(*paths: Source, inputs: Iterable[str] | None = None, tune: bool =
         filled |= {var.name: value for var, value in program(gather(program.inputs, State(filled, {}, {}))).items()}
     filled = found.without_stubs(filled)
     inputs = found.real_inputs(filled) if inputs is None else inputs
-    return Model(net, wrap(State(filled, {}, {})), inputs=inputs, tune=tune)
+    readable = [*net.external_input, *free_blobs(net)]
+    if stray := [name for name in named if name not in readable]:
+        raise MissingBlobError(f"Net {net.name!r} has no input {stray[0]!r}{near(stray[0], readable)}.")
+    return Model(net, _Owned(filled), inputs=inputs, tune=tune)

@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from c2jax import BlobError, FormatError, Model, OperatorError, load_model
+from c2jax import BlobError, FormatError, Model, OperatorError, Workspace, load_model, run
 from tests.nets import compilations, fills, net, normal, op
 
 PARAMS = {
@@ -120,3 +120,39 @@ def test_an_unknown_operator_matters_only_where_it_is_needed():
     np.testing.assert_allclose(model(X, outputs=["out"])["out"], WANT, rtol=1e-5)
     with pytest.raises(OperatorError, match="Mystery"):
         model(X)
+
+
+BAG = net(op("FC", "x v b", "h"), op("SparseLengthsSum", "table ids lengths", "e"), op("Add", "h e", "y"))
+
+
+@pytest.mark.parametrize("shape", [(1,), (1, 1), (0,), (2,)], ids=str)
+def test_ids_and_lengths_are_inputs_however_they_are_filled(shape):
+    x, ids = (normal(2, 12), np.ones(2, "i")) if shape == (2,) else (np.zeros((1, 1), "f"), np.zeros(shape, "i"))
+    init = fills(v=PARAMS["v"], b=PARAMS["b"], table=normal(5, 1), x=x, ids=ids, lengths=ids)
+    assert load(BAG, init).inputs == ["x", "ids", "lengths"]
+
+
+@pytest.mark.parametrize("stub", [np.zeros((1, 1, 1, 1), "f"), np.ones((1, 1), "f"), np.zeros(0, "f")], ids=np.shape)
+def test_inputs_with_the_same_unusual_stub_are_all_found(stub):
+    predict = net(op("Concat", "x z", "c n"), op("FC", "c v b", "y"))
+    assert load(predict, fills(v=PARAMS["v"], b=PARAMS["b"], x=stub, z=stub)).inputs == ["x", "z"]
+
+
+def test_a_transposed_weight_and_an_index_into_a_shape_are_no_inputs():
+    linear = net(op("Transpose", "w", "t"), op("MatMul", "x t", "y"), inputs="w x")
+    assert load(linear, fills(w=normal(3, 4), x=normal(2, 4))).inputs == ["x"]
+    batch_size = net(op("Shape", "x", "s"), op("Gather", "s first", "n"))
+    assert load(batch_size, fills(first=np.zeros(1, "i"))).inputs == ["x"]
+
+
+def test_a_misspelt_input_is_refused_on_loading():
+    with pytest.raises(BlobError, match="did you mean 'data'"):
+        load_model(PREDICT.SerializeToString(), INIT.SerializeToString(), inputs=["date"])
+
+
+def test_outlives_the_donation_of_the_workspace_that_it_was_made_from():
+    ws = Workspace(PARAMS)
+    models = Model(PREDICT, ws, tune=False), Model(PREDICT, PARAMS, tune=False).with_params(ws)
+    run(net(op("Scale", "w", "w", scale=2.0)), ws, donate=True)
+    for model in models:
+        np.testing.assert_allclose(model(X), WANT, rtol=1e-5)
