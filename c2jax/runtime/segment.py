@@ -37,7 +37,7 @@ class Segment:
         # JAX pairs donated inputs with outputs of the same shape, in order.
         self.outputs = list(dict.fromkeys([*(reuse[var] for var in self.donated), *outputs]))
         self.axes = ragged.ragged_axes(nodes, known | fixed)
-        self.ragged_inputs = [[var for var in self.inputs if var in axis.variables] for axis in self.axes]
+        self.ragged_inputs = [[var for var in self.inputs if var in a.variables] for a in self.axes if not a.parts]
         self.buckets = ragged.Buckets()
 
     def __call__(self, env: Mapping[Var, Value]) -> dict[Var, Value]:
@@ -57,7 +57,7 @@ class Segment:
         if message := error.get():
             raise OperatorError(message.removesuffix(" (`check` failed)"))
         outputs = dict(zip(self.outputs, values, strict=True))
-        for axis, size in sizes.items():
+        for axis, size in ragged.with_joined(self.axes, sizes).items():
             outputs |= {v: np.asarray(outputs[v])[:size] for v in self.axes[axis].variables if v in outputs}
         return outputs
 
@@ -67,8 +67,14 @@ class Segment:
 
         def evaluate(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> list[Value]:
             given = dict(zip(self.donated + self.traced, donated + traced, strict=True))
+            sizes = ragged.with_joined(self.axes, sizes)
+            joins = {
+                join: ragged.compacting(join, [sizes[part] for part in self.axes[axis].parts])
+                for axis in sizes
+                for join in self.axes[axis].joins
+            }
             counts = {node: size for axis, size in sizes.items() for node in self.axes[axis].nodes}
-            env = interpret(nodes, {**given, **keyed}, counts)
+            env = interpret([joins.get(node, node) for node in nodes], {**given, **keyed}, counts)
             return [as_broadcast(env[var]) for var in self.outputs]
 
         def net(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> tuple[Any, Any]:
@@ -83,7 +89,8 @@ class Segment:
             lengths = {np.shape(env[var])[:1] for var in variables}
             if len(lengths) == 1 and () not in lengths:  # a mismatch is for the operator to report
                 sizes[axis] = lengths.pop()[0]
-        capacities = self.buckets.choose(tuple(sizes.values())) if len(sizes) == len(self.axes) > 0 else None
+        complete = len(sizes) == len(self.ragged_inputs) > 0
+        capacities = self.buckets.choose(tuple(sizes.values())) if complete else None
         if not capacities:
             return {}, {}
         pairs = zip(self.ragged_inputs, capacities, strict=True)

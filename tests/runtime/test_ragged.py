@@ -63,3 +63,32 @@ def test_rows_that_another_operator_mixes_are_not_padded():
 def test_buckets_stay_few(sizes):
     buckets = Buckets()
     assert len({buckets.choose(tuple(map(int, row))) for row in sizes}) <= 8
+
+
+def test_the_joined_gradients_of_a_shared_table_are_padded_too():
+    step = [
+        *(op("SparseLengthsSum", f"table ids{i} lengths{i}", f"pooled{i}") for i in (0, 1)),
+        *(op("SparseLengthsIndicesInGradientSumGradient", f"g lengths{i} ids{i}", f"rows{i}") for i in (0, 1)),
+        op("Concat", "ids0 ids1", "ids split", axis=0),
+        op("Concat", "rows0 rows1", "rows rows_split", axis=0),
+        op("SparseAdagrad", "table moment ids rows lr", "table moment"),
+    ]
+    rng, state = np.random.default_rng(0), {"table": normal(50, 3), "moment": np.ones((50, 3), "f")}
+    feeds = [
+        state | {"g": normal(4, 3), "lr": [-0.1]} | batch(rng, 0, first) | batch(rng, 1, second)
+        for first, second in [(1, 1), (0, 5), (9, 0), (40, 70)]
+    ]
+    with compilations() as seen:
+        results = [run(net(*step), fed, donate=True) for fed in feeds]
+    assert len(seen) == 2
+    for index in 1, 3:  # a net's first batch is never padded
+        for name, want in run(net(*step, name=str(index)), feeds[index]).items():
+            np.testing.assert_allclose(results[index][name], want, atol=1e-6, strict=True)
+
+
+def test_joined_rows_that_another_operator_mixes_are_not_padded():
+    mean = net(
+        op("Gather", "table ids", "e"), op("Concat", "e e", "both n", axis=0), op("ReduceFrontMean", "both", "y")
+    )
+    for ids in [0], [0, 1]:
+        np.testing.assert_allclose(run(mean, {"table": normal(5, 2), "ids": ids})["y"], normal(5, 2)[ids].mean(0), 1e-5)
