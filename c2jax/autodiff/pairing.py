@@ -49,7 +49,9 @@ def pairing_for(op_type: str) -> Pairing | None:
     if forward == op_type or forward not in OPERATORS:
         return None
     gradients = _slots(1, 2, 0) if re.fullmatch(_FILTER_FIRST, forward) else range
-    return Pairing((forward,), gradients, (1,) if re.fullmatch(_LOSS_SECOND, forward) else (0,))
+    # SparseSortedSegmentSum and its kin borrow the gradient operators of their dense forms.
+    borrower = [f"Sparse{forward}"] if "Segment" in forward and f"Sparse{forward}" in OPERATORS else []
+    return Pairing((forward, *borrower), gradients, (1,) if re.fullmatch(_LOSS_SECOND, forward) else (0,))
 
 
 def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node:
@@ -58,10 +60,10 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
 
     def likelihood(node: Node) -> tuple[bool, ...]:
         """Where the blobs leave a choice: the same arguments, Caffe2's naming, and not answered yet."""
-        named = re.match(
-            rf"_?{re.escape(node.site.outputs[pairing.cotangents[0]])}(_autogen)?_grad", cotangents(node)[0]
-        )
-        return same_arguments(node, op), bool(named), node not in linker.claimed
+        takes = _named_after(node.site.outputs[pairing.cotangents[0]], cotangents(node)[0])
+        # Sum hands its own gradient on to its inputs, so there only the result's name tells.
+        gives = any(_named_after(blob, name) for blob in node.site.inputs for name in op.output)
+        return same_arguments(node, op), takes, gives, node not in linker.claimed
 
     candidates = [
         node
@@ -85,6 +87,10 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
     gradients = dict(zip(slots, map(linker.write, op.output), strict=False))
     # Caffe2 gives every lookup along the first axis a sparse gradient, and uses BatchGatherGradient otherwise.
     return pullback_node(site, forward, seeds, gradients, bool(forward.lookup) and op.type not in _IRREGULAR)
+
+
+def _named_after(blob: str, gradient: str) -> bool:
+    return bool(re.match(rf"_?{re.escape(blob)}(_autogen)?_grad", gradient))
 
 
 def same_arguments(forward: Node, op: OperatorDef) -> bool:

@@ -95,3 +95,24 @@ def test_a_sparse_step_never_copies_the_table():
     memory = compiled(ops, ws, ["y", "table", "moment"], ["table", "moment"]).memory_analysis()
     assert memory.alias_size_in_bytes == 2 * table.nbytes and memory.temp_size_in_bytes < table.nbytes / 10
     np.testing.assert_allclose(run(net(*ops), ws)["rows"], normal(2, 8)[[0, 0, 1]] * np.c_[[1, 2, 3]], rtol=1e-6)
+
+
+def test_a_sparse_segment_reduction_borrows_the_dense_gradient_operator():
+    step = net(
+        op("SparseSortedSegmentMean", "table ids segments", "y"),
+        op("SortedSegmentMeanGradient", "y_grad segments", "rows"),
+    )
+    blobs = {"table": normal(5, 1), "ids": [4, 4, 1], "segments": np.int32([0, 0, 1]), "y_grad": [[2.0], [3.0]]}
+    np.testing.assert_array_equal(run(step, blobs)["rows"], [[1], [1], [3]])
+
+
+def test_an_operator_off_the_path_is_not_mistaken_for_the_forward_one():
+    step = net(
+        op("PadImage", "x", "padded", pad=1),
+        op("Sum", "padded skip", "y"),
+        op("PadImage", "other", "shown", pad=1),
+        op("PadImageGradient", "y_grad", "x_grad", pad=1),
+    )
+    seed = normal(1, 1, 4, 4)
+    blobs = {"x": normal(1, 1, 2, 2), "skip": seed, "other": seed, "y_grad": seed}
+    np.testing.assert_array_equal(run(step, blobs)["x_grad"], seed[..., 1:3, 1:3])
