@@ -29,7 +29,7 @@ from c2jax.runtime.interpret import known_while_tracing
 from c2jax.runtime.node import Node, Var, needed
 from c2jax.runtime.program import Program
 from c2jax.values import Value, adopt, is_float
-from c2jax.workspace import Workspace, unwrap
+from c2jax.workspace import State, Workspace, unwrap
 
 _STEPS = (1e-7, 1e-9, 1e-5)  # relative; the others are tried when the first may have crossed a kink
 _JITTER = 1e-3
@@ -49,8 +49,9 @@ def check_gradients(
     seed: int = 0,
     progress: Callable[[int, int], None] | None = None,
 ) -> GradientReport:
-    """Check the gradient of `outputs` (the net's own by default) for each blob in `wrt` (every float input).
+    """Check the gradient of `outputs` (the net's own by default) for each blob in `wrt`.
 
+    By default `wrt` is every float input but labels, statistics and what decides a shape.
     `samples` random directions are spent on each blob or, past 8 blobs, shared out among 8 groups of them.
     The inputs are first moved by up to 0.1%, off any kink or tie that they sit on. `progress` is told
     (groups done, groups in all). StopGradient and NegateGradient falsify a gradient, so they fail the check.
@@ -60,13 +61,17 @@ def check_gradients(
     net = _casting_to_double(net_of(net))
     state, graph = unwrap(Workspace(workspace)), link(net)
     ends = [graph.var(name) for name in as_names(net.external_output if outputs is None else outputs)]
+    if outputs is None:
+        ends = _floats_among(ends, graph.nodes, state)
     if wrt is None:
-        wrt = [var.name for var, value in values_for(needed(graph.nodes, ends), (), state).items() if is_float(value)]
+        used = needed(graph.nodes, ends)
+        held = _held(used)
+        wrt = [var.name for var, value in values_for(used, (), state).items() if is_float(value) and var not in held]
     sources = source_variables(graph, state, as_names(wrt))
     if not ends or not sources:
         raise BlobError(f"There is no gradient to check in net {graph.name!r}. Name blobs in `outputs` and `wrt`.")
     nodes, rng = [_widened(node) for node in needed(graph.nodes, ends + sources)], np.random.default_rng(seed)
-    exact = known_while_tracing(nodes)[1].difference(sources)
+    exact = _held(nodes).difference(sources)
     given = {
         var: adopt(_jittered(np.asarray(value, np.float64), rng, 0 if var in exact else _JITTER))
         if is_float(value) and (value.dtype != np.float16 or var in sources)
@@ -85,6 +90,21 @@ def check_gradients(
     if worst.entry is None:
         checks[checks.index(worst)] = prober.steepest_entry(next(v for v in sources if v.name == worst.name), worst)
     return GradientReport(tuple(checks), tolerance)
+
+
+def _floats_among(ends: list[Var], nodes: Sequence[Node], state: State) -> list[Var]:
+    """A net may also declare predicted classes or Reshape's old shape, beside an output that has a gradient."""
+    if len(ends) < 2:
+        return ends
+    used = needed(nodes, ends)
+    return [var for var, y in Program(used, ends)(values_for(used, ends, state)).items() if is_float(y)]
+
+
+def _held(nodes: Sequence[Node]) -> set[Var]:
+    """What decides a shape or serves only as labels or statistics. Moved, it might no longer be valid."""
+    read = [(var, slot in node.constant) for node in nodes for slot, var in enumerate(node.inputs)]
+    constant = {var for var, held in read if held} - {var for var, held in read if not held}
+    return constant.union(known_while_tracing(nodes)[1])
 
 
 class _Slopes(NamedTuple):
@@ -165,7 +185,7 @@ class _Prober:
 
     def _at(self, var: Var, flat: int, error: float) -> BlobCheck:
         along = np.zeros(self.gradient[var].shape)
-        along.flat[flat] = scale = self.scales[var]
+        along.flat[flat] = scale = float(self.scales[var])
         found = self.slopes({var: along})
         entry = tuple(map(int, np.unravel_index(flat, along.shape)))
         return BlobCheck(var.name, max(error, found.error), entry, found.autodiff / scale, found.numeric / scale)

@@ -45,3 +45,15 @@ def test_checks_inner_blobs_and_random_nets():
 
 def test_a_gradient_that_is_not_a_number_fails():
     assert not check_gradients(net(op("Sqrt", "x", "y")), {"x": [1.0, -1.0]}, ["y"], ["x"]).ok
+
+
+def test_by_default_it_leaves_out_labels_scales_and_integer_outputs():
+    soft = net(
+        op("ResizeNearest", "x scales", "big"),
+        op("Reshape", "big", "flat old", shape=[1, 4]),
+        op("SoftmaxWithLoss", "flat labels", "p loss", label_prob=1),
+        outputs="loss old",
+    )
+    blobs = {"x": normal(1, 1, 1, 2), "scales": [2.0, 1.0], "labels": [[0.5, 0.25, 0.25, 0.0]]}
+    report = check_gradients(soft, blobs)
+    assert report.ok and report.worst.name == "x"
