@@ -140,6 +140,13 @@ def _decode(vocabulary: np.ndarray, codes: Any) -> np.ndarray:
     return vocabulary[np.ravel(codes)].reshape(codes.shape)
 
 
+def _require_representable(name: str, ids: Value) -> None:
+    """In its 32-bit mode JAX would wrap a large id around, perhaps into range."""
+    wide = isinstance(ids, np.ndarray) and ids.dtype == np.int64 and not jax.config.jax_enable_x64
+    if wide and (ids != ids.astype(np.int32)).any():
+        raise OperatorError(f"its input {name!r} has values beyond int32; turn on jax_enable_x64")
+
+
 def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
     """One input as the function expects it: NumPy if static or on the host, otherwise JAX."""
     if value is None:
@@ -155,6 +162,8 @@ def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
         raise OperatorError(f"its input {parameter.name!r} must be numbers, not {describe(value)}")
     if tensor and not traced:
         concrete = traits.host or parameter.name in traits.static
+        if not concrete and "integer" in parameter.marks:
+            _require_representable(parameter.name, value)
         value = np.asarray(value) if concrete else jnp.asarray(as_broadcast(value))
     kind = parameter.marks[0] if parameter.marks else None
     if kind and not (tensor and jnp.issubdtype(value.dtype, _KINDS[kind])):

@@ -92,3 +92,8 @@ def test_a_compiled_gather_raises_for_an_index_out_of_range():
 def test_refuses(call, message):
     with pytest.raises(OperatorError, match=message):
         call()
+
+
+def test_a_large_id_does_not_wrap_into_range_in_32_bit_mode():
+    with pytest.raises(OperatorError, match="beyond int32"):
+        ops.gather(TABLE, np.array([2**32 + 1]))
