@@ -20,7 +20,8 @@ def _mix(x: Array) -> Array:
 
 def _bits(key: Array, shape: tuple[int, ...]) -> Array:
     words = jax.random.key_data(key)
-    first = _mix(words[0] ^ _mix(words[-1]))  # keys made from small seeds differ only in a few low bits
+    # Keys made from small seeds differ only in a few low bits, and `_mix` leaves the key of seed 0 at zero.
+    first = _mix(words[0] ^ _mix(words[-1] + np.uint32(0x9E3779B9)))
     index = lax.iota(np.uint32, math.prod(shape))
     return _mix(_mix(index + first) ^ words[-1]).reshape(shape)
 

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from c2jax.errors import MissingBlobError
+from c2jax.errors import BlobError, MissingBlobError
 from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names, gather
 from c2jax.runtime.graph import link, net_of
 from c2jax.runtime.node import STREAM, needed
 from c2jax.runtime.program import Program
-from c2jax.values import Value, release
+from c2jax.values import Value, admit, release
 from c2jax.workspace import State, Workspace, new_stream, read, unwrap
 
 
@@ -41,18 +41,21 @@ def as_function(net: NetDef, outputs: Iterable[str] | None = None) -> Callable[.
             state = state._replace(streams={seed: bits ^ new_stream(seed) for seed in seeds})
         results = program(gather(program.inputs, state))
         values = [results[var] if var.version else read(state.blobs, var.name) for var in wanted]
-        return {name: _narrow(release(value)) for name, value in zip(names, values, strict=True)}
+        return {name: _narrow(name, release(value)) for name, value in zip(names, values, strict=True)}
 
     return function
 
 
 def _as_jax(name: str, value: Any) -> Value:
     """JAX arrays are immutable and nothing is kept, so they need no copy."""
-    return _narrow(value) if isinstance(value, jax.Array) else unwrap(Workspace({name: _narrow(value)})).blobs[name]
+    return value if isinstance(value, jax.Array) else admit(name, _narrow(name, value))
 
 
-def _narrow(value: Value) -> Value:
-    """A 64-bit value in 32-bit mode, as JAX would take it."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fi":
-        return value.astype(jax.dtypes.canonicalize_dtype(value.dtype.newbyteorder("=")), copy=False)
-    return value
+def _narrow(name: str, value: Value) -> Value:
+    """A 64-bit value in 32-bit mode, as JAX would take it, except that a large id must not wrap around."""
+    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "fi":
+        return value
+    narrow = value.astype(jax.dtypes.canonicalize_dtype(value.dtype.newbyteorder("=")), copy=False)
+    if value.dtype.kind == "i" and (narrow != value).any():
+        raise BlobError(f"Blob {name!r} has values beyond int32. Turn on jax_enable_x64, or use c2jax.run.")
+    return narrow

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from c2jax import Workspace, as_function, run
+from c2jax import Workspace, as_function, ops, run
 from tests.nets import net, op
 
 
@@ -38,3 +38,7 @@ def test_as_function_takes_a_key():
     f = as_function(noise("a"), ["a"])
     draws = jax.vmap(lambda key: f({}, key=key)["a"])(jax.random.split(jax.random.key(0), 2))
     assert not same(*draws)
+
+
+def test_the_key_of_seed_0_is_as_good_as_any():
+    assert abs(ops.gaussian_fill(shape=[1], key=jax.random.key(0))[0]) > 1e-4

@@ -158,3 +158,9 @@ def test_as_function_says_when_a_traced_value_must_be_known():
     assert jax.jit(lambda x: f({"x": x, "shape": np.array([2, 2])}))(jnp.ones(4))["y"].shape == (2, 2)
     with pytest.raises(OperatorError, match="close over it"):
         jax.jit(f)({"x": jnp.ones(4), "shape": np.array([2, 2])})
+
+
+def test_as_function_does_not_wrap_a_large_id_into_range():
+    f = as_function(net(op("Gather", "table ids", "y")), ["y"])
+    with pytest.raises(BlobError, match="'ids' has values beyond int32"):
+        f({"table": normal(3, 2), "ids": np.array([2**32 + 1])})
