@@ -57,7 +57,6 @@ class CNNModelHelper(ModelHelper):
     Iter = brew.iter
     LRN = brew.lrn
     MaxPool = brew.max_pool
-    MaxPoolWithIndex = brew.max_pool_with_index
     PRelu = brew.prelu
     Relu = brew.relu
     Softmax = brew.softmax

@@ -19,7 +19,6 @@ __all__ = [
     "group_conv_deprecated",
     "instance_norm",
     "layer_norm",
-    "moments_with_running_stats",
     "prelu",
     "spatial_bn",
     "spatial_gn",
@@ -323,21 +322,3 @@ def layer_norm(
     bias = _param(model, blob_out + "_bias", shape, BIAS, _constant(initial_bias))
     outputs = [blob_out, blob_out + "_mean", blob_out + "_std"]
     return model.net.LayerNorm([blob_in, scale, bias], outputs, axis=axis, epsilon=epsilon, elementwise_affine=True)
-
-
-@helper
-def moments_with_running_stats(
-    model: ModelHelper,
-    blob_in: Any,
-    blob_out: Any,
-    dim_in: int,
-    RunningMeanInitializer: Kind = None,
-    RunningVarianceInitializer: Kind = None,
-    order: str = "NCHW",
-    **kwargs: Any,
-) -> Any:
-    """Each channel's mean and variance over the batch. It declares `spatial_bn`'s running statistics, for later use."""
-    _running(model, blob_out, dim_in, (RunningMeanInitializer, RunningVarianceInitializer))
-    axes = [0, 2, 3] if order == "NCHW" else [0, 1, 2]
-    outputs = [blob_out + "_sm", blob_out + "_sv"]
-    return model.net.Moments(blob_in, outputs, axes=axes, keepdims=False, order=order, **kwargs)

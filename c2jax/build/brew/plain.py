@@ -21,17 +21,14 @@ __all__ = [
     "db_input",
     "depth_concat",
     "dropout",
-    "fused_8bit_rowwise_quantized_to_float",
     "iter",
     "loop",
     "lrn",
     "mat_mul",
     "max_pool",
-    "max_pool_with_index",
     "reduce_sum",
     "relu",
     "softmax",
-    "sparse_lengths_sum_4bit_rowwise_sparse",
     "sub",
     "sum",
     "tanh",
@@ -39,20 +36,15 @@ __all__ = [
 ]
 
 
-def _one_operator(name: str, op_type: str, *, cudnn: bool = False, second_output: str = "") -> Helper:
-    """A helper that adds one operator and returns its first output. `second_output` is a pattern for the other."""
+def _one_operator(name: str, op_type: str, *, cudnn: bool = False) -> Helper:
+    """A helper that adds one operator and returns its output."""
 
     def add(model: ModelHelper, blob_in: Any, blob_out: Any = None, **kwargs: Any) -> Any:
         if cudnn and kwargs.pop("use_cudnn", False):
             kwargs["engine"] = "CUDNN"
         if kwargs.pop("enable_tensor_core", False):
             kwargs["engine"] = "TENSORCORE"
-        operator = getattr(model.net, op_type)
-        if not second_output:
-            return operator(blob_in, blob_out, **kwargs)
-        out = blob_out or model.net.NextName()
-        before, after = second_output.split("*")
-        return operator(blob_in, [out, before + out + after], **kwargs)[0]
+        return getattr(model.net, op_type)(blob_in, blob_out, **kwargs)
 
     add.__name__ = add.__qualname__ = name
     add.__doc__ = f"Adds a {op_type} operator."
@@ -64,23 +56,13 @@ average_pool = _one_operator("average_pool", "AveragePool", cudnn=True)
 batch_mat_mul = _one_operator("batch_mat_mul", "BatchMatMul")
 mat_mul = _one_operator("mat_mul", "MatMul")
 max_pool = _one_operator("max_pool", "MaxPool", cudnn=True)
-max_pool_with_index = _one_operator("max_pool_with_index", "MaxPoolWithIndex", second_output="*_index")
 reduce_sum = _one_operator("reduce_sum", "ReduceSum")
 relu = _one_operator("relu", "Relu", cudnn=True)
 softmax = _one_operator("softmax", "Softmax", cudnn=True)
-sparse_lengths_sum_4bit_rowwise_sparse = _one_operator(
-    "sparse_lengths_sum_4bit_rowwise_sparse", "SparseLengthsSum4BitRowwiseSparse"
-)
 sub = _one_operator("sub", "Sub")
 sum = _one_operator("sum", "Sum")
 tanh = _one_operator("tanh", "Tanh", cudnn=True)
 transpose = _one_operator("transpose", "Transpose", cudnn=True)
-
-
-@helper
-def fused_8bit_rowwise_quantized_to_float(model: ModelHelper, blob_in: Any, blob_out: Any) -> Any:
-    """Adds a Fused8BitRowwiseQuantizedToFloat operator."""
-    return model.net.Fused8BitRowwiseQuantizedToFloat(blob_in, blob_out)
 
 
 @helper
