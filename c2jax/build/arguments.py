@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from numbers import Integral, Real
 from pathlib import Path
 from types import FrameType
@@ -15,6 +15,7 @@ from google.protobuf.message import Message
 
 from c2jax.build.errors import ArgumentError, UnknownArgumentWarning
 from c2jax.errors import near
+from c2jax.io.logs import DEFAULTS
 from c2jax.io.operators import SIGNATURES
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import Argument, NetDef
@@ -69,13 +70,23 @@ def _field(key: str, value: Any) -> tuple[str, Any]:
 
 def warn_of_typos(op_type: str, names: Iterable[str]) -> None:
     signature = OPERATORS[op_type].signature if op_type in OPERATORS else SIGNATURES.get(op_type)
-    if not signature or signature.open_ended:
+    if signature and signature.open_ended:
         return
-    known = signature.arguments
+    known = signature.arguments if signature else DEFAULTS.get(op_type, {})
     for name in names:
-        if name not in known and not _STRAY.fullmatch(name) and (hint := near(name, known)):
+        if name not in known and not _STRAY.fullmatch(name) and (hint := argument_hint(name, known)):
             message = f"{op_type} has no argument {name!r}{hint}, so it is ignored."
             warnings.warn(message, UnknownArgumentWarning, stacklevel=caller()[1])
+
+
+def argument_hint(name: str, known: Collection[str]) -> str:
+    """As `near`, but first for other libraries' longer or shorter spellings, such as `padding` and `eps`."""
+    stems = [each for each in known if len(min(name, each, key=len)) > 2 and _extends(name, each)]
+    return f" (did you mean {stems[0]!r}?)" if len(stems) == 1 else near(name, known)
+
+
+def _extends(one: str, other: str) -> bool:
+    return one.startswith(other) or other.startswith(one)
 
 
 def caller() -> tuple[FrameType, int]:

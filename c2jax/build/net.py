@@ -17,11 +17,10 @@ from c2jax.build.backward import GradientSlice, backward_pass
 from c2jax.build.blobs import BlobReference, ScopedName, as_blobs
 from c2jax.build.errors import BuildError, NoSuchOperatorError
 from c2jax.build.interface import NetInterface
-from c2jax.build.operators import CreateOperator, IsOperator
+from c2jax.build.operators import CreateOperator, IsOperator, registered_operators
 from c2jax.build.python import token_for
 from c2jax.build.scopes import SEPARATOR, net_prefix
 from c2jax.errors import listing, near
-from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef, OperatorDef, caffe2_pb2
 from c2jax.runtime.graph import all_operators
 
@@ -70,7 +69,7 @@ class Net(NetInterface):
         return self.Name()
 
     def __dir__(self) -> list[str]:
-        return sorted({*super().__dir__(), *OPERATORS})
+        return sorted({*super().__dir__(), *registered_operators()})
 
     def __getattr__(self, op_type: str) -> Callable[..., Any]:
         if op_type.startswith("_"):

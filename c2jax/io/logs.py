@@ -15,10 +15,12 @@ from c2jax.runtime.graph import RULE_FINDERS, Linker
 from c2jax.runtime.node import Node, Site
 from c2jax.values import Value, describe, is_float
 
+DEFAULTS = {"Print": {"to_file": 0, "limit": 0, "every_n": 1}, "Summarize": {"to_file": 0}}
+
 
 def _print(linker: Linker, site: Site, op: OperatorDef) -> Node:
     require(len(op.input) == 1 and not op.output, "it takes one input and no output: net.Print(blob, [])")
-    to_file, limit, every_n = _integers(op, to_file=0, limit=0, every_n=1)
+    to_file, limit, every_n = _integers(op)
     require(every_n > 0 and limit >= 0, "its every_n must be positive, and its limit not negative")
     name, runs = op.input[0], itertools.count()
 
@@ -38,7 +40,7 @@ def _print(linker: Linker, site: Site, op: OperatorDef) -> Node:
 def _summarize(linker: Linker, site: Site, op: OperatorDef) -> Node:
     """The minimum, maximum, mean and sample standard deviation."""
     require(len(op.input) == 1 and len(op.output) <= 1, "it takes one input, and has at most one output")
-    name, to_file = op.input[0], _integers(op, to_file=0)[0] > 0
+    name, to_file = op.input[0], _integers(op)[0] > 0
 
     def call(x: Value, count: Any = None) -> list[Value]:
         require(is_float(x) and x.size > 0, "its input must be floats, at least one, not {}", describe(x))
@@ -50,7 +52,8 @@ def _summarize(linker: Linker, site: Site, op: OperatorDef) -> Node:
     return Node(site, call, (linker.read(name),), tuple(map(linker.write, op.output)), host=to_file, unsafe=to_file)
 
 
-def _integers(op: OperatorDef, **defaults: int) -> list[Any]:
+def _integers(op: OperatorDef) -> list[Any]:
+    defaults = DEFAULTS[op.type]
     given = defaults | {argument.name: argument_value(argument) for argument in op.arg if argument.name in defaults}
     for name, value in given.items():
         require(isinstance(value, int), "its argument {!r} must be an integer", name)

@@ -57,6 +57,26 @@ def test_a_mistyped_operator_raises():
     assert not hasattr(Net("typo"), "Nothing")
 
 
+@pytest.mark.parametrize(("typo", "meant"), [("Prnt", "Print"), ("Checkpont", "Checkpoint"), ("Whle", "While")])
+def test_the_hint_knows_operators_that_are_no_functions(typo, meant):
+    with pytest.raises(AttributeError, match=f"did you mean '{meant}'"):
+        getattr(Net("typo"), typo)
+
+
+@pytest.mark.parametrize(
+    ("op_type", "typo", "meant"),
+    [
+        ("Conv", "padding", "pad"),
+        ("MaxPool", "kernel_size", "kernel"),
+        ("SpatialBN", "eps", "epsilon"),
+        ("Print", "to_fle", "to_file"),
+    ],
+)
+def test_the_warning_names_the_argument_that_was_meant(op_type, typo, meant):
+    with pytest.warns(UserWarning, match=f"did you mean '{meant}'"):
+        getattr(Net("typo"), op_type)("x", [], **{typo: 1})
+
+
 def test_a_mistyped_argument_warns_where_it_was_written():
     with pytest.warns(UserWarning, match="'kernal' .did you mean 'kernel'") as caught:
         Net("typo").Conv(["x", "w"], kernal=3)

@@ -176,5 +176,6 @@ def test_mistakes_are_named(mistake, message):
 
 
 def test_a_mistyped_setting_warns():
-    with pytest.warns(UnknownArgumentWarning, match="did you mean 'momentum'"):
+    with pytest.warns(UnknownArgumentWarning, match="did you mean 'momentum'") as caught:
         optimizer.SgdOptimizer(momentun=0.9)
+    assert caught[0].filename == __file__

@@ -27,6 +27,11 @@ def test_feed_and_fetch_copy_every_dtype(dtype):
     assert workspace.GetBlobSizeBytes("x") == fed.nbytes
 
 
+def test_registered_operators_include_those_that_are_no_functions():
+    assert {"Relu", "Save", "Python", "Print", "Summarize", "If", "While", "Do"} <= {*workspace.RegisteredOperators()}
+    assert all(map(core.IsOperator, workspace.RegisteredOperators()))
+
+
 def test_strings_come_back_as_bytes():
     workspace.blobs["one"], workspace.blobs[b"many"] = "é\0", np.array(["a", "bc"])
     assert workspace.FetchBlob(core.BlobReference("one")) == "é\0".encode()

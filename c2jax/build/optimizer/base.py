@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from c2jax.build.arguments import argument_hint, caller
 from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import ModelError, UnknownArgumentWarning
@@ -15,7 +16,6 @@ from c2jax.build.iteration import BuildUniqueMutexIter
 from c2jax.build.net import Net
 from c2jax.build.parameters import ParameterInfo
 from c2jax.build.scopes import CurrentDeviceScope
-from c2jax.errors import near
 from c2jax.proto import DeviceOption, caffe2_pb2
 
 Kind = TypeVar("Kind", bound=type["Optimizer"])
@@ -45,8 +45,8 @@ class Optimizer:
         for name in given:
             if name.endswith("_options") and given[name]:
                 raise ModelError(f"{kind} does not support {name}; leave it out")
-            if hint := near(name, names):
-                warnings.warn(f"{kind} has no setting {name!r}{hint}", UnknownArgumentWarning, stacklevel=2)
+            if hint := argument_hint(name, names):
+                warnings.warn(f"{kind} has no setting {name!r}{hint}", UnknownArgumentWarning, stacklevel=caller()[1])
         self.init_kwargs = {name: value for name, value in given.items() if not name.endswith("_options")}
         self._aux_params = AuxOptimizerParams([], [])
         self._instance_num: int | None = None

@@ -3,6 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
+from c2jax.build.operators import registered_operators
 from c2jax.compat import current, devices
 from c2jax.compat.blobs import Blob, TensorCPU
 from c2jax.compat.databases import DB, Cursor, Mode, Transaction, create_db, registered_dbs
@@ -12,8 +13,6 @@ from c2jax.compat.schemas import OpSchema
 from c2jax.compat.store import Store
 from c2jax.compat.workspaces import Workspace
 from c2jax.errors import Error
-from c2jax.ops.registry import OPERATORS
-from c2jax.runtime.pieces import WORKSPACE_OPERATORS
 
 __all__ = [
     "DB",
@@ -29,6 +28,7 @@ __all__ = [
     "Workspace",
     "create_db",
     "registered_dbs",
+    "registered_operators",
 ]
 
 use_mkldnn = has_mkldnn = True  # IDEEP means XLA, with oneDNN where jaxlib has it
@@ -45,10 +45,6 @@ def __getattr__(name: str) -> Any:
     if name not in devices.FACTS:
         raise AttributeError(f"c2jax has no workspace.C.{name}. Most of C is there as functions of `workspace`.")
     return devices.FACTS[name]()
-
-
-def registered_operators() -> list[str]:
-    return sorted({*OPERATORS, *WORKSPACE_OPERATORS})
 
 
 def nearby_opnames(op_type: str) -> list[str]:

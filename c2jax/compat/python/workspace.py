@@ -31,7 +31,8 @@ is_asan, has_fbgemm = C.is_asan, C.has_fbgemm
 
 def __getattr__(name: str) -> Any:
     if name not in devices.FACTS:
-        raise AttributeError(f"c2jax has no workspace.{name}{near(name, [*globals(), *devices.FACTS])}.")
+        functions = [each for each in globals() if each[0].isupper()]
+        raise AttributeError(f"c2jax has no workspace.{name}{near(name, [*functions, *devices.FACTS])}.")
     return devices.FACTS[name]()
 
 
