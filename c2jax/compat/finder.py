@@ -26,10 +26,15 @@ _INSTEAD = {
         "attention crf gru_cell recurrent rnn rnn_cell"
     ),
     "Use the Save, Load and Checkpoint operators, or c2jax.save_blobs and c2jax.load_blobs.": "checkpoint",
-    "Use workspace.RunPlan or workspace.RunNet.": "session",
     "Use the onnx and onnxruntime packages for ONNX files.": "onnx trt",
-    "Use matplotlib on fetched blobs, and caffe2.python.net_drawer for nets.": "mint visualize",
-    "Use caffe2.python.model_helper with brew.": "layer_model_helper layer_model_instantiator layers models",
+    "Use matplotlib on fetched blobs, and caffe2.python.net_drawer for nets.": "mint",
+    "Use caffe2.python.model_helper with brew.": (
+        "helpers layer_model_helper layer_model_instantiator layers normalizer resnet seq2seq shufflenet"
+    ),
+    "Use optimizer.add_weight_decay, or add the penalty to the loss.": "regularizer regularizer_context",
+    "Use Python's logging module.": "experiment_util",
+    "Use Python's faulthandler.dump_traceback_later.": "timeout_guard",
+    "Convert the model once with Caffe2, and pass the nets to c2jax.load_model.": "caffe_translator",
     "Use c2jax.load_net to read a net, and `c2jax inspect` to list its operators.": "net_printer",
 }
 
@@ -73,4 +78,6 @@ def _lacking(name: str, path: Sequence[str] | None) -> ModuleNotFoundError:
     siblings = [module.name for module in pkgutil.iter_modules(path or []) if not module.name.startswith("_")]
     offer = f"{package} has: {', '.join(siblings)}." if siblings else f"Use {' or '.join(_PACKAGES)}."
     cure = next((cure for cure, modules in _INSTEAD.items() if last in modules.split()), None)
+    if package == "caffe2.python.models":
+        offer = "Pass a model's folder to c2jax.load_model, or the bytes of its two nets to workspace.Predictor."
     return ModuleNotFoundError(f"c2jax has no {name}{'' if cure else near(last, siblings)}. {cure or offer}")

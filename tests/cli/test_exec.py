@@ -55,12 +55,20 @@ def test_a_script_keeps_its_traceback(script, source, name):
     [
         ("from caffe2.python import memonger", "c2jax has no caffe2.python.memonger. Leave it out"),
         ("import caffe2.python.mint.app", "c2jax has no caffe2.python.mint. Use matplotlib"),
+        ("from caffe2.python.models import squeezenet", "models.squeezenet. Pass a model's folder to c2jax.load_model"),
+        ("from caffe2.python.models import resnet", "models.resnet. Use caffe2.python.model_helper"),
+        ("from caffe2.python import regularizer", "Use optimizer.add_weight_decay"),
         ("from caffe2.python import worksapce", "did you mean 'workspace'"),
         ("from caffe2.contrib import nccl", "c2jax has no caffe2.contrib. Use caffe2.python or caffe2.proto"),
     ],
 )
 def test_a_missing_module_names_what_to_use(script, source, message):
     assert message in script(source).err
+
+
+def test_the_imports_that_tutorial_scripts_begin_with(script):
+    imports = "from caffe2.python import brew, cnn, core, model_helper, models, net_drawer, optimizer, visualize"
+    assert script(f"{imports}; print(core.C.create_db.__name__, core.get_net_name('n'))").out == "create_db n\n"
 
 
 def test_install_refuses_to_replace_another_caffe2(script):

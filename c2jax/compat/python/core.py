@@ -1,4 +1,4 @@
-"""`caffe2.python.core`."""
+"""`caffe2.python.core`. Scripts also reach other modules through it, as in `core.C.create_db`."""
 
 # ruff: noqa: F401
 
@@ -13,6 +13,9 @@ from c2jax.build.plans import ExecutionStep, Plan, execution_step, scoped_execut
 from c2jax.build.python import CreatePythonOperator
 from c2jax.build.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
 from c2jax.build.scopes import DeviceScope, NameScope
+from c2jax.compat.protos import net_name as get_net_name
+from c2jax.compat.python import _import_c_extension as C
+from c2jax.compat.python import scope, utils, workspace
 from c2jax.ops.registry import OPERATORS as _REGISTERED_OPERATORS
 from c2jax.proto import OperatorDef, TensorProto, caffe2_pb2
 
