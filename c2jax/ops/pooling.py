@@ -50,7 +50,7 @@ def average_pool(
 def pool_window(x: Array, axes: range, whole: bool, given: WindowArguments) -> Window:
     size = x.shape[axes.start : axes.stop]
     if whole:
-        stated = sliding_window({**given, "kernel": 1}, size, size)
+        stated = sliding_window({**given, "kernels": (1,) * len(size)}, size, size)
         plain = not any(map(any, stated.pads)) and set(stated.strides) == {1}
         require(plain, "global_pooling takes no padding and no stride")
         return sliding_window({}, size, size)

@@ -15,6 +15,7 @@ X = normal(1, 2, 7, 6)
         ({"kernel": 3, "stride": 2, "pad": 1, "legacy_pad": 3}, (4, 4)),
         ({"kernel": 4, "stride": 2, "legacy_pad": 2}, (4, 3)),
         ({"kernel": 3, "global_pooling": True}, (1, 1)),
+        ({"kernels": [9, 9], "global_pooling": True}, (1, 1)),
     ],
 )
 def test_window_sizes_are_caffe2s(arguments, size):
