@@ -6,17 +6,22 @@ from types import ModuleType as _ModuleType
 from c2jax import ops
 from c2jax.autodiff.check import check_gradients
 from c2jax.autodiff.gradients import gradients
-from c2jax.errors import BlobError, Error, FormatError, OperatorError
+from c2jax.errors import BlobError, DeviceError, Error, FormatError, OperatorError
+from c2jax.export.comparing import compare
+from c2jax.export.onnx import export_onnx
 from c2jax.io.checkpoints import load_blobs, save_blobs
+from c2jax.io.compile_cache import use_compile_cache
 from c2jax.io.nets import load_net
 from c2jax.model import Model, load_model
 from c2jax.runtime.api import run
 from c2jax.runtime.custom import operator
 from c2jax.runtime.function import as_function
+from c2jax.training import train
 from c2jax.workspace import Workspace
 
 __all__ = [
     "BlobError",
+    "DeviceError",
     "Error",
     "FormatError",
     "Model",
@@ -24,6 +29,8 @@ __all__ = [
     "Workspace",
     "as_function",
     "check_gradients",
+    "compare",
+    "export_onnx",
     "gradients",
     "load_blobs",
     "load_model",
@@ -32,6 +39,8 @@ __all__ = [
     "ops",
     "run",
     "save_blobs",
+    "train",
+    "use_compile_cache",
 ]
 
 

@@ -22,6 +22,10 @@ class MissingBlobError(BlobError, KeyError):
     __str__ = RuntimeError.__str__
 
 
+class DeviceError(Error):
+    """A device is not there, or a blob or a net does not suit the mesh."""
+
+
 class OperatorError(Error):
     """An operator cannot work with its inputs or arguments."""
 

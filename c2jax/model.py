@@ -1,5 +1,6 @@
 """A predict net together with its weights."""
 
+import os
 import threading
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -8,19 +9,26 @@ from typing import Any
 import jax
 import numpy as np
 from cachetools import LRUCache
+from jax.sharding import Mesh
 
+from c2jax import drawing, limits, tables
+from c2jax.devices import Device
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.io.nets import Source
 from c2jax.io.published import find_model
+from c2jax.kernels.target import Precision, Target, targeting
 from c2jax.passes.dataflow import free_blobs
 from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names, gather
 from c2jax.runtime.graph import Graph, link, net_of
-from c2jax.runtime.node import Node
+from c2jax.runtime.node import Var
+from c2jax.runtime.parallel.placement import Placer, target_for
 from c2jax.runtime.program import Program
-from c2jax.runtime.tuning import Predictor
-from c2jax.values import Value, admit, release
+from c2jax.runtime.repeat import Repeat, signature
+from c2jax.runtime.safety import require_safe
+from c2jax.runtime.tuning import Predictor, Runner, tuned
+from c2jax.values import Value, admit, describe, is_traced, release
 from c2jax.workspace import State, Workspace, unwrap, wrap
 
 
@@ -36,21 +44,31 @@ class Model:
     """A predict net and its weights, called like a function. `load_model` makes one from files.
 
     `Model(net, params)` takes for inputs whatever the net reads and `params` lacks, unless they are named.
-    With `tune=False` the net runs as it is written, without the passes.
+    With `tune=False` the net runs as it is written, without the passes. `precision` is as for `run`.
+    Operators that run code or touch files are refused, unless `allow` names their types.
     """
 
     def __init__(
-        self, net: NetDef, params: Mapping[str, Any], *, inputs: Iterable[str] | None = None, tune: bool = True
+        self,
+        net: NetDef,
+        params: Mapping[str, Any],
+        *,
+        inputs: Iterable[str] | None = None,
+        tune: bool = True,
+        precision: Precision = "float32",
+        allow: Iterable[str] = (),
     ) -> None:
-        self._net = NetDef()
+        self._net, self._allow = NetDef(), as_names(allow)
+        require_safe([net_of(net)], self._allow)
         self._net.CopyFrom(net_of(net))
         blobs = params if isinstance(params, _Owned) else _Owned.copy_of(params)
         self._inputs = [n for n in free_blobs(self._net) if n not in blobs] if inputs is None else as_names(inputs)
         self._params = {name: value for name, value in blobs.items() if name not in self._inputs}
-        self._tune = tune
+        self._tune, self._target = tune, target_for(precision=precision)
         self._wants_float64 = any(getattr(value, "dtype", None) == np.float64 for value in self._params.values())
         # Each entry may hold a folded copy of the weights.
-        self._predictors: LRUCache[Hashable, Sequence[Predictor]] = LRUCache(8)
+        self._predictors: LRUCache[Hashable, Sequence[Runner]] = LRUCache(8)
+        self._repeat: Repeat | None = None
         self._lock = threading.Lock()
 
     @property
@@ -70,6 +88,10 @@ class Model:
     @property
     def outputs(self) -> list[str]:
         """The net's external outputs or, if it declares none, the results that nothing in it reads."""
+        return list(self._outputs)
+
+    @cached_property
+    def _outputs(self) -> tuple[str, ...]:
         # PyTorch's exporter lists Reshape's and Concat's by-products too.
         declared = [name for name in self._net.external_output if not name.startswith("OC2_DUMMY")]
         unread: dict[str, None] = {}
@@ -77,14 +99,33 @@ class Model:
             for name in op.input:
                 unread.pop(name, None)
             unread.update(dict.fromkeys(op.output[:1]))
-        return list(dict.fromkeys(declared) or unread)
+        return tuple(dict.fromkeys(declared) or unread)
 
     def with_params(self, params: Mapping[str, Any]) -> "Model":
         """The same model with some or all weights replaced, say after fine-tuning."""
         if unknown := [str(name) for name in params if str(name) not in self._params]:
             raise MissingBlobError(f"The model has no parameter {unknown[0]!r}{near(unknown[0], self._params)}.")
-        merged = _Owned(self._params | _Owned.copy_of(params))
-        return Model(self._net, merged, inputs=self._inputs, tune=self._tune)
+        return self._like(self._params | _Owned.copy_of(params), self._target)
+
+    def to(self, place: Device | Mesh | str, *, split: Iterable[str] = ()) -> "Model":
+        """The same model on a JAX device, on one named as in "gpu" or "cpu:1", or on a mesh.
+
+        On a mesh each input is split by rows, and so are the embedding tables that are named in `split`. To
+        leave some inputs whole, name the others in `split`.
+        """
+        names, known = as_names(split), [*self._inputs, *self._params]
+        if stray := [name for name in names if name not in known]:
+            raise MissingBlobError(f"The model has no input or parameter {stray[0]!r}{near(stray[0], known)}.")
+        if not isinstance(place, Mesh):
+            return self._like(self._params, target_for(place, None, names, self._target.precision))
+        batch = self._inputs if set(names).isdisjoint(self._inputs) else []
+        return self._like(self._params, target_for(None, place, [*batch, *names], self._target.precision))
+
+    def _like(self, params: dict[str, Value], target: Target) -> "Model":
+        model = Model(self._net, _Owned(params), inputs=self._inputs, tune=self._tune, allow=self._allow)
+        placed = Placer(self._graph.nodes)({Var(name): value for name, value in params.items()}, target)
+        model._params, model._target = {var.name: value for var, value in placed.items()}, target
+        return model
 
     def __call__(self, *inputs: Any, outputs: Iterable[str] | None = None) -> Any:
         """Run on one array for each of `self.inputs`, or on a mapping, which may also stand in for weights.
@@ -100,18 +141,38 @@ class Model:
             )
         given = inputs[0].items() if by_name else zip(self._inputs, inputs, strict=True)
         fed = {str(name): self._admit(str(name), value) for name, value in given}
-        names = self.outputs if outputs is None else as_names(outputs)
-        values = self._predict(fed, tuple(names))
+        names = self._outputs if outputs is None else tuple(as_names(outputs))
+        repeat, kind = self._repeat, None if self._target.device or self._target.mesh else signature(fed, names)
+        values = repeat(fed) if repeat and repeat.signature == kind else None
+        if values is None:
+            with targeting(self._target), limits.enforced(not is_traced(list(fed.values()))):
+                values = self._predict(fed, names, kind)
+        results = dict(zip(names, map(release, values), strict=True))
         if any(isinstance(value, np.ndarray) for value in fed.values()):
             jax.block_until_ready(values)  # the caller may change a lent array once this call returns
-        results = dict(zip(names, map(release, values), strict=True))
         return results if by_name or outputs is not None or len(names) != 1 else results[names[0]]
 
     def __repr__(self) -> str:
         return f"Model({self._net.name!r}, inputs={self._inputs}, outputs={self.outputs})"
 
+    def _repr_html_(self) -> str:
+        facts = {
+            "Inputs": ", ".join(map(str, self._inputs)),
+            "Outputs": ", ".join(map(str, self.outputs)),
+            "Operators": drawing.census(self._net.op),
+        }
+        return tables.panel(
+            f"Model {self._net.name!r}",
+            tables.table([], facts.items()),
+            tables.folded(f"Parameters: {tables.amount(self._params)}", tables.blob_table(self._params)),
+            drawing.graph_html(self._net, {name: describe(value) for name, value in self._params.items()}),
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, (self._net.SerializeToString(), wrap(State(self._params, {}, {})), self._inputs, self._tune)
+        """A pickle may be opened on another machine, so it says nothing of devices."""
+        params = wrap(State(self._params, {}, {}))
+        options = {"inputs": self._inputs, "tune": self._tune, "precision": self._target.precision}
+        return _unpickle, (self._net.SerializeToString(), params, options | {"allow": self._allow})
 
     def _admit(self, name: str, value: Any) -> Value:
         if hasattr(value, "dtype") and value.dtype in (np.dtype("<f8"), np.dtype(">f8")) and not self._wants_float64:
@@ -119,20 +180,22 @@ class Model:
         # The call lends float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model.
         return value if type(value) is np.ndarray and value.dtype == np.float32 else admit(name, value)
 
-    def _predict(self, fed: dict[str, Value], outputs: tuple[str, ...]) -> list[Value]:
+    def _predict(self, fed: dict[str, Value], outputs: tuple[str, ...], kind: Hashable) -> list[Value]:
         key = (frozenset(fed), outputs)
         with self._lock:
             if key not in self._predictors:
                 self._predictors[key] = self._prepare(key[0], outputs)
             fastest, *plain = self._predictors[key]
         try:
-            return fastest(fed)
+            values = fastest(fed)
+            self._repeat = Repeat.of(fastest, fed, kind)
+            return values
         except OperatorError:
             if not plain:
                 raise
         return plain[0](fed)  # which fails too, but in terms of the net as the user knows it
 
-    def _prepare(self, fed: frozenset[str], outputs: Sequence[str]) -> list[Predictor]:
+    def _prepare(self, fed: frozenset[str], outputs: Sequence[str]) -> list[Runner]:
         graph = self._graph
         readable = {*self._inputs, *self._params, *self._net.external_input, *(var.name for var in graph.inputs)}
         if stray := sorted(fed - readable):
@@ -145,16 +208,15 @@ class Model:
             if name not in fed and name not in constants:
                 graph.var(name)
         plain = Predictor.plain(graph, outputs, constants)
-        require_safe(plain.program.nodes)
         blobs = [var.name for var, node in plain.program.inputs.items() if var.version == 0 and not node.may_lack(var)]
         if missing := [name for name in blobs if name not in fed and name not in constants]:
             raise MissingBlobError(f"Model {graph.name!r} also needs {listing(missing)}.{self._hint(missing)}")
         nodes = plain.program.nodes
-        if not self._tune or not all(node.plain for node in nodes):
+        if not self._tune or not all((node.plain or node.has_head) and not node.unsafe for node in nodes):
             return [plain]
         net = NetDef(name=graph.name, op=[self._net.op[node.site.index] for node in nodes])
         try:
-            return [Predictor.tuned(net, outputs, constants), plain]
+            return [tuned(net, outputs, constants), plain]
         except OperatorError:
             return [plain]
 
@@ -167,33 +229,36 @@ class Model:
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
 
 
-def require_safe(nodes: Iterable[Node]) -> None:
-    for node in nodes:
-        if node.unsafe:
-            raise OperatorError(
-                f"{node.site.describe()}: a model may not run code or touch files. "
-                "If you trust this net, run it with c2jax.run."
-            )
+def _unpickle(net: bytes, params: Workspace, options: dict[str, Any]) -> Model:
+    return Model(NetDef.FromString(net), params, **options)
 
 
-def _unpickle(net: bytes, params: Workspace, inputs: list[str], tune: bool) -> Model:
-    return Model(NetDef.FromString(net), params, inputs=inputs, tune=tune)
-
-
-def load_model(*paths: Source, inputs: Iterable[str] | None = None, tune: bool = True) -> Model:
+@limits.enforced()
+def load_model(
+    *paths: Source | NetDef,
+    inputs: Iterable[str] | None = None,
+    tune: bool = True,
+    precision: Precision = "float32",
+    device: Device | str | None = None,
+    allow: Iterable[str] = (),
+) -> Model:
     """Load a model from a folder, a predictor file, or a predict net and its weights in any order.
 
     The weights are an init net, a checkpoint or a Detectron pickle. Only a predictor file says which blobs
-    are inputs; name them with `inputs` if c2jax infers others.
+    are inputs; name them with `inputs` if c2jax infers others. A net may also come as bytes or as an object.
+    Operators that run code or touch files are refused, unless `allow` names their types.
     """
     if not paths:
         raise TypeError("load_model needs a folder, or an init net and a predict net.")
+    device = target_for(device, precision=precision).device
     inputs = None if inputs is None else as_names(inputs)
-    named = inputs or ()
-    found = find_model(paths, named)
+    named, allow = inputs or (), as_names(allow)
+    sources = [path if isinstance(path, str | bytes | os.PathLike) else net_of(path) for path in paths]
+    require_safe([source for source in sources if isinstance(source, NetDef)], allow)
+    found = find_model(sources, named)
     net, inits, filled = found.net, found.inits, dict(found.blobs)
+    require_safe([*inits, net], allow)
     for graph in map(link, inits):
-        require_safe(graph.nodes)
         program = Program(graph.nodes, list(graph.final.values()))
         filled |= {var.name: value for var, value in program(gather(program.inputs, State(filled, {}, {}))).items()}
     filled = found.without_stubs(filled)
@@ -201,4 +266,5 @@ def load_model(*paths: Source, inputs: Iterable[str] | None = None, tune: bool =
     readable = [*net.external_input, *free_blobs(net)]
     if stray := [name for name in named if name not in readable]:
         raise MissingBlobError(f"Net {net.name!r} has no input {stray[0]!r}{near(stray[0], readable)}.")
-    return Model(net, _Owned(filled), inputs=inputs, tune=tune)
+    model = Model(net, _Owned(filled), inputs=inputs, tune=tune, precision=precision, allow=allow)
+    return model.to(device) if device else model

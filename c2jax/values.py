@@ -2,6 +2,8 @@
 
 A blob is a JAX array of one of Caffe2's dtypes, an object array of `bytes` (Caffe2's string tensor),
 plain `bytes`, or one of the immutable objects that some operators keep their state in.
+
+`admit` makes a blob of a caller's value, `adopt` makes one of an operator's result, and `release` hands one back.
 """
 
 from collections.abc import Iterator
@@ -76,7 +78,7 @@ def is_strings(value: Value) -> bool:
 
 def on_host(value: Value) -> bool:
     """Whether XLA has no way to hold this value."""
-    return isinstance(value, bytes | HostObject) or is_strings(value)
+    return isinstance(value, (bytes, HostObject)) or is_strings(value)
 
 
 def is_float(value: Value) -> bool:
@@ -84,11 +86,18 @@ def is_float(value: Value) -> bool:
 
 
 def is_traced(tree: Any) -> bool:
-    return any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(tree))
+    return any(issubclass(kind, Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
+
+
+def is_at_hand(value: Value) -> bool:
+    """Whether this process holds all of a value."""
+    return getattr(value, "is_fully_addressable", True) or value.is_fully_replicated
 
 
 def describe(value: Value) -> str:
     """A value's type as messages show it: `float32[1,3,224,224]`."""
+    if isinstance(value, Int8Tensor):
+        return f"quantized {describe(value.data)}"
     if not hasattr(value, "dtype"):
         return type(value).__name__
     return f"{'string' if is_strings(value) else value.dtype}[{','.join(map(str, value.shape))}]"
@@ -119,19 +128,24 @@ def admit(name: str, value: Any) -> Value:
         return jax.device_put(value, may_alias=isinstance(value, np.ndarray))
 
 
-def _copy_as_numpy(name: str, value: Any) -> np.ndarray:
+def as_numpy(name: str, value: Any) -> np.ndarray:
+    """Python floats become float32. An array is not copied, so a memory map stays on disk."""
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise BlobError(f"Blob {name!r} is not a rectangular array: {error}") from error
+    return array.astype(np.float32) if array.dtype == np.float64 and not hasattr(value, "dtype") else array
+
+
+def _copy_as_numpy(name: str, value: Any) -> np.ndarray:
+    array = as_numpy(name, value)
     if array.dtype.kind in "OSUT":
         items = np.asarray(value, object).ravel().tolist()
         if not all(isinstance(item, str | bytes) for item in items):
             raise BlobError(f"Blob {name!r} is a {type(value).__name__}, not an array of numbers or strings.")
         encoded = [item.encode() if isinstance(item, str) else item for item in items]
         return np.array(encoded, object).reshape(array.shape)
-    python_floats = array.dtype == np.float64 and not hasattr(value, "dtype")
-    return np.array(array, np.float32 if python_floats else array.dtype.newbyteorder("="), order="C")
+    return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
 def as_broadcast(value: Value) -> Value:
@@ -142,6 +156,8 @@ def as_broadcast(value: Value) -> Value:
 
 def adopt(value: Value) -> Value:
     """An operator's result as a blob. Unlike a caller's value, it needs no copy."""
+    if isinstance(value, jax.Array):
+        return value
     if isinstance(value, Int8Tensor):
         return replace(value, data=adopt(value.data))
     if isinstance(value, np.ndarray | np.generic) and not is_strings(value):
@@ -154,4 +170,5 @@ def release(value: Value) -> Value:
     """A blob as a caller gets it. In 32-bit mode JAX would truncate a 64-bit array, so that goes as NumPy."""
     if isinstance(value, Tracer) or not isinstance(value, jax.Array):
         return value.copy() if is_strings(value) else value
-    return np.array(value) if value.dtype.itemsize == 8 and not jax.config.jax_enable_x64 else value
+    wide = value.dtype.itemsize == 8 and not jax.config.jax_enable_x64
+    return np.array(value) if wide and is_at_hand(value) else value

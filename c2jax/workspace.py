@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import numpy as np
 
-from c2jax.errors import BlobError, MissingBlobError, near
-from c2jax.values import Value, admit, describe, is_strings, on_host, release
+from c2jax import tables
+from c2jax.devices import Device, find_device, move
+from c2jax.errors import BlobError, DeviceError, MissingBlobError, near
+from c2jax.values import Value, admit, describe, is_at_hand, is_strings, on_host, release
 
 DEFAULT_STREAM = -1
 
@@ -44,22 +46,43 @@ class Workspace(Mapping[str, Any]):
     def __init__(self, blobs: Mapping[Any, Any] | None = None, *, seed: int | None = None) -> None:
         if isinstance(blobs, Workspace):
             state = unwrap(blobs)
+        elif blobs is None:
+            state = State({}, {}, {})
+        elif hasattr(blobs, "items"):
+            state = State({str(name): admit(name, value) for name, value in blobs.items()}, {}, {})
         else:
-            state = State({str(name): admit(name, value) for name, value in (blobs or {}).items()}, {}, {})
+            raise TypeError(f"Expected a Workspace or a dict from blob names to arrays, not {describe(blobs)}.")
         if seed is not None:
-            state = state._replace(streams={DEFAULT_STREAM: new_stream(seed)})
+            if not isinstance(seed, int | np.integer):
+                raise TypeError(f"seed must be an integer, not {describe(seed)}.")
+            state = state._replace(streams={DEFAULT_STREAM: new_stream(int(seed))})
         self._state = state
 
     def __getitem__(self, name: Any) -> Any:
         return release(read(unwrap(self).blobs, str(name)))
 
+    def __setitem__(self, name: Any, value: Any) -> NoReturn:
+        raise TypeError(f"A Workspace never changes. Make a new one: workspace = workspace | {{{str(name)!r}: value}}")
+
     def fetch(self, name: Any) -> Any:
         """A writable NumPy copy of a blob, in Caffe2's dtype. A blob that is no tensor comes as it is."""
         value = read(unwrap(self).blobs, str(name))
+        if not is_at_hand(value):
+            raise DeviceError(
+                f"Blob {str(name)!r} is split over several processes. Have each of them call "
+                "jax.experimental.multihost_utils.process_allgather(workspace[name], tiled=True)."
+            )
         return np.array(value) if isinstance(value, jax.Array | np.ndarray) else value
+
+    def to(self, device: Device | str) -> Workspace:
+        """The same blobs on a JAX device, or on one named as in "gpu" or "cpu:1". Nets then run there."""
+        state, found = unwrap(self), find_device(device)
+        return wrap(State({name: move(read(state.blobs, name), found) for name in state.blobs}, state.streams, {}))
 
     def without(self, *names: Any) -> Workspace:
         """A workspace that lacks these blobs."""
+        if any(isinstance(name, list | tuple | set) for name in names):
+            raise TypeError("Give each name as an argument of its own: workspace.without(*names)")
         state, dropped = unwrap(self), set(map(str, names))
         return wrap(State({n: v for n, v in state.blobs.items() if n not in dropped}, state.streams, {}))
 
@@ -90,6 +113,11 @@ class Workspace(Mapping[str, Any]):
         if self._state is None:
             return "Workspace(<donated>)"
         return f"Workspace({', '.join(f'{n}: {describe(v)}' for n, v in self._state.blobs.items())})"
+
+    def _repr_html_(self) -> str | None:
+        if self._state is None:
+            return None
+        return tables.panel(f"Workspace: {tables.amount(self._state.blobs)}", tables.blob_table(self._state.blobs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, ({name: self.fetch(name) for name in self}, jax.device_get(unwrap(self).streams))
@@ -134,10 +162,12 @@ def _unpickle(blobs: dict[str, Any], streams: dict[int, Any]) -> Workspace:
 
 
 def new_stream(seed: int) -> np.ndarray:
+    """A random stream at its start: the seed, and the number of runs that have drawn from it."""
     return np.array([seed % 2**32, 0], np.uint32)
 
 
 def wrap(state: State) -> Workspace:
+    """A workspace around contents that c2jax made, which are neither checked nor copied."""
     workspace = object.__new__(Workspace)
     workspace._state = state
     return workspace
@@ -149,7 +179,14 @@ def unwrap(workspace: Workspace) -> State:
     return workspace._state
 
 
+def with_blobs(workspace: Workspace, blobs: Mapping[str, Value]) -> Workspace:
+    """Like `workspace | blobs`, for values that are blobs already and so need no check or copy."""
+    state = unwrap(workspace)
+    return wrap(state._replace(blobs={**state.blobs, **blobs}))
+
+
 def give_up(workspace: Workspace) -> None:
+    """Mark a workspace as donated, so that any later use of it is an error."""
     workspace._state = None
 
 

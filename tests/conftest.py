@@ -1,4 +1,5 @@
 import itertools
+import os
 import random
 
 import hypothesis
@@ -8,6 +9,11 @@ import pytest
 from c2jax.compat import store
 from c2jax.runtime import xla
 
+os.environ["C2JAX_NO_CACHE"] = "1"
+# The tests compile thousands of tiny programs and run each a few times.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
+jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_num_cpu_devices", 4)
 hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, max_examples=10, database=None)
 hypothesis.settings.load_profile("quick")
 

@@ -156,3 +156,16 @@ def test_outlives_the_donation_of_the_workspace_that_it_was_made_from():
     run(net(op("Scale", "w", "w", scale=2.0)), ws, donate=True)
     for model in models:
         np.testing.assert_allclose(model(X), WANT, rtol=1e-5)
+
+
+def test_a_repeated_call_follows_its_inputs_its_outputs_and_its_checks():
+    layers = net(op("Sub", "x y", "d"), op("NanCheck", "d", "d"), op("Mul", "d w", "z"), outputs="z")
+    model, one = Model(layers, {"w": np.float32([2])}), np.float32([1])
+    for x in np.float32([3]), np.float32([5]), np.float32([7, 9]):
+        for _ in range(2):
+            assert model(x, one).tolist() == (2 * (x - 1)).tolist()
+    assert model._repeat
+    for _ in range(2):
+        assert [v.tolist() for v in model({"y": x, "x": one}, outputs=["z", "d"]).values()] == [[-12, -16], [-6, -8]]
+    with pytest.raises(OperatorError, match="NanCheck"):
+        model({"y": x, "x": one * np.nan}, outputs=["z", "d"])

@@ -50,8 +50,22 @@ def test_is_an_immutable_mapping():
     assert (dict(ws), list(more), more["a"], ({"a": 5.0} | ws)["a"]) == ({"a": 1}, ["a", "b"], 2, 1)
     assert list(more.without("a")) == ["b"] and ws.get("b") is None
     assert ws == Workspace({"a": 1.0}) != more
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match=r"workspace \| \{'a': value\}"):
         ws["a"] = 3
+    with pytest.raises(TypeError, match=r"without\(\*names\)"):
+        ws.without(["a"])
+
+
+@pytest.mark.parametrize("blobs", [np.ones(3), [("x", 1.0)], "weights.minidb"])
+def test_refuses_what_is_no_mapping(blobs):
+    with pytest.raises(TypeError, match="a dict from blob names to arrays"):
+        Workspace(blobs)
+
+
+@pytest.mark.parametrize("seed", [1.5, "1", np.uint32([0, 1])])
+def test_refuses_a_seed_that_is_no_integer(seed):
+    with pytest.raises(TypeError, match="seed must be an integer"):
+        Workspace(seed=seed)
 
 
 def test_is_a_pytree():

@@ -1,3 +1,7 @@
-"""Gradients of nets, gradient operators inside nets, and the gradient checker. All are `jax.vjp`."""
+"""Everything that differentiates a net. There is no registry of gradients: each is `jax.vjp` of forward nodes.
+
+`gradients` and `check` take a whole net. `generic`, `pairing` and `control` answer the gradient operators inside a
+net: they find the `forward` node and make its `pullback`. Writing those operators is the job of `build.backward`.
+"""
 
 from c2jax.autodiff import control, generic, pairing  # noqa: F401  (they teach the runtime to link gradient operators)

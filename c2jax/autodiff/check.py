@@ -65,20 +65,22 @@ def check_gradients(
         ends = _floats_among(ends, graph.nodes, state)
     if wrt is None:
         used = needed(graph.nodes, ends)
-        held = _held(used)
+        held = held_variables(used)
         wrt = [var.name for var, value in values_for(used, (), state).items() if is_float(value) and var not in held]
     sources = source_variables(graph, state, as_names(wrt))
     if not ends or not sources:
         raise BlobError(f"There is no gradient to check in net {graph.name!r}. Name blobs in `outputs` and `wrt`.")
     nodes, rng = [_widened(node) for node in needed(graph.nodes, ends + sources)], np.random.default_rng(seed)
-    exact = _held(nodes).difference(sources)
+    exact = held_variables(nodes).difference(sources)
+    fed = values_for(nodes, ends + sources, state)
+    zeros = {var for var in sources if var in fed and not np.any(np.asarray(fed[var]))}
     given = {
         var: adopt(_jittered(np.asarray(value, np.float64), rng, 0 if var in exact else _JITTER))
         if is_float(value) and (value.dtype != np.float16 or var in sources)
         else value
-        for var, value in values_for(nodes, ends + sources, state).items()
+        for var, value in fed.items()
     }
-    prober = _Prober(nodes, given, ends, sources, rng, tolerance)
+    prober = _Prober(nodes, given, ends, sources, zeros, rng, tolerance)
 
     groups = np.array_split(np.arange(len(sources)), min(len(sources), _MOST_GROUPS))
     checks: list[BlobCheck] = []
@@ -100,7 +102,7 @@ def _floats_among(ends: list[Var], nodes: Sequence[Node], state: State) -> list[
     return [var for var, y in Program(used, ends)(values_for(used, ends, state)).items() if is_float(y)]
 
 
-def _held(nodes: Sequence[Node]) -> set[Var]:
+def held_variables(nodes: Sequence[Node]) -> set[Var]:
     """What decides a shape or serves only as labels or statistics. Moved, it might no longer be valid."""
     read = [(var, slot in node.constant) for node in nodes for slot, var in enumerate(node.inputs)]
     constant = {var for var, held in read if held} - {var for var, held in read if not held}
@@ -121,6 +123,7 @@ class _Prober:
     given: dict[Var, Value]
     ends: Sequence[Var]
     sources: Sequence[Var]
+    zeros: set[Var]  # before the jitter, which is too small to be their scale: rounding would hide a fault
     rng: np.random.Generator
     tolerance: float
 
@@ -128,7 +131,7 @@ class _Prober:
         inner = [var for var in self.sources if var.version]
         made = Program(needed(self.nodes, inner), inner)(self.given)
         values = {var: np.asarray(require_float(var.name, (self.given | made)[var])) for var in self.sources}
-        self.scales = {var: np.sqrt(np.mean(x**2)) if x.any() else 1.0 for var, x in values.items()}
+        self.scales = {v: np.sqrt(np.mean(x**2)) if x.any() and v not in self.zeros else 1.0 for v, x in values.items()}
         self.origin = self.given | {nudge_of(var): adopt(np.zeros_like(values[var])) for var in inner}
         self.forward = Program(nudged(self.nodes, inner), self.ends)
         results = {var: np.asarray(require_float(var.name, y)) for var, y in self.forward(self.origin).items()}

@@ -1,17 +1,19 @@
-"""The gradient If, While and Do that Caffe2 wrote, answered by autodiff of the forward operator.
+"""The gradient If, While, Do and RecurrentNetwork that Caffe2 wrote, answered by autodiff of the forward operator.
 
 Their subnets are not run. They serve only to tell which blob is the gradient of which.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
+from c2jax.autodiff.forward import claim_forward
 from c2jax.autodiff.pullback import pullback_node
-from c2jax.proto import OperatorDef
-from c2jax.runtime.api import NeedsEarlierRunError
-from c2jax.runtime.control import RULES, bindings
-from c2jax.runtime.graph import Linker, Rule
+from c2jax.ops.checks import require
+from c2jax.proto import Argument, OperatorDef
+from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule
+from c2jax.runtime.nested import recurrent
+from c2jax.runtime.nested.control import RULES, bindings
 from c2jax.runtime.node import Node, Site
 
 _INSIDE_DO = re.compile(r"(.*)/_DO_OPERATOR_INNER_GRAD_(?:COPY_)?")
@@ -43,22 +45,60 @@ def _link(forward_rule: Rule, linker: Linker, site: Site, op: OperatorDef) -> No
             {reads.index(named[name]): name for name in op.output if named.get(name) in reads},
         )
 
-    candidates = [
-        node
-        for nodes in (linker.nodes, linker.earlier)
-        for node in reversed(nodes)
-        if node.site.type == op.type and node.nested and all(slots(node))
-    ]
-    if not candidates:
-        raise NeedsEarlierRunError(
-            f"no forward {op.type} on these blobs comes before it. c2jax differentiates the forward operator: "
-            "put that in this net, or run it first and pass on the workspace that results"
-        )
-    forward = max(candidates, key=lambda node: (len(shared & set(node.site.outputs)), node not in linker.claimed))
-    linker.claimed.add(forward)
+    forward = claim_forward(
+        linker,
+        op.type,
+        lambda node: node.site.type == op.type and bool(node.nested) and all(slots(node)),
+        lambda node: len(shared & set(node.site.outputs)),
+    )
     cotangents, gradients = slots(forward)
     seeds = {slot: linker.read(name) for slot, name in cotangents.items()}
     return pullback_node(site, forward, seeds, {slot: linker.write(name) for slot, name in gradients.items()})
 
 
-RULES.update({op_type: partial(_link, rule) for op_type, rule in RULES.items()})
+def _link_recurrent(linker: Linker, site: Site, op: OperatorDef) -> Node:
+    """(cotangents..., the forward inputs and outputs) -> the gradients of the sequence, weights and initial states."""
+    lists = {argument.name: list(argument.ints) for argument in op.arg}
+    seeded = lists.get("outputs_with_grads") or [0]
+    slots = [0, *lists.get("param", []), *lists.get("initial_recurrent_state_ids", [])]
+    blobs = site.inputs[len(seeded) :]
+    forward = claim_forward(
+        linker,
+        recurrent.TYPE,
+        lambda node: node.site.type == recurrent.TYPE and node.site.inputs + node.site.outputs == blobs,
+    )
+    fits = set(seeded) <= set(range(len(forward.site.outputs))) and set(slots) <= set(range(len(forward.site.inputs)))
+    require(fits and len(slots) == len(op.output), "its outputs_with_grads or param do not fit its blobs")
+    seeds = dict(zip(seeded, map(linker.read, op.input[: len(seeded)]), strict=True))
+    return pullback_node(site, forward, seeds, dict(zip(slots, map(linker.write, op.output), strict=True)))
+
+
+def recurrent_gradient(
+    forward: OperatorDef, cotangents: Mapping[str, str], gradients: Mapping[int, str]
+) -> OperatorDef | None:
+    """Caffe2's own operator, which scripts look for, if its layout can hold these gradients of input slots."""
+    if forward.type != recurrent.TYPE:
+        return None
+    states, outputs = list(recurrent.Wiring.of(forward).states.values()), list(forward.output)
+    weights = [slot for slot in gradients if slot not in (0, *states)]
+    slots = [0, *weights, *states]
+    if sorted(slots) != sorted(gradients) or max(slots) >= len(forward.input) or not cotangents.keys() <= set(outputs):
+        return None
+    lists = {
+        "outputs_with_grads": map(outputs.index, cotangents),
+        "param": weights,
+        "initial_recurrent_state_ids": states,
+    }
+    return OperatorDef(
+        type=f"{recurrent.TYPE}Gradient",
+        input=[*cotangents.values(), *forward.input, *outputs],
+        output=[gradients[slot] for slot in slots],
+        arg=[
+            *(Argument(name=name, ints=values) for name, values in lists.items()),
+            *(argument for argument in forward.arg if "rnn_executor" in argument.name),
+        ],
+    )
+
+
+RULES.update({op_type: partial(_link, RULES[op_type]) for op_type in ("If", "While", "Do")})
+RULE_FINDERS.append({f"{recurrent.TYPE}Gradient": _link_recurrent}.get)

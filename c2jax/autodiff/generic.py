@@ -7,12 +7,11 @@ The x are inputs of the forward operator, and the y are those of its outputs tha
 
 from collections.abc import Iterable, Sequence
 
-from c2jax.autodiff.pairing import same_arguments
+from c2jax.autodiff.forward import no_forward, same_arguments
 from c2jax.autodiff.pullback import pullback_node
 from c2jax.errors import OperatorError
 from c2jax.proto import Argument, NetDef, OperatorDef
-from c2jax.runtime.api import NeedsEarlierRunError
-from c2jax.runtime.graph import RULE_FINDERS, Linker
+from c2jax.runtime.graph import RULE_FINDERS, Linker, type_of
 from c2jax.runtime.node import STREAM, Node, Site, Var
 
 TYPE = "Gradient"
@@ -26,7 +25,7 @@ def varied_inputs(node: Node) -> list[int]:
 
 def identity(op: OperatorDef) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
     """What a forward operator is known by. Its engine, device and arguments may still be edited."""
-    return op.type, tuple(op.input), tuple(op.output)
+    return type_of(op), tuple(op.input), tuple(op.output)
 
 
 def gradient_operator(
@@ -45,6 +44,12 @@ def gradient_operator(
         output=[dx for _, dx in gradients],
         arg=[Argument(name="forward", n=NetDef(op=[forward])), *options],
     )
+
+
+def forward_of(op: OperatorDef) -> OperatorDef | None:
+    """The operator whose gradient this one is, if it says so."""
+    carried = [forward for argument in op.arg if argument.name == "forward" for forward in argument.n.op]
+    return carried[0] if op.type == TYPE and carried else None
 
 
 def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
@@ -77,10 +82,7 @@ def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
     if len(found) <= back:  # a test net may have run since, with the same blobs but other arguments
         found += sorted(alike(linker.earlier), key=lambda node: not same_arguments(node, op))
     if len(found) <= back:
-        raise NeedsEarlierRunError(
-            f"its forward operator, {op.type} from {list(op.input)} to {list(op.output)}, does not come before it. "
-            "Put that in this net, or run it first and pass on the workspace that results"
-        )
+        raise no_forward(f"{op.type} operator from {list(op.input)} to {list(op.output)}")
     return found[back]
 
 

@@ -11,9 +11,10 @@ import numpy as np
 from c2jax.autodiff.pullback import cotangent_for
 from c2jax.errors import BlobError, MissingBlobError, near
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_names, gather, plan_for
+from c2jax.runtime.api import as_names, gather
 from c2jax.runtime.graph import Graph, require_known
 from c2jax.runtime.interpret import interpret, known_while_tracing
+from c2jax.runtime.linked import link_once
 from c2jax.runtime.node import Node, Site, Var, free_variables, needed
 from c2jax.runtime.program import MOST_KEYED, Program
 from c2jax.values import Value, describe, is_float, on_host, release
@@ -30,7 +31,8 @@ def gradients(
     Any other is taken as the net leaves it.
     """
     state = unwrap(Workspace(workspace))
-    plan, graph = plan_for(net, {})
+    linked = link_once(net, {})
+    graph = linked.graph
     weights = cotangents if isinstance(cotangents, Mapping) else dict.fromkeys(as_names(cotangents), 1.0)
     seeds = {graph.var(name): value for name, value in unwrap(Workspace(weights)).blobs.items()}
     sources = source_variables(graph, state, as_names(wrt))
@@ -38,7 +40,7 @@ def gradients(
     given = values_for(nodes, [*seeds, *sources], state)
     eager = needs_values(nodes, given, sources)
     key = ("gradients", tuple(seeds), tuple(sources), eager)
-    program = plan.program(key, lambda: gradient_program(nodes, list(seeds), sources, eager))
+    program = linked.program(key, lambda: gradient_program(nodes, list(seeds), sources, eager))
     results = program(given | {seed_of(var): value for var, value in seeds.items()})
     return {var.name: release(value) for var, value in results.items()}
 

@@ -9,13 +9,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
-
+from c2jax.autodiff.forward import claim_forward, same_arguments
 from c2jax.autodiff.pullback import pullback_node
 from c2jax.errors import OperatorError
+from c2jax.ops.feature_maps import DEPTHS, value_slots
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import OperatorDef
-from c2jax.runtime.api import NeedsEarlierRunError
 from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule
 from c2jax.runtime.node import Node, Site
 
@@ -24,7 +23,8 @@ from c2jax.runtime.node import Node, Site
 class Pairing:
     forward: tuple[str, ...]  # the operator types that it may answer
     gradients: Callable[[int], Sequence[int]] = range  # number of forward inputs -> the slot of each output
-    cotangents: tuple[int, ...] = (0,)  # the forward outputs whose gradients it takes
+    cotangents: tuple[int, ...] = (0,)  # the forward outputs whose gradients it takes; if empty, all
+    extras: int = 0  # its last inputs that are neither those nor the forward operator's, such as a shape
 
 
 def _slots(*order: int) -> Callable[[int], Sequence[int]]:
@@ -35,9 +35,21 @@ _FILTER_FIRST = r"(Conv|LC)(\dD)?|ConvTranspose|FC|FCTransposed"
 _LOSS_SECOND = r"(Spatial)?SoftmaxWithLoss"
 _SEGMENTS = r"(Sparse)?Lengths(?:IndicesInGradient)?(\w+?)(?:WithMainInput\w*?)?Gradient"
 _IRREGULAR = {
+    "DeformConvGradient": Pairing(("DeformConv",), _slots(1, 2, 3, 0)),
     "DropoutGrad": Pairing(("Dropout",)),
     "BatchGatherGradient": Pairing(("BatchGather", "Gather")),
+    "BatchMomentsGradient": Pairing(("BatchMoments",), cotangents=(0, 1)),
+    "LSTMUnitGradient": Pairing(("LSTMUnit",), cotangents=(0, 1)),
+    "MomentsGradient": Pairing(("Moments",), cotangents=(0, 1)),
+    "QuantDecodeGradient": Pairing(("QuantDecode",), cotangents=()),
+    "ReduceFrontWeightedSumGradient": Pairing(("ReduceFrontWeightedSum",), extras=1),
+    "SparseToDenseMaskGradient": Pairing(("SparseToDenseMask",), _slots(1)),
     "WeightedSumGradient": Pairing(("WeightedSum",), lambda n: [*range(0, n, 2), *range(1, n, 2)]),
+}
+_IRREGULAR |= {
+    f"{name}Gradient": Pairing((name,), partial(value_slots, name), (depth + 1,))
+    for kind, depth in DEPTHS.items()
+    for name in (f"MergeSingle{kind}FeatureTensors", f"MergeMulti{kind}FeatureTensors")
 }
 
 
@@ -56,34 +68,31 @@ def pairing_for(op_type: str) -> Pairing | None:
 
 def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node:
     def cotangents(node: Node) -> list[str]:
-        return [name for name in op.input if name not in node.site.inputs and name not in node.site.outputs]
+        named = op.input[: len(op.input) - pairing.extras]
+        return [name for name in named if name not in node.site.inputs and name not in node.site.outputs]
+
+    def seeded(node: Node) -> Sequence[int]:
+        return pairing.cotangents or range(len(node.site.outputs))
+
+    def fits(node: Node) -> bool:
+        return (
+            node.site.type in pairing.forward
+            and len(cotangents(node)) == len(seeded(node)) > 0
+            and len(node.site.outputs) > max(seeded(node))
+        )
 
     def likelihood(node: Node) -> tuple[bool, ...]:
-        """Where the blobs leave a choice: the same arguments, Caffe2's naming, and not answered yet."""
-        takes = _named_after(node.site.outputs[pairing.cotangents[0]], cotangents(node)[0])
+        """Where the blobs leave a choice: the same arguments, and Caffe2's naming."""
+        takes = _named_after(node.site.outputs[seeded(node)[0]], cotangents(node)[0])
         # Sum hands its own gradient on to its inputs, so there only the result's name tells.
         gives = any(_named_after(blob, name) for blob in node.site.inputs for name in op.output)
-        return same_arguments(node, op), takes, gives, node not in linker.claimed
+        return same_arguments(node, op), takes, gives
 
-    candidates = [
-        node
-        for nodes in (linker.nodes, linker.earlier)
-        for node in reversed(nodes)
-        if node.site.type in pairing.forward
-        and len(cotangents(node)) == len(pairing.cotangents)
-        and len(node.site.outputs) > max(pairing.cotangents)
-    ]
-    if not candidates:
-        raise NeedsEarlierRunError(
-            f"no {' or '.join(pairing.forward)} operator on these blobs comes before it. c2jax differentiates "
-            "the forward operator: put that in this net, or run it first and pass on the workspace that results"
-        )
-    forward = max(candidates, key=likelihood)  # the latest of equals
-    linker.claimed.add(forward)
+    forward = claim_forward(linker, " or ".join(pairing.forward), fits, likelihood)
     slots = pairing.gradients(len(forward.site.inputs))
     if len(op.output) > len(slots):
         raise OperatorError(f"it names {len(op.output)} gradients, but its forward operator has {len(slots)}")
-    seeds = dict(zip(pairing.cotangents, map(linker.read, cotangents(forward)), strict=True))
+    seeds = dict(zip(seeded(forward), map(linker.read, cotangents(forward)), strict=True))
     gradients = dict(zip(slots, map(linker.write, op.output), strict=False))
     # Caffe2 gives every lookup along the first axis a sparse gradient, and uses BatchGatherGradient otherwise.
     return pullback_node(site, forward, seeds, gradients, bool(forward.lookup) and op.type not in _IRREGULAR)
@@ -91,16 +100,6 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
 
 def _named_after(blob: str, gradient: str) -> bool:
     return bool(re.match(rf"_?{re.escape(blob)}(_autogen)?_grad", gradient))
-
-
-def same_arguments(forward: Node, op: OperatorDef) -> bool:
-    if forward.site.type not in OPERATORS:
-        return False
-    try:
-        bound = OPERATORS[forward.site.type].signature.bind(op.arg)
-    except OperatorError:
-        return False
-    return all(np.array_equal(value, forward.arguments.get(name, ())) for name, value in bound.items())
 
 
 def _find_rule(op_type: str) -> Rule | None:

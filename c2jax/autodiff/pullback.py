@@ -1,6 +1,6 @@
 """The node that answers a gradient operator: `jax.vjp` of its forward node."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from c2jax.errors import OperatorError
 from c2jax.ops.checks import require_in_range
 from c2jax.ops.tensors import widest
-from c2jax.runtime.node import Node, Site, Var
+from c2jax.runtime.node import Node, Shortcut, Site, Var
 from c2jax.values import Value, describe, is_float, on_host
 
 
@@ -24,33 +24,42 @@ def pullback_node(
     """`cotangents` go by the forward node's output slot, and `gradients` by its input slot.
 
     The node reads the forward inputs as they were, the random stream among them, so Dropout draws the same
-    mask. Within one computation, XLA merges the repeated forward work. With `sparse`, the gradient of a
-    looked-up table is one row for each id.
+    mask. Within one computation, XLA merges the repeated forward work, and a loop is shared. With `sparse`, the
+    gradient of a looked-up table is one row for each id.
     """
     arity = len(forward.inputs)
     table, ids = forward.lookup if sparse else (None, None)
 
-    def call(*values: Value, count: Any = None) -> list[Value]:
-        inputs = list(values[:arity])
-        given = {slot: seed for slot, seed in zip(cotangents, values[arity:], strict=True) if seed is not None}
-        if not given:
-            raise OperatorError("the workspace has a gradient for none of the forward outputs; feed one")
+    def record(*values: Value, count: Any = None, slots: Collection[int] = cotangents) -> list[Value]:
+        """The forward outputs, and then the function that pulls cotangents back."""
+        inputs = list(values)
         if table is not None and ids is not None:
             inputs[table], inputs[ids] = _looked_up(inputs[table], inputs[ids])
-        slots = [slot for slot in gradients if is_float(inputs[slot]) and slot not in forward.static]
+        at = {slot: inputs[slot] for slot in gradients if is_float(inputs[slot]) and slot not in forward.static}
 
-        def function(*primals: Value) -> list[Value]:
-            varied = dict(zip(slots, primals, strict=True))
+        def function(varied: dict[int, Value]) -> tuple[dict[int, Value], Sequence[Value]]:
             outputs = forward.call(*(varied.get(slot, x) for slot, x in enumerate(inputs)), count=count)
-            return [outputs[slot] for slot in given]
+            return {slot: outputs[slot] for slot in slots if is_float(outputs[slot])}, outputs if forward.costly else ()
 
-        outputs, pull = jax.vjp(function, *(inputs[slot] for slot in slots))
-        seeds = [_real_rows(seed, count) if slot in forward.ragged_outputs else seed for slot, seed in given.items()]
-        names = [forward.outputs[slot].name for slot in given]
-        found = dict(zip(slots, pull(list(map(cotangent_for, names, outputs, seeds))), strict=True))
+        seeded, pull, outputs = jax.vjp(function, at, has_aux=True)
+        return [*outputs, (seeded, pull)]
+
+    def call(*values: Value, count: Any = None) -> list[Value]:
+        fed = [slot for slot, seed in zip(cotangents, values[arity:], strict=True) if seed is not None]
+        return resume(record(*values[:arity], count=count, slots=fed)[-1], *values, count=count)
+
+    def resume(recorded: Value, *values: Value, count: Any = None) -> list[Value]:
+        (outputs, pull), given, seeds = recorded, dict(zip(cotangents, values[arity:], strict=True)), {}
+        if all(seed is None for seed in given.values()):
+            raise OperatorError("the workspace has a gradient for none of the forward outputs; feed one")
+        for slot, output in outputs.items():
+            seed = jnp.zeros_like(output) if given[slot] is None else given[slot]
+            seed = _real_rows(seed, count) if slot in forward.ragged_outputs else seed
+            seeds[slot] = cotangent_for(forward.outputs[slot].name, output, seed)
+        (found,) = pull(seeds)
         if table in found:
             found[table] = found[table].reshape(*values[ids].shape, *values[table].shape[1:])  # type: ignore[index]
-        return [found[slot] if slot in found else _no_gradient(inputs[slot]) for slot in gradients]
+        return [found[slot] if slot in found else _no_gradient(values[slot]) for slot in gradients]
 
     by_row = {*forward.ragged, *([table] if ids in forward.ragged else [])}
     return Node(
@@ -63,6 +72,8 @@ def pullback_node(
         differentiable=True,
         constant=forward.constant,
         unsafe=forward.unsafe,
+        shortcut=Shortcut(forward, record, resume) if forward.costly else None,
+        origin=(forward, (tuple(cotangents), tuple(gradients), sparse)),
         # Gradient checkers name a gradient for every output, and feed only some.
         optional=(*forward.optional, *(range(arity, arity + len(cotangents)) if len(cotangents) > 1 else ())),
         ragged=(

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from c2jax import tables
+
 
 @dataclass(frozen=True)
 class BlobCheck:
@@ -45,3 +47,13 @@ class GradientReport:
         failed = sorted((blob for blob in self.blobs if blob.error > self.tolerance), key=lambda blob: -blob.error)
         heading = f"Gradients differ from finite differences by more than {self.tolerance:g}. Worst first:"
         return "\n".join([heading, *(f"  {blob}" for blob in failed)])
+
+    def _repr_html_(self) -> str:
+        verdict = "agree with finite differences within" if self.ok else "differ from finite differences by more than"
+        rows = []
+        for blob in sorted(self.blobs, key=lambda blob: (-blob.error, blob.entry is None)):
+            result = "passed" if blob.error <= self.tolerance else "FAILED"
+            entry = None if blob.entry is None else list(blob.entry)
+            rows.append([blob.name, result, f"{blob.error:.1e}", entry, blob.autodiff, blob.numeric])
+        headings = ["Blob", "Result", "Relative error", "Entry", "Autodiff", "Differences"]
+        return tables.panel(f"Gradients {verdict} {self.tolerance:g}", tables.table(headings, rows))

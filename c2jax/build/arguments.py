@@ -15,8 +15,8 @@ from google.protobuf.message import Message
 
 from c2jax.build.errors import ArgumentError, UnknownArgumentWarning
 from c2jax.errors import near
-from c2jax.io.logs import DEFAULTS
-from c2jax.io.operators import SIGNATURES
+from c2jax.io.operators.logs import DEFAULTS
+from c2jax.io.operators.saving import SIGNATURES
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import Argument, NetDef
 
@@ -69,18 +69,32 @@ def _field(key: str, value: Any) -> tuple[str, Any]:
 
 
 def warn_of_typos(op_type: str, names: Iterable[str]) -> None:
-    signature = OPERATORS[op_type].signature if op_type in OPERATORS else SIGNATURES.get(op_type)
-    if signature and signature.open_ended:
-        return
-    known = signature.arguments if signature else DEFAULTS.get(op_type, {})
     for name in names:
-        if name not in known and not _STRAY.fullmatch(name) and (hint := argument_hint(name, known)):
-            message = f"{op_type} has no argument {name!r}{hint}, so it is ignored."
-            warnings.warn(message, UnknownArgumentWarning, stacklevel=caller()[1])
+        if not takes_argument(op_type, name) and (hint := argument_hint(name, _argument_names(op_type) or ())):
+            warn_of_unknown(f"{op_type} has no argument {name!r}{hint}, so it is ignored.")
+
+
+def takes_argument(op_type: str, name: str) -> bool:
+    """Whether the operator reads an argument of this name, or it is a hint that any operator may carry."""
+    known = _argument_names(op_type)
+    return known is None or name in known or bool(_STRAY.fullmatch(name))
+
+
+def _argument_names(op_type: str) -> Collection[str] | None:
+    """None for an operator that takes arguments of any name."""
+    signature = OPERATORS[op_type].signature if op_type in OPERATORS else SIGNATURES.get(op_type)
+    if signature is None:
+        return DEFAULTS.get(op_type, {})
+    return None if signature.open_ended else signature.arguments
+
+
+def warn_of_unknown(message: str) -> None:
+    """The warning points at the user's line, however deep in c2jax it arises."""
+    warnings.warn(message, UnknownArgumentWarning, stacklevel=caller()[1])
 
 
 def argument_hint(name: str, known: Collection[str]) -> str:
-    """As `near`, but first for other libraries' longer or shorter spellings, such as `padding` and `eps`."""
+    """A "did you mean" hint. It also knows other libraries' longer or shorter spellings, such as `padding`."""
     stems = [each for each in known if len(min(name, each, key=len)) > 2 and _extends(name, each)]
     return f" (did you mean {stems[0]!r}?)" if len(stems) == 1 else near(name, known)
 

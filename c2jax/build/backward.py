@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from itertools import chain, count
 from typing import Any, NamedTuple
 
+from c2jax.autodiff.control import recurrent_gradient
 from c2jax.autodiff.generic import gradient_operator, identity, varied_inputs
 from c2jax.build.arguments import MakeArgument
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import BuildError
 from c2jax.errors import OperatorError, UnknownOperatorError, near
+from c2jax.ops.absent import advice
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime import callbacks
@@ -66,7 +68,7 @@ def _link(net: NetDef) -> tuple[Linker, dict[Node, OperatorError]]:
         site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
         try:
             if not (rule := rule_for(op.type)):
-                raise UnknownOperatorError(f"c2jax lacks this operator{near(op.type, OPERATORS)}")
+                raise UnknownOperatorError(f"c2jax lacks this operator{advice(op.type, OPERATORS)}")
             node = rule(linker, site, op)
         except OperatorError as error:
             node = Node(site, list, tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output)))
@@ -95,17 +97,18 @@ def _path(nodes: Sequence[Node], ys: Iterable[Var], broken: Mapping[Node, Operat
 
 @dataclass
 class _Writer:
-    """A backward pass in the making. Each reader of a value adds a piece to its gradient."""
+    """Writes a backward pass. Each reader of a value adds a piece to its gradient, and the pieces are then summed."""
 
     forward: Sequence[OperatorDef]
     linker: Linker
     path: Mapping[Node, list[int]]
     ops: list[OperatorDef] = field(default_factory=list)
-    found: dict[str, Piece] = field(default_factory=dict)
+    found: dict[str, Piece] = field(default_factory=dict)  # each blob's finished gradient
     pieces: defaultdict[Var, list[Piece]] = field(default_factory=lambda: defaultdict(list))
     names: dict[str, Var] = field(default_factory=dict)  # gradient blobs in use, and whose they are
 
     def __post_init__(self) -> None:
+        # How many pieces of each gradient are still to be written.
         self.awaited = Counter(node.inputs[slot] for node, slots in self.path.items() for slot in slots)
         self.makers = {
             var: op for node, op in zip(self.linker.nodes, self.forward, strict=True) for var in node.outputs
@@ -121,6 +124,7 @@ class _Writer:
         return node.lookup[:1] == (slot,) and self.linker.final[(ids := node.inputs[node.lookup[1]]).name] == ids
 
     def seed(self, var: Var, given: Any) -> None:
+        """Starts the gradient of a value that is differentiated: with the given blob, or else with ones."""
         like = self.makers.get(var, OperatorDef())
         if given is None:
             piece: Piece = f"{var.name}_autogen_grad"
@@ -139,6 +143,7 @@ class _Writer:
         self.found[var.name] = piece
 
     def step(self, node: Node, op: OperatorDef, back: int) -> None:
+        """Adds the gradient operator of one node. `back` counts the later operators that look the same."""
         cotangents = {var.name: str(self.pieces.pop(var)[0]) for var in node.outputs if var in self.pieces}
         for name in cotangents.values():
             self.names.pop(name, None)
@@ -149,10 +154,13 @@ class _Writer:
             return
         variables = [node.inputs[slot] for slot in self.path[node]]
         gradients = [(var.name, self.piece(node, var)) for var in variables]
+        by_slot = {slot: name for slot, (_, name) in zip(self.path[node], gradients, strict=True)}
         if op.type == "ZeroGradient":
             self.emit(op, "ConstantFill", op.input, [gradients[0][1]], value=0.0)
         elif op.type == callbacks.FORWARD:
-            self.call_back(node, op, cotangents, [name for _, name in gradients])
+            self.call_back(node, op, cotangents, by_slot)
+        elif not back and (own := recurrent_gradient(op, cotangents, by_slot)):
+            self.append(op, own)
         else:
             sparse = any(var not in self.dense for var in variables)
             self.append(op, gradient_operator(op, list(cotangents.items()), gradients, back=back, sparse=sparse))
@@ -163,7 +171,7 @@ class _Writer:
                 self.pieces[var] = [self.total(op, var)]
                 self.found[var.name] = self.pieces[var][0]
 
-    def call_back(self, node: Node, op: OperatorDef, cotangents: Mapping[str, str], gradients: list[str]) -> None:
+    def call_back(self, node: Node, op: OperatorDef, cotangents: Mapping[str, str], by_slot: Mapping[int, str]) -> None:
         """JAX cannot see into a Python operator, so its `grad_f` is called, with Caffe2's order of blobs."""
         callback = callbacks.callback_of(op)
         if not callback or not callback.gradient:
@@ -172,7 +180,6 @@ class _Writer:
         zeros = {y: f"{y}_autogen_grad" for y in ys if y not in cotangents}
         for y, name in zeros.items():
             self.emit(op, "ConstantFill", [y], [name], value=0.0)
-        by_slot = dict(zip(self.path[node], gradients, strict=True))
         dxs = [by_slot[slot] for slot in callbacks.chosen(op, "grad_input_indices", len(op.input))]
         inputs = [*op.input, *op.output, *(zeros.get(y) or cotangents[y] for y in ys)]
         self.append(op, OperatorDef(type=callbacks.GRADIENT, input=inputs, output=dxs, arg=op.arg))
@@ -194,6 +201,7 @@ class _Writer:
         return name
 
     def total(self, like: OperatorDef, var: Var) -> Piece:
+        """The whole gradient: dense pieces are summed, and sparse ones joined."""
         pieces = self.pieces[var]
         if len(pieces) == 1:
             return pieces[0]

@@ -1,6 +1,7 @@
 """Names of blobs."""
 
 from collections.abc import Callable
+from itertools import chain, count, filterfalse
 from typing import TYPE_CHECKING, Any
 
 from c2jax.build.errors import NoSuchOperatorError
@@ -26,6 +27,10 @@ class BlobReference:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, str | bytes | BlobReference) and self._name == _text(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy gets its name first, because its net may hold it in a dict, which hashes it."""
+        return type(self), (self._name,), vars(self)
 
     def __str__(self) -> str:
         return self._name
@@ -63,6 +68,11 @@ class BlobReference:
 
 def _text(name: Any) -> str:
     return name.decode() if isinstance(name, bytes) else str(name)
+
+
+def free_name(stem: str, is_taken: Callable[[str], bool]) -> str:
+    """The first of `stem`, `stem_auto_0`, `stem_auto_1` and so on that is not taken."""
+    return next(filterfalse(is_taken, chain([stem], (f"{stem}_auto_{i}" for i in count()))))
 
 
 def ScopedName(name: Any) -> str:

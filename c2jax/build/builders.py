@@ -64,17 +64,17 @@ class NetBuilder(Managed):
             self._deliver()
 
     def _begin(self) -> None:
-        """What a block adds to its parent before it opens."""
+        """A hook for subclasses, called before the block opens. Operators still go to the parent."""
 
     def _end(self) -> None:
-        """What a block adds to itself before it closes."""
+        """A hook for subclasses, called before the block closes. Operators still go to the block."""
         if self._stop_blob_required and self._stop_blob is None:
             raise BuildError("This loop would never end. Give it a number of iterations, or call ops.stop_if in it.")
         if self._use_control_ops and len(self._children) > 1:
             self._children = [self.merge_nets(self._children, self._parent._visible() if self._parent else ())]
 
     def _deliver(self) -> None:
-        """What a block adds to its parent after it has closed."""
+        """A hook for subclasses, called after the block has closed, to add it to its parent."""
 
     def add(self, child: Any) -> Any:
         """Append a net, a step or a builder. A net becomes the current one."""

@@ -16,7 +16,7 @@ class ArgumentError(Error, ValueError):
 
 
 class UnknownArgumentWarning(UserWarning):
-    """An operator is given an argument that it ignores, and has one of nearly that name."""
+    """An operator, an optimizer or a layer is given a keyword that it ignores."""
 
 
 class ModelError(BuildError, ValueError):

@@ -6,8 +6,11 @@ from typing import Any
 
 from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
+from c2jax.build.rewrite import rename_operator
 from c2jax.errors import listing
-from c2jax.proto.caffe2_pb2 import DeviceOption, NetDef, OperatorDef
+from c2jax.passes.dataflow import is_backward
+from c2jax.proto.caffe2_pb2 import DeviceOption, NetDef
+from c2jax.runtime.graph import all_operators
 
 __all__ = ["ExtractPredictorNet"]
 
@@ -30,7 +33,7 @@ def ExtractPredictorNet(
     def renamed(names: Iterable[str]) -> list[str]:
         return [new_names.get(name, name) for name in names]
 
-    forward = list(takewhile(lambda op: not _is_backward(op), net_proto.op))
+    forward = list(takewhile(lambda op: not is_backward(op), net_proto.op))
     readers = [i for i, op in enumerate(forward) if set(op.input) & set(inputs)]
     writers = [i for i, op in enumerate(forward) if set(op.output) & set(outputs)]
     if not readers:
@@ -50,16 +53,15 @@ def ExtractPredictorNet(
         parameters |= {name: None for name in op.input if name not in computed and name not in inputs}
         computed.update(op.output)
         net.op.append(op)
-        net.op[-1].input[:], net.op[-1].output[:] = renamed(op.input), renamed(op.output)
-        if device is not None:
-            net.op[-1].device_option.CopyFrom(device)
+        rename_operator(net.op[-1], lambda name: new_names.get(name, name))
+        for arg in list(net.op[-1].arg):
+            if arg.name == "backward_step_net":
+                net.op[-1].arg.remove(arg)
+    if device is not None:
+        for op in all_operators(net):
+            op.device_option.CopyFrom(device)
     if lost := [name for name in outputs if name not in computed and name not in inputs]:
         raise ModelError(f"{listing(lost)} cannot be computed from {listing(inputs)} in net {net_proto.name!r}")
     net.external_input.extend(renamed([*inputs, *parameters]))
     net.external_output.extend(renamed(outputs))
     return Net(net), renamed(parameters)
-
-
-def _is_backward(op: OperatorDef) -> bool:
-    forward_all_the_same = ("StopGradient", "NegateGradient", "ZeroGradient")
-    return op.is_gradient_op or (op.type.endswith("Gradient") and op.type not in forward_all_the_same)

@@ -21,6 +21,14 @@ Fill = tuple[str, Mapping[str, Any]]
 """A fill operator's name and its arguments."""
 
 
+def constant(value: float) -> Fill:
+    return "ConstantFill", {"value": float(value)}
+
+
+def uniform(limit: float) -> Fill:
+    return "UniformFill", {"min": -limit, "max": limit}
+
+
 class Initializer:
     """Fills the parameter with one operator, as in `Initializer("GaussianFill", std=0.01)`."""
 

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
+from c2jax import drawing
+from c2jax.build import reruns
 from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import ModelError
@@ -79,6 +82,7 @@ class ModelHelper:
 
     def create_param(self, param_name: Any, shape: Sequence[int], initializer: Any, tags: Tags = None) -> Any:
         """Makes a parameter, or returns the one that has this name already. A string is scoped; a blob is not."""
+        reruns.edit(self)
         if not isinstance(param_name, str | BlobReference):
             raise TypeError(f"a parameter's name is a string or a BlobReference, not {param_name!r}")
         name = parameter_name(param_name) if isinstance(param_name, str) else str(param_name)
@@ -101,6 +105,7 @@ class ModelHelper:
 
     def AddParameter(self, param: BlobReference, tags: Tags = None) -> None:
         """Lists a blob among the parameters."""
+        reruns.edit(self)
         _require_blob(param)
         tags = _tags(tags)
         (self._computed_params if ParameterTags.COMPUTED_PARAM in tags else self.params).append(param)
@@ -135,6 +140,7 @@ class ModelHelper:
 
     def AddGradientOperators(self, *args: Any, **kwargs: Any) -> dict[Any, Any]:
         """Adds the backward pass, as `Net.AddGradientOperators` does, and fills `param_to_grad`."""
+        reruns.edit(self)
         if self.gradient_ops_added:
             raise ModelError(f"model {self.name!r} has its gradients already; pass all losses in one call")
         self.Validate()
@@ -188,14 +194,12 @@ class ModelHelper:
 
     def GetCompleteNet(self) -> Net:
         """One net that initializes and then runs. `ConstructInitTrainNetfromNet` takes it apart again."""
-        complete = NetDef()
-        complete.CopyFrom(self.Proto())
-        complete.name = f"{self.name}_complete_net"
-        del complete.op[:], complete.external_input[:]
-        complete.op.extend(self.InitProto().op)
-        for op in complete.op:
+        fills = deepcopy(self.InitProto()).op
+        for op in fills:
             op.debug_info += _INIT_MARK
-        return Net(_with_operators(complete, [*complete.op, *self.Proto().op]))
+        complete = _with_operators(self.Proto(), [*fills, *self.Proto().op])
+        complete.name = f"{self.name}_complete_net"
+        return Net(complete)
 
     def ConstructInitTrainNetfromNet(self, net: Net) -> None:
         """Replaces both nets with the halves of a complete net."""
@@ -212,6 +216,11 @@ class ModelHelper:
         if not self.allow_not_known_ops and op_type not in _WITHOUT_PARAMETERS.split():
             raise AttributeError(f"{op_type} may need parameters; use a brew helper, or model.net.{op_type}")
         return add
+
+    def _repr_html_(self) -> str:
+        shapes = {str(name): info.shape for name, info in self._parameters_info.items()}
+        names = map(str, [*self.params, *self._computed_params])
+        return drawing.net_html(self.Proto(), {name: str(list(shapes.get(name) or ()) or name) for name in names})
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *_WITHOUT_PARAMETERS.split()})
@@ -232,9 +241,8 @@ def _under(namescope: str | None, params: Iterable[Any]) -> list[Any]:
 
 
 def _with_operators(like: NetDef, ops: Sequence[Any]) -> NetDef:
-    """A copy of `like` that holds these operators, and declares the inputs and outputs that they bear out."""
-    net = NetDef()
-    net.CopyFrom(like)
+    """A copy of `like` that holds these operators, and declares only the inputs and outputs that they use."""
+    net = deepcopy(like)
     del net.op[:], net.external_input[:], net.external_output[:]
     net.op.extend(ops)
     seen: set[str] = set()

@@ -4,14 +4,15 @@ import threading
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from itertools import chain, count
 from typing import Any, ClassVar
 
 import numpy as np
 
-from c2jax import proto
-from c2jax.build import rewrite
+from c2jax import drawing, proto
+from c2jax.build import reruns, rewrite
 from c2jax.build.arguments import MakeArgument, caller
 from c2jax.build.backward import GradientSlice, backward_pass
 from c2jax.build.blobs import BlobReference, ScopedName, as_blobs
@@ -21,6 +22,7 @@ from c2jax.build.operators import CreateOperator, IsOperator, registered_operato
 from c2jax.build.python import token_for
 from c2jax.build.scopes import SEPARATOR, net_prefix
 from c2jax.errors import listing, near
+from c2jax.ops.absent import advice
 from c2jax.proto import NetDef, OperatorDef, caffe2_pb2
 from c2jax.runtime.graph import all_operators
 
@@ -34,13 +36,13 @@ class Net(NetInterface):
     Outputs may be left out, or given as a number, to have them named after the net and the operator.
     """
 
-    # Such names must not clash when two nets run on one workspace, so no two nets of a process share a name.
+    # No two nets of a process share a name, so the blobs named after them never clash in one workspace.
     _net_names_used: ClassVar[set[str]] = set()
     _last_suffix: ClassVar[dict[str, int]] = {}
 
     def __init__(self, name_or_proto: str | NetDef, inplace: bool = False) -> None:
         if isinstance(name_or_proto, NetDef):
-            net = name_or_proto if inplace else NetDef.FromString(name_or_proto.SerializeToString())
+            net = name_or_proto if inplace else deepcopy(name_or_proto)
         else:
             net = NetDef(name=name_or_proto)
         net.name = self._get_next_net_name(net.name)
@@ -68,6 +70,9 @@ class Net(NetInterface):
     def __str__(self) -> str:
         return self.Name()
 
+    def _repr_html_(self) -> str:
+        return drawing.net_html(self._net)
+
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *registered_operators()})
 
@@ -75,10 +80,11 @@ class Net(NetInterface):
         if op_type.startswith("_"):
             raise AttributeError(op_type)
         if not IsOperator(op_type):
-            raise NoSuchOperatorError(f"Method {op_type} is not a registered operator{near(op_type, dir(self))}.")
+            raise NoSuchOperatorError(f"Method {op_type} is not a registered operator{advice(op_type, dir(self))}.")
         return partial(self._CreateAndAddToSelf, op_type)
 
     def _CreateAndAddToSelf(self, op_type: str, inputs: Any, outputs: Any = None, **kwargs: Any) -> Any:
+        reruns.edit(self)
         inputs = as_blobs(inputs)
         if outputs is None:
             outputs = self.NextName(op_type)
@@ -96,6 +102,7 @@ class Net(NetInterface):
 
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
         """A name, to be scoped, that no operator of this net writes yet."""
+        reruns.edit(self)
         slot = "" if output_id is None else f":{output_id}"
         base = f"{self.Name()}/{prefix}" if prefix else f"{self.Name()}_blob_{self._unnamed}"
         self._unnamed += not prefix
@@ -138,6 +145,7 @@ class Net(NetInterface):
             self.Print(self.Const(str(each), self.NextName("log")) if text else each, [])
 
     def AddArgument(self, arg_name: str, arg_value: Any) -> None:
+        reruns.edit(self)
         self._net.arg.append(MakeArgument(arg_name, arg_value))
 
     def add_attribute(self, name: str, obj: Any) -> None:
@@ -151,6 +159,7 @@ class Net(NetInterface):
 
         `ys` lists the blobs to differentiate, or maps each to the blob that holds its gradient.
         """
+        reruns.edit(self)
         ops, gradients = backward_pass(self._net.op[skip:], ys)
         self.extend_ops(ops)
         return gradients
@@ -164,7 +173,8 @@ class Net(NetInterface):
         return GradientSlice(unique, combine([g.values, positions], 1))
 
     def AppendNet(self, net: "Net", device_option: proto.DeviceOption | None = None) -> "Net":
-        other = NetDef.FromString(net.Proto().SerializeToString())
+        reruns.edit(self)
+        other = deepcopy(net.Proto())
         for name in other.external_input:
             if not self.BlobIsDefined(name):
                 self.AddExternalInput(name)
@@ -189,7 +199,7 @@ class Net(NetInterface):
         `remap_funcs` maps an operator type to `f(op, prefix, blob_remap)`, which may edit each copy.
         """
         remap = {str(old): str(new) for old, new in (blob_remap or {}).items()}
-        net = NetDef.FromString(self._net.SerializeToString())
+        net = deepcopy(self._net)
         net.name = name
         if op_id_mask is not None:
             del net.op[:]
@@ -235,11 +245,13 @@ class Net(NetInterface):
         return clone, results
 
     def insert_op_at_idx(self, op: OperatorDef, op_idx: int) -> None:
+        reruns.edit(self)
         self.Proto().op.insert(op_idx, op)
         self._origins = {index + (index >= op_idx): origin for index, origin in self._origins.items()}
 
     def reroute_tensor(self, tensor: Any, new_producer: OperatorDef, can_modify: Any = None) -> None:
         """Insert `new_producer` where its inputs are ready. The operators in `can_modify` then read its output."""
+        reruns.edit(self)
         tensor, ops = str(tensor), self._net.op
         makers = [index for index, op in enumerate(ops) if set(op.output) & set(new_producer.input)]
         position = max(makers, default=-1) + 1
@@ -261,7 +273,7 @@ class Net(NetInterface):
             op.device_option.random_seed = (seed + offset) % 2**32
 
     def RunAllOnGPU(self, gpu_id: int = 0, use_cudnn: bool = False) -> None:
-        """Like the other `RunAllOn` methods, this only marks the NetDef. The net runs wherever JAX runs."""
+        """Marks the NetDef. A script's workspace then runs it on that GPU, if JAX has GPUs."""
         self._mark(proto.DeviceOption(device_type=caffe2_pb2.PROTO_CUDA, device_id=gpu_id))
         for op in all_operators(self._net) if use_cudnn else ():
             op.engine = "CUDNN"

@@ -1,19 +1,21 @@
 """Making one OperatorDef."""
 
+import inspect
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from typing import Any
 
 from c2jax import proto
 from c2jax.autodiff import generic
-from c2jax.build.arguments import MakeArgument, warn_of_typos
+from c2jax.build.arguments import MakeArgument, takes_argument, warn_of_typos
 from c2jax.build.blobs import as_blobs
 from c2jax.build.scopes import CurrentDeviceScope
-from c2jax.io import logs
+from c2jax.io.operators import logs
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import Argument, OperatorDef
-from c2jax.runtime import control
+from c2jax.runtime import aten
 from c2jax.runtime.graph import rule_for
+from c2jax.runtime.nested import control
 from c2jax.runtime.pieces import WORKSPACE_OPERATORS
 
 on_create: ContextVar[Callable[[OperatorDef], None] | None] = ContextVar("on_create", default=None)
@@ -26,7 +28,14 @@ def IsOperator(op_type: str) -> bool:
 
 def registered_operators() -> list[str]:
     """Every operator type, but for the gradient operators that are derived from these."""
-    return sorted({*OPERATORS, *WORKSPACE_OPERATORS, *control.RULES, *logs.DEFAULTS, generic.TYPE})
+    return sorted({*OPERATORS, *WORKSPACE_OPERATORS, *control.RULES, *logs.DEFAULTS, generic.TYPE, aten.TYPE})
+
+
+def takes_keyword(op_type: str, name: str) -> bool:
+    """Whether `CreateOperator(op_type, ...)` has a use for this keyword."""
+    return (
+        name == "random_seed" or name in inspect.signature(CreateOperator).parameters or takes_argument(op_type, name)
+    )
 
 
 def DeviceOption(
@@ -37,7 +46,7 @@ def DeviceOption(
     numa_node_id: int | None = None,
     extra_info: Iterable[str] | None = None,
 ) -> proto.DeviceOption:
-    """Only `random_seed` has an effect. The rest is stored, and the net runs wherever JAX runs."""
+    """`random_seed` has an effect, and so has the number of a GPU if JAX has GPUs. The rest is only stored."""
     return proto.DeviceOption(
         device_type=device_type,
         device_id=device_id,

@@ -10,9 +10,9 @@ from typing import Any
 
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import ModelError
-from c2jax.build.scopes import CurrentNameScope
+from c2jax.build.scopes import CurrentNameScope, setting
 
-__all__ = ["ParameterInfo", "ParameterSharing", "ParameterTags", "parameter_name"]
+__all__ = ["ParameterInfo", "ParameterSharing", "ParameterTags"]
 
 _redirects: ContextVar[Mapping[str, str]] = ContextVar("redirects", default=MappingProxyType({}))
 
@@ -62,11 +62,8 @@ def ParameterSharing(shared_scopes: Mapping[str, str]) -> Iterator[None]:
     for user, owner in added.items():
         if owner.startswith(user):
             raise ModelError(f"scope {user!r} cannot take its parameters from {owner!r}, which lies inside it")
-    token = _redirects.set({**_redirects.get(), **added})
-    try:
+    with setting(_redirects, {**_redirects.get(), **added}):
         yield
-    finally:
-        _redirects.reset(token)
 
 
 def parameter_name(name: str) -> str:

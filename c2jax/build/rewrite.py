@@ -4,9 +4,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from c2jax.proto import NetDef, OperatorDef
+from c2jax.runtime.graph import nets_in
 
 Version = tuple[str, int]
 Ssa = list[tuple[list[Version], list[Version]]]
+
+_RECURRENT_BLOB_LISTS = ("link_internal", "link_external", "recurrent_states", "alias_src", "alias_dst")
 
 
 def subnets(op: OperatorDef) -> Iterator[NetDef]:
@@ -25,6 +28,14 @@ def rename(net: NetDef, new_name: Callable[[str], str]) -> None:
 def rename_operator(op: OperatorDef, new_name: Callable[[str], str]) -> None:
     for names in [op.input, op.output, op.control_input]:
         names[:] = map(new_name, list(names))
+    for argument in op.arg if op.type.startswith("RecurrentNetwork") else ():
+        if argument.name in _RECURRENT_BLOB_LISTS:
+            argument.strings[:] = [new_name(name.decode()).encode() for name in argument.strings]
+        elif argument.name == "timestep":
+            argument.s = new_name(argument.s.decode()).encode()
+        elif argument.name == "step_net" and argument.HasField("s"):
+            argument.n.CopyFrom(nets_in(argument)[0])
+            argument.ClearField("s")
     # A net that comes with `inner_blobs` has a workspace of its own, which the operator binds by position.
     if all(argument.name != "inner_blobs" for argument in op.arg):
         for inner in subnets(op):

@@ -6,10 +6,11 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from c2jax.build.errors import BuildError
-from c2jax.proto import DeviceOption
+from c2jax.proto import DeviceOption, caffe2_pb2
 
 T = TypeVar("T")
 SEPARATOR = "/"
+GPU_TYPES = (caffe2_pb2.PROTO_CUDA, caffe2_pb2.PROTO_HIP)
 
 _name: ContextVar[str] = ContextVar("name_scope", default="")
 _device: ContextVar[DeviceOption | None] = ContextVar("device_scope", default=None)
@@ -19,6 +20,7 @@ net_prefix: ContextVar[str] = ContextVar("net_prefix", default="")
 
 @contextmanager
 def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """Gives a context variable a value for the length of a block."""
     token = variable.set(value)
     try:
         yield

@@ -90,7 +90,7 @@ class SetupNets:
 
 
 def _unserved(part: Net | ExecutionStep, key: str) -> list[Any]:
-    """The attributes named `key`, less those that a nested task or group has seen to."""
+    """The attributes named `key`, except those whose setup a nested task or group has already added."""
     if isinstance(part, Net):
         return part.get_attributes(key)
     if key in part._served:

@@ -10,6 +10,7 @@ from jax import ShapeDtypeStruct
 from typer import Argument, BadParameter, Option
 
 from c2jax.io.images import Preprocessing
+from c2jax.kernels import target
 from c2jax.values import DTYPES
 
 Models = Annotated[
@@ -32,6 +33,16 @@ Blobs = Annotated[
     list[str] | None,
     Option("--blob", "-b", metavar="NAME", help="Any blob, in place of the model's outputs. Repeatable."),
 ]
+Tolerance = Annotated[
+    float | None,
+    Option(min=0, metavar="N", help="How far values may differ, as a share of the blob's largest; usually 0.001."),
+]
+Allow = Annotated[
+    list[str] | None,
+    Option("--allow", metavar="OPERATOR", help="Accept this operator, which runs code or touches files. Repeatable."),
+]
+Device = Annotated[str | None, Option("--device", metavar="NAME", help="Where to run, as in cpu, gpu or gpu:1.")]
+Precision = Annotated[target.Precision, Option("--precision", help="Of convolutions and matrix products.")]
 Size = Annotated[
     str | None, Option("--size", metavar="HEIGHT[,WIDTH]", help="Scale images to cover this, and crop the centre.")
 ]

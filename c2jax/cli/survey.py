@@ -12,6 +12,7 @@ from c2jax.io.published import find_model
 from c2jax.passes.dataflow import free_blobs
 from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
+from c2jax.runtime.safety import require_within_limits
 from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import Value
 from c2jax.workspace import unwrap
@@ -60,6 +61,7 @@ def _weights_alone(paths: Sequence[Path]) -> Survey | None:
 
 def _fill(inits: Sequence[NetDef], blobs: Mapping[str, Value]) -> tuple[dict[str, Value], list[str]]:
     """What the init nets leave in a workspace, and their errors."""
+    require_within_limits(inits)
     filled, errors = dict(blobs), []
     for init in inits:
         for step in infer_shapes(init, filled):

@@ -9,6 +9,8 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from rich.table import Column, Table
 from rich.text import Text
 
+_JOINERS = "\u200c\u200d"  # invisible, but part of Persian words and of emoji
+
 
 def say(text: str = "", style: str = "") -> None:
     _console().print(_plain(text, keep="\n"), style=style, soft_wrap=True)
@@ -53,6 +55,6 @@ def _console(stderr: bool = False) -> Console:
 
 def _plain(text: str, keep: str = "") -> Text:
     """Control characters are spelt out, and so is whatever the output's encoding lacks."""
-    printable = "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+    printable = "".join(c if c.isprintable() or c in keep + _JOINERS else ascii(c)[1:-1] for c in text)
     encoding = sys.stdout.encoding or "utf-8"
     return Text(printable.encode(encoding, "backslashreplace").decode(encoding))

@@ -1,11 +1,17 @@
-"""`caffe2.python` as scripts know it: a thin shell that holds the current workspace and passes it on."""
+"""`caffe2.python` as scripts know it: a thin shell that holds the current workspace and passes it on.
+
+`python` has a module for each of Caffe2's, and `finder` gives them Caffe2's names. The other modules here are the
+mutable workspace: `store` holds one, `current` names them, and `blobs` and `nets` feed, fetch and run on them.
+Code that needs no such workspace belongs in a lower package.
+"""
 
 import sys
 
+from c2jax.compat.current import commit, snapshot
 from c2jax.compat.finder import Finder, root_package
 from c2jax.errors import Error
 
-__all__ = ["install"]
+__all__ = ["commit", "install", "snapshot"]
 
 
 def install() -> None:

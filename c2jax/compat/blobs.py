@@ -7,10 +7,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from c2jax.build.scopes import CurrentDeviceScope
+from c2jax.compat import devices
+from c2jax.compat.protos import message
 from c2jax.compat.store import Store
+from c2jax.devices import move
 from c2jax.errors import BlobError
 from c2jax.io import pytorch
 from c2jax.io.blobs import deserialize_blob, serialize_blob
+from c2jax.proto import DeviceOption
 from c2jax.values import DTYPES, Int8Tensor, admit, describe, is_strings
 
 
@@ -21,21 +26,25 @@ class _ArrayView:
     def read(self) -> np.ndarray:
         return self.array
 
-    def write(self, value: np.ndarray) -> bool:
+    def write(self, value: jax.Array) -> bool:
         if fits := (value.size, value.dtype) == (self.array.size, self.array.dtype):
             self.array = self.array.reshape(value.shape)
             self.array[...] = value
         return fits
 
 
-def feed(store: Store, name: str, value: Any) -> None:
+def feed(store: Store, name: str, value: Any, device_option: Any = None) -> None:
     if pytorch.is_tensor(value):
         view = pytorch.SharedTensor(value)
         store.put(name, admit(name, view.read()), view)
     elif pytorch.is_script_module(value):
         store.put(name, pytorch.ScriptModule(value))
     else:
-        store.put(name, admit(name, value))
+        gpu = devices.gpu_for([CurrentDeviceScope() if device_option is None else message(DeviceOption, device_option)])
+        copy = move(admit(name, value), gpu) if gpu else admit(name, value)
+        with store.lock:
+            store.put(name, copy)
+            store.owned.claim([copy])  # so a net's first run updates it in place too
 
 
 def fetch(store: Store, name: str) -> Any:
@@ -57,7 +66,10 @@ def fetch_torch(store: Store, name: str) -> Any:
     with store.lock:
         view = store.view(name)
         if not isinstance(view, pytorch.SharedTensor):
-            array = store.fetch(name)
+            held = store.peek(name)
+            # JAX's default device may be a GPU. Only a blob that was put there on purpose becomes a CUDA tensor.
+            on_gpu = isinstance(held, jax.Array) and held.committed and pytorch.can_take(held)
+            array = held if on_gpu else store.fetch(name)
             view = pytorch.SharedTensor.of(name, array)
             store.put(name, admit(name, array), view)
         return view.tensor
@@ -79,7 +91,7 @@ class Blob:
     _name: str
 
     def feed(self, arg: Any, device_option: Any = None) -> bool:
-        feed(self._store, self._name, arg)
+        feed(self._store, self._name, arg, device_option)
         return True
 
     def fetch(self) -> Any:

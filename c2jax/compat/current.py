@@ -4,8 +4,6 @@ from c2jax.compat.store import Store
 from c2jax.errors import Error, listing
 from c2jax.workspace import Workspace
 
-__all__ = ["commit", "snapshot"]
-
 stores: dict[str, Store] = {"default": Store()}
 name = "default"
 

@@ -15,23 +15,17 @@ _PACKAGES = {"caffe2.python": "c2jax.compat.python", "caffe2.proto": "c2jax.prot
 
 _INSTEAD = {
     "Shard the batch with jax.sharding, over a function from c2jax.as_function.": (
-        "data_parallel_model distributed muji parallelize_bmuf_distributed_test"
+        "distributed muji parallelize_bmuf_distributed_test"
     ),
     "Load batches with any Python data loader, and pass them to workspace.FeedBlob.": (
-        "cached_reader data_workers dataio dataset db_file_reader parallel_workers pipeline queue_util "
-        "record_queue text_file_reader"
+        "cached_reader data_workers db_file_reader parallel_workers pipeline queue_util record_queue"
     ),
     "Leave it out: XLA plans memory when it compiles a net.": "memonger",
-    "Write the cell as a JAX function and loop with jax.lax.scan, or use flax.nnx.RNN.": (
-        "attention crf gru_cell recurrent rnn rnn_cell"
-    ),
+    "Write the loss as a JAX function, and decode with the ViterbiPath operator.": "crf crf_predict",
     "Use the Save, Load and Checkpoint operators, or c2jax.save_blobs and c2jax.load_blobs.": "checkpoint",
-    "Use the onnx and onnxruntime packages for ONNX files.": "onnx trt",
+    "c2jax.export_onnx writes ONNX files, and the onnxruntime package runs them.": "onnx trt",
     "Use matplotlib on fetched blobs, and caffe2.python.net_drawer for nets.": "mint",
-    "Use caffe2.python.model_helper with brew.": (
-        "helpers layer_model_helper layer_model_instantiator layers normalizer resnet seq2seq shufflenet"
-    ),
-    "Use optimizer.add_weight_decay, or add the penalty to the loss.": "regularizer regularizer_context",
+    "Use caffe2.python.model_helper with brew.": ("helpers seq2seq shufflenet"),
     "Use Python's logging module.": "experiment_util",
     "Use Python's faulthandler.dump_traceback_later.": "timeout_guard",
     "Convert the model once with Caffe2, and pass the nets to c2jax.load_model.": "caffe_translator",

@@ -7,7 +7,11 @@ from contextlib import contextmanager
 
 
 class Lock:
-    """A re-entrant lock that threads get in turn. With an `RLock`, a training loop starves the steps beside it."""
+    """A re-entrant lock that threads get in turn.
+
+    A thread that releases a plain `RLock` and asks again at once usually gets it back, so a training loop would
+    starve the steps beside it. Here a thread must first hold `_next`, which the one that is waiting already does.
+    """
 
     def __init__(self) -> None:
         self._held, self._next = threading.RLock(), threading.Lock()

@@ -10,10 +10,14 @@ from typing import Any
 
 import jax
 
+from c2jax.build import reruns
 from c2jax.build.plans import ExecutionStep, Plan
+from c2jax.compat import devices
 from c2jax.compat.protos import message
 from c2jax.compat.store import Store
+from c2jax.devices import find_device
 from c2jax.errors import Error, MissingBlobError, near
+from c2jax.kernels.target import TARGET, targeting
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import PlanDef
 from c2jax.runtime import plans
@@ -28,16 +32,23 @@ class Net:
         self.store, self.proto = store, deepcopy(proto)  # later changes to the caller's net do not count
         self._resident = Resident(self.proto)
         self._seeded: dict[int, Any] = {}
+        self._gpu, self._on_cpu = devices.gpu_of(self.proto), devices.copied_to_cpu(self.proto)
 
     def run(self) -> None:
-        self.store.run(self._resident, self._seeded)
+        if self._gpu is None:
+            self.store.run(self._resident, self._seeded)
+            return
+        with self.store.lock, targeting(TARGET.get()._replace(device=self._gpu, mesh=None)):
+            self.store.move(self._resident.reads or (), self._gpu)
+            self.store.run(self._resident, self._seeded)
+            self.store.move(self._on_cpu, find_device("cpu"))
 
 
 def create_net(store: Store, given: Any, overwrite: bool = False) -> Net:
     """The net's inputs must exist, and from now on its outputs do, though they hold nothing until it runs."""
     proto = message(NetDef, given)
     with store.lock:
-        if proto.name in store.nets and not overwrite:
+        if proto.name in store.nets and not overwrite and not reruns.interactive():
             raise Error(f"The workspace already has a net {proto.name!r}. Pass overwrite=True to replace it.")
         net = Net(store, proto)
         made: set[str] = set()

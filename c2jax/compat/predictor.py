@@ -62,7 +62,7 @@ class Predictor:
         return {var.name for var in self._graph.inputs if var.version != STREAM} | outputs
 
     def _is_function_of(self, named: Mapping[str, Any], held: Mapping[str, Value]) -> bool:
-        """Whether a run leaves no trace but its outputs, so that its weights may be folded as a `Model`'s are."""
+        """Whether a run changes nothing but its outputs. Then its weights may be folded, as a `Model`'s are."""
         graph, weights = self._graph, self._reads() - named.keys()
         written = {name for name, var in graph.final.items() if var.version} - named.keys()
         return (

@@ -9,8 +9,13 @@ from c2jax.errors import FormatError
 M = TypeVar("M", bound=Message)
 
 
+def proto_of(given: Any) -> Any:
+    """The message inside a builder, such as a `Net` or a `Plan`. Anything else comes back as it is."""
+    return given.Proto() if hasattr(given, "Proto") else given
+
+
 def message(kind: type[M], given: Any) -> M:
-    given = given.Proto() if hasattr(given, "Proto") else given
+    given = proto_of(given)
     if isinstance(given, bytes):
         try:
             return kind.FromString(given)
@@ -32,7 +37,7 @@ def blob_name(given: Any) -> str:
 def net_name(given: Any) -> str:
     if isinstance(given, str | bytes):
         return blob_name(given)
-    given = given.Proto() if hasattr(given, "Proto") else given
+    given = proto_of(given)
     if not hasattr(given, "op"):
         raise TypeError(f"Expected a net or its name, not a {type(given).__name__}.")
     return given.name

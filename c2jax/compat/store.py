@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, Protocol
 
@@ -12,8 +12,11 @@ import jax
 import numpy as np
 
 from c2jax.compat.locking import Lock, uninterrupted
+from c2jax.devices import Device
 from c2jax.errors import MissingBlobError, near
 from c2jax.io.files import root_folder
+from c2jax.runtime.node import Var
+from c2jax.runtime.parallel.placement import gathered_on
 from c2jax.runtime.resident import Ownership, Resident, mend
 from c2jax.values import Value, admit
 from c2jax.workspace import DEFAULT_STREAM, State, Workspace, new_stream, read, unwrap, wrap
@@ -24,9 +27,9 @@ _serial = itertools.count()
 class View(Protocol):
     """Memory that a caller can change, and that counts as a blob's value. JAX arrays are immutable."""
 
-    def read(self) -> np.ndarray: ...
+    def read(self) -> np.ndarray | jax.Array: ...
 
-    def write(self, value: np.ndarray) -> bool:
+    def write(self, value: jax.Array) -> bool:
         """Take a new value in place, or return False if it does not fit."""
 
 
@@ -42,7 +45,8 @@ class Store:
         self.views: dict[str, View] = {}
         self.nets: dict[str, Any] = {}
         self.tapes: dict[bytes, Any] = {}
-        # Like Caffe2, each workspace and each process draws differently. Python's generator is only looked at.
+        # As in Caffe2, each workspace and each process draws differently. The seed comes from the state of Python's
+        # generator, without advancing it, so that `random.seed` makes a script repeatable.
         self.stream = new_stream(hash((random.getstate()[1], next(_serial))))
 
     def __contains__(self, name: str) -> bool:
@@ -82,6 +86,13 @@ class Store:
             home.values[name] = value
             if view:
                 home.views[name] = view
+
+    def move(self, names: Iterable[str], device: Device) -> None:
+        """Put these blobs on a device, to stay. One that shares a caller's memory stays with that."""
+        with self.lock:
+            for name in names:
+                if isinstance(value := self._home(name).values.get(name), jax.Array) and not self.view(name):
+                    self.put(name, gathered_on(device, {Var(name): value})[Var(name)])
 
     def peek(self, name: str) -> Value | None:
         """A blob's value, or None if it holds nothing. The next run may delete it: hold the lock, and keep a copy."""
@@ -145,7 +156,7 @@ class Store:
         for name, value in after.blobs.items():
             if value is not before.blobs.get(name):
                 view = self.view(name)
-                kept = view and isinstance(value, jax.Array) and view.write(np.asarray(value))
+                kept = view and isinstance(value, jax.Array) and view.write(value)
                 self.put(name, value, view if kept else None)
         self.stream, self.tapes = after.streams.get(DEFAULT_STREAM, self.stream), after.tapes
 

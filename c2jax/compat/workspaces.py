@@ -5,7 +5,7 @@ from typing import Any
 from c2jax.compat import blobs, current, nets
 from c2jax.compat.blobs import Blob
 from c2jax.compat.nets import Net
-from c2jax.compat.protos import blob_name
+from c2jax.compat.protos import blob_name, proto_of
 from c2jax.compat.store import Store
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import ExecutionStep, PlanDef
@@ -43,7 +43,7 @@ class Workspace:
         return blob_name(name) in self._store
 
     def feed_blob(self, name: Any, arr: Any, device_option: Any = None) -> bool:
-        return Blob(self._store, blob_name(name)).feed(arr)
+        return Blob(self._store, blob_name(name)).feed(arr, device_option)
 
     def fetch_blob(self, name: Any) -> Any:
         return blobs.fetch(self._store, blob_name(name))
@@ -59,7 +59,7 @@ class Workspace:
 
     def run(self, obj: Any) -> None:
         """Run an operator, a net, an execution step or a plan."""
-        proto = obj.Proto() if hasattr(obj, "Proto") else obj
+        proto = proto_of(obj)
         if isinstance(proto, OperatorDef):
             nets.operator_net(self._store, proto).run()
         elif isinstance(proto, NetDef):

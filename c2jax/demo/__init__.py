@@ -1,4 +1,8 @@
-"""A small digit classifier that Caffe2 trained, its data, and how to fine-tune it. CREDITS.txt has the sources."""
+"""A small digit classifier that Caffe2 trained, its data, and how to fine-tune it.
+
+`c2jax demo` prints what these functions find, and the manual's examples load this folder as a model.
+CREDITS.txt has the sources.
+"""
 
 from collections.abc import Iterator
 from importlib.resources import files

@@ -1,10 +1,8 @@
 """NumPy's `.npy` and `.npz` files. Nothing is ever unpickled."""
 
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from tokenize import TokenError
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,16 +19,16 @@ def is_numpy_file(path: Path) -> bool:
 
 def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray]:
     """The array of a `.npy` file, or those of a `.npz` file by name, whatever the extension."""
-    try:
-        with path.open("rb") as file:
+    with path.open("rb") as file:
+        try:
             loaded = np.load(file, allow_pickle=False)
             arrays = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (ValueError, EOFError, TokenError, NotImplementedError, zipfile.BadZipFile, zlib.error) as error:
-        if "allow_pickle" in str(error):
-            raise FormatError(
-                f"{path} holds pickled objects, which could run code. Save arrays of numbers or strings instead."
-            ) from None
-        raise FormatError(f"{path} is not a whole NumPy file ({error}). Save or copy it again.") from None
+        except Exception as error:  # NumPy, zipfile and each decompressor have errors of their own
+            if "allow_pickle" in str(error):
+                raise FormatError(
+                    f"{path} holds pickled objects, which could run code. Save arrays of numbers or strings instead."
+                ) from None
+            raise FormatError(f"{path} is not a whole NumPy file ({error}). Save or copy it again.") from None
     if isinstance(arrays, dict) and not (arrays and all(isinstance(x, np.ndarray) for x in arrays.values())):
         raise FormatError(f"{path} is an archive, but not one of NumPy arrays. Write it with numpy.savez.")
     return arrays

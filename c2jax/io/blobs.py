@@ -10,8 +10,19 @@ from google.protobuf.message import DecodeError
 from c2jax.errors import BlobError, FormatError
 from c2jax.io.databases import DBReader
 from c2jax.io.pytorch import ScriptModule
-from c2jax.io.tensors import DATA_TYPES, Chunk, decode_chunk, decode_tensor, encode_chunks, join_chunks
-from c2jax.ops.schedules import Mutex
+from c2jax.io.tensors import (
+    DATA_TYPES,
+    Chunk,
+    decode_chunk,
+    decode_tensor,
+    decode_tensors,
+    encode_chunks,
+    encode_tensors,
+    join_chunks,
+)
+from c2jax.ops.counters import Mutex
+from c2jax.ops.datasets import TreeCursor
+from c2jax.ops.dictionaries import Index, Map
 from c2jax.proto import TensorProto
 from c2jax.proto.caffe2_pb2 import BlobProto, DBReaderProto
 from c2jax.values import DTYPES, Counter, Int8Tensor, Value, admit, describe
@@ -20,6 +31,9 @@ TENSOR = "Tensor"
 _STRING, _INT8, _READER = "std::string", "Int8TensorCPU", "DBReader"
 _MUTEX, _COUNTER = "std::unique_ptr<std::mutex>", "std::unique_ptr<Counter<int64_t>>"
 _SCRIPT_MODULE = "torch::jit::Module"
+_INDEX, _CURSOR = "std::unique_ptr<caffe2::IndexBase>", "std::unique_ptr<TreeCursor>"
+_MAP = "(std::unordered_map<{}_t, {}_t>)"
+_MAPS = {_MAP.format(keys, values) for keys in ("int32", "int64") for values in ("int32", "int64")}
 
 
 def serialize_blob(name: str, value: Any) -> bytes:
@@ -62,6 +76,16 @@ def _encode_object(name: str, value: Value) -> BlobProto:
             quantized = {"dims": data.shape, "data": data.ravel().tolist(), "data_type": DATA_TYPES[data.dtype]}
             quantized |= {"scale": value.scale, "bias": value.zero_point, "precision": 8, "is_signed": False}
             return BlobProto(name=name, type=_INT8, qtensor={"name": name, **quantized})
+        case Index():
+            content = b"%d %d" % (value.max_elements, value.frozen)
+            return BlobProto(name=name, type=_INDEX, tensor=next(encode_chunks(value.keys)), content=content)
+        case Map():
+            kind = _MAP.format(value.keys.dtype, value.values.dtype)
+            return BlobProto(name=name, type=kind, content=encode_tensors([value.keys, value.values]))
+        case TreeCursor():
+            offsets = next(encode_chunks(np.array(value.offsets, np.int64))) if value.offsets else None
+            content = "".join(f"{field} " for field in value.fields).encode()
+            return BlobProto(name=name, type=_CURSOR, tensor=offsets, content=content)
         case DBReader():
             # Caffe2 refuses a `key` for a minidb, but it never looks at a reader's `tensor`.
             content = DBReaderProto(name=name, source=value.source, db_type=value.db_type).SerializeToString()
@@ -114,6 +138,16 @@ def _decode_object(proto: BlobProto) -> Value:
             raise ValueError("it is a quantized tensor of an unknown kind")
         data = join_chunks(tuple(stored.dims), [(0, np.asarray(stored.data).astype(DTYPES[stored.data_type]))])
         return Int8Tensor(admit(proto.name, data), stored.scale, int(stored.bias))
+    if proto.type == _INDEX:
+        max_elements, frozen = map(int, proto.content.split())
+        return Index.of(decode_tensor(proto.tensor).ravel(), max_elements, bool(frozen))
+    if proto.type in _MAPS:
+        keys, values = decode_tensors(proto.content)
+        if keys.shape != values.shape:
+            raise ValueError("it is a map whose keys and values differ in number")
+        return Map(keys, values)
+    if proto.type == _CURSOR:
+        return TreeCursor(tuple(proto.content.decode().split()), tuple(proto.tensor.int64_data))
     if proto.type == _READER:
         reader, place = DBReaderProto.FromString(proto.content), proto.tensor
         (position,), (num_shards, shard_id) = place.string_data or [reader.key.encode()], place.int64_data or (1, 0)

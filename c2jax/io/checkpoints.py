@@ -125,7 +125,7 @@ def read_checkpoint(path: Path, db_type: str, wanted: Callable[[str], bool] = la
         for name in list(assemblies):
             blobs[name] = adopt(assemblies.pop(name).value())
         streams = {int(seed): np.array(bits, np.uint32).reshape(2) for seed, bits in note.get("random", {}).items()}
-    except (DecodeError, ValueError, OverflowError) as error:
+    except (DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise FormatError(f"{path} is not a whole checkpoint, because of blob {name!r}: {error}.") from None
     if len(names) < note.get("blobs", 0):
         raise FormatError(f"{path} is cut short: it has {len(names)} of {note['blobs']} blobs. Fetch or save it again.")
@@ -141,4 +141,9 @@ def _parse(value: bytes) -> BlobProto:
 
 def _note(proto: BlobProto) -> dict[str, Any]:
     texts = [text for text in proto.tensor.device_detail.extra_info if str(text).startswith(_NOTE)]
-    return json.loads(texts[0].removeprefix(_NOTE)) if texts else {}
+    match json.loads(texts[0].removeprefix(_NOTE)) if texts else None:
+        case {"blobs": int(count), "random": dict(random)}:
+            return {"blobs": count, "random": random}
+        case None:
+            return {}
+    raise ValueError("the note that c2jax left in it is damaged")

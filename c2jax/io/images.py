@@ -21,12 +21,13 @@ def read_image(path: Path, size: tuple[int, int] | None = None) -> Image.Image:
     """
     with path.open("rb") as file:
         try:
-            image = ImageOps.exif_transpose(Image.open(file, formats=_FORMATS))
+            stored = Image.open(file, formats=_FORMATS)
+            image = ImageOps.exif_transpose(stored)
         except UnidentifiedImageError:
             raise FormatError(f"{path} is not an image in one of the formats {', '.join(_FORMATS)}.") from None
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise FormatError(f"{path} cannot be read as an image ({error}). Save or copy it again.") from None
-    if image.mode.startswith("I;16"):  # Pillow's own conversion would clip it
+    if image.mode.startswith("I;16") or (image.mode, stored.format) == ("I", "PPM"):  # Pillow would clip these
         image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
     elif image.mode in ("I", "F"):
         raise FormatError(f"{path} has 32-bit pixels, whose range is unknown. Save them as a .npy file.")

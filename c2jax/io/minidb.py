@@ -22,8 +22,9 @@ def scan(path: Path, start: bytes = b"") -> Generator[tuple[bytes, bytes, bytes]
             key, value = _HEADER.unpack(header) if len(header) == _HEADER.size else (0, 0)
             end = offset + _HEADER.size + key + value
             if key <= 0 or value < 0 or end > size:
+                claim = f": it claims {key + value:,} bytes, and the file's size is the limit" if value > 0 else ""
                 raise FormatError(
-                    f"{path} is not a whole minidb: the record at byte {offset:,} of {size:,} is damaged. "
+                    f"{path} is not a whole minidb: the record at byte {offset:,} of {size:,} is damaged{claim}. "
                     "The file may be cut short: fetch or save it again."
                 )
             yield b"%d" % offset, file.read(key), file.read(value)

@@ -8,6 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from c2jax.errors import BlobError, FormatError, listing
+from c2jax.io.nets import readable, spelt
 from c2jax.passes.dataflow import free_blobs
 from c2jax.passes.roles import real_inputs
 from c2jax.proto import NetDef, OperatorDef
@@ -40,16 +41,21 @@ class Published:
 
 def meta_net_def(path: Path, blobs: Mapping[str, Value]) -> MetaNetDef:
     try:
-        return MetaNetDef.FromString(blobs[CONSTANTS.META_NET_DEF])
+        meta = MetaNetDef.FromString(blobs[CONSTANTS.META_NET_DEF])
+        for entry in meta.nets:
+            readable(entry.value)
+        for names in meta.blobs:
+            names.value[:] = [spelt(name) for name in names.value]
     except (DecodeError, KeyError, TypeError):
         raise FormatError(f"{path} holds no whole MetaNetDef. Export the predictor again.") from None
+    return meta
 
 
 def unpack_predictor(path: Path, blobs: Mapping[str, Value]) -> Published:
     """The model in the blobs of a predictor file. Its own Load is left out, since those are loaded."""
     meta = meta_net_def(path, blobs)
     nets, lists = {each.key: each.value for each in meta.nets}, {each.key: list(each.value) for each in meta.blobs}
-    keys = [key for key in nets if str(key).startswith(CONSTANTS.PREDICT_NET_TYPE)]
+    keys = [key for key in nets if isinstance(key, str) and key.startswith(CONSTANTS.PREDICT_NET_TYPE)]
     if len(keys) != 1 and CONSTANTS.PREDICT_NET_TYPE not in keys:
         raise FormatError(f"{path} should hold one predict net, but has {listing(keys)}.")
     name = min(keys).removeprefix(CONSTANTS.PREDICT_NET_TYPE)

@@ -26,7 +26,7 @@ _NET_LIKE = re.compile(r"init|predict|deploy|\.(pb|pbtxt|prototxt|model)$", re.I
 _DEVICE_SCOPE = re.compile(r"^gpu_\d+/")
 
 
-def find_model(sources: Sequence[Source], inputs: Collection[str] = ()) -> Published:
+def find_model(sources: Sequence[Source | NetDef], inputs: Collection[str] = ()) -> Published:
     """An init net is one that reads nothing from outside. Weights named in `inputs` need not be in the files."""
     nets, stores = _read(sources)
     predictors = {
@@ -57,13 +57,13 @@ def find_model(sources: Sequence[Source], inputs: Collection[str] = ()) -> Publi
     return found
 
 
-def _read(sources: Sequence[Source]) -> tuple[dict[str, NetDef], dict[str, dict[str, Value]]]:
+def _read(sources: Sequence[Source | NetDef]) -> tuple[dict[str, NetDef], dict[str, dict[str, Value]]]:
     """The nets and the files of blobs, by name."""
     nets: dict[str, NetDef] = {}
     stores: list[Path] = []
     for index, source in enumerate(sources):
-        if isinstance(source, bytes):
-            nets[f"argument {index + 1}"] = load_net(source)
+        if isinstance(source, bytes | NetDef):
+            nets[f"argument {index + 1}"] = source if isinstance(source, NetDef) else load_net(source)
         elif not (path := Path(source)).exists():
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(source))
         elif (path.is_file() or path.is_dir()) and kind_of(path):  # a pipe can be read only once

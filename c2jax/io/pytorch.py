@@ -7,13 +7,14 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from c2jax.errors import BlobError, Error, FormatError
 from c2jax.ops.checks import require
 from c2jax.ops.registry import operator
-from c2jax.values import HostObject, describe, is_strings
+from c2jax.values import HostObject, describe, is_strings, outermost
 
 
 def _torch() -> ModuleType:
@@ -33,6 +34,11 @@ def is_script_module(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, _torch().jit.ScriptModule)
 
 
+def can_take(array: Array) -> bool:
+    """Whether an array lies on a GPU that torch can use too."""
+    return [device.platform for device in array.devices()] == ["gpu"] and _torch().cuda.is_available()
+
+
 @dataclass(frozen=True, eq=False)
 class SharedTensor:
     """A torch tensor that stands for a blob, so that each shows the other's changes."""
@@ -41,20 +47,33 @@ class SharedTensor:
 
     @classmethod
     def of(cls, name: str, array: Any) -> "SharedTensor":
-        if not isinstance(array, np.ndarray) or is_strings(array):
+        if not isinstance(array, np.ndarray | Array) or is_strings(array):
             raise BlobError(f"Blob {name!r} is {describe(array)}, which no torch tensor can hold. Use FetchBlob.")
-        return cls(_torch().tensor(array))
+        return cls(_to_torch(array))
 
-    def read(self) -> np.ndarray:
-        return _to_numpy(self.tensor)
+    def read(self) -> np.ndarray | Array:
+        return _to_jax(self.tensor) if self.tensor.is_cuda else _to_numpy(self.tensor)
 
-    def write(self, value: np.ndarray) -> bool:
-        new, old = _torch().tensor(value, device=self.tensor.device), self.tensor.data
+    def write(self, value: Array) -> bool:
+        new, old = _to_torch(value).to(self.tensor.device), self.tensor.data
         if new.dtype != old.dtype:
             return False
         in_place = new.numel() == old.numel() and old.is_contiguous()
         self.tensor.data = old.view(new.shape).copy_(new) if in_place else new
         return True
+
+
+def _to_torch(array: np.ndarray | Array) -> Any:
+    """A copy. DLPack spares one on a GPU the way through the host."""
+    on_gpu = isinstance(array, Array) and can_take(array)
+    return _torch().from_dlpack(array).clone() if on_gpu else _torch().tensor(np.asarray(array))
+
+
+def _to_jax(tensor: Any) -> Array:
+    """A copy on the tensor's own device, in memory that is not torch's."""
+    dense = tensor.detach().clone(memory_format=_torch().contiguous_format)
+    with outermost():
+        return jnp.copy(jnp.from_dlpack(dense)).block_until_ready()
 
 
 def _to_numpy(tensor: Any) -> np.ndarray:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from c2jax.proto import TensorProto
+from c2jax.proto.caffe2_pb2 import TensorProtos
 from c2jax.values import DTYPES
 
 Chunk = tuple[int, np.ndarray]
@@ -49,10 +50,16 @@ def decode_chunk(proto: TensorProto) -> Chunk:
     if proto.data_type not in DTYPES:
         raise ValueError(f"it has the data type {TensorProto.DataType.Name(proto.data_type)}")
     values = _values(proto, DTYPES[proto.data_type])
-    begin, end = (proto.segment.begin, proto.segment.end) if proto.HasField("segment") else (0, math.prod(proto.dims))
+    begin, end = (proto.segment.begin, proto.segment.end) if proto.HasField("segment") else (0, _size(proto.dims))
     if values.size != end - begin:
         raise ValueError(f"it holds {values.size} values where it should have {end - begin}")
     return begin, values
+
+
+def _size(dims: Sequence[int]) -> int:
+    if len(dims) > 64:  # NumPy's limit. The product of very many would take hours
+        raise ValueError(f"it has {len(dims):,} axes")
+    return math.prod(dims)
 
 
 def _values(proto: TensorProto, dtype: np.dtype) -> np.ndarray:
@@ -71,7 +78,7 @@ def _values(proto: TensorProto, dtype: np.dtype) -> np.ndarray:
 
 def join_chunks(dims: Sequence[int], chunks: Iterable[Chunk]) -> np.ndarray:
     """Memory is taken only for the values that are there, whatever `dims` claims."""
-    ordered, size, end = sorted(chunks, key=lambda chunk: chunk[0]), math.prod(dims), 0
+    ordered, size, end = sorted(chunks, key=lambda chunk: chunk[0]), _size(dims), 0
     for begin, values in ordered:
         if begin != end:
             raise ValueError(f"its elements from {min(begin, end)} are {'missing' if begin > end else 'there twice'}")
@@ -85,3 +92,12 @@ def join_chunks(dims: Sequence[int], chunks: Iterable[Chunk]) -> np.ndarray:
 
 def decode_tensor(proto: TensorProto) -> np.ndarray:
     return join_chunks(tuple(proto.dims), [decode_chunk(proto)])
+
+
+def encode_tensors(arrays: Iterable[np.ndarray]) -> bytes:
+    """Several arrays as one serialized TensorProtos."""
+    return TensorProtos(protos=[next(encode_chunks(array)) for array in arrays]).SerializeToString()
+
+
+def decode_tensors(data: bytes) -> list[np.ndarray]:
+    return [decode_tensor(proto) for proto in TensorProtos.FromString(data).protos]

@@ -1,1 +1,5 @@
-"""Ways to compute convolution, pooling and matrix products. Operators call these; they know no NetDef."""
+"""The computations behind the operators: convolution, pooling, segments, row updates, boxes and quantization.
+
+A kernel takes arrays and plain numbers, and may choose its method by the run's `target`. It knows no NetDef and no
+operator's arguments, and trusts its input: the operator that calls it does the checking.
+"""

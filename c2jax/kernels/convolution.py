@@ -1,13 +1,15 @@
 """Convolution of channels-last images with filters laid out as [*kernel, inputs per group, outputs]."""
 
 import math
+from dataclasses import replace
 from functools import reduce
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels import winograd
-from c2jax.kernels.precision import matmul_precision
+from c2jax.kernels import onednn, winograd
+from c2jax.kernels.precision import lowered, matmul_precision
+from c2jax.kernels.target import on_cpu
 from c2jax.kernels.window import Window, taps
 
 _MOST_TAPS = 49
@@ -15,6 +17,8 @@ _MOST_TAPS = 49
 
 def convolve(x: Array, w: Array, window: Window, groups: int = 1, transformed: Array | None = None) -> Array:
     """The fastest form that was measured for this kind of filter. `transformed` is `w` prepared for Winograd."""
+    if not on_cpu():  # cuDNN knows best
+        return direct(x, w, window, groups)
     if transformed is not None and winograd.suits_image(x, window):
         return winograd.winograd(x, transformed, window)
     if groups == 1 and math.prod(window.kernel) == 1:
@@ -27,40 +31,51 @@ def convolve(x: Array, w: Array, window: Window, groups: int = 1, transformed: A
 def direct(x: Array, w: Array, window: Window, groups: int = 1, spread: tuple[int, ...] | None = None) -> Array:
     """XLA's own convolution. `spread` puts zeros between the pixels, as a transposed convolution needs."""
     spatial = tuple(range(1, x.ndim - 1))
+    spread = spread or (1,) * len(spatial)
     image, weights = (0, x.ndim - 1, *spatial), (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2))
-    return lax.conv_general_dilated(
-        x,
-        w,
+    # XLA's simplifier can end the process on an axis that is spread and has no padding, so such an axis gets an
+    # extra result. A strided convolution's gradient has such an axis if the padding is all but one of the kernel.
+    extra = [int(step > 1 and pad == (0, 0)) for step, pad in zip(spread, window.pads, strict=True)]
+    axes = zip(window.kernel, window.strides, window.pads, strict=True)
+    if any(stride > 1 and low == kernel - 1 > 0 for kernel, stride, (low, _) in axes):
+        x, window = _padded(x, window), replace(window, pads=((0, 0),) * len(spatial))
+    y = lax.conv_general_dilated(
+        onednn.with_unfused_gradient(lowered(x)),
+        onednn.with_unfused_gradient(lowered(w)),
         window.strides,
-        window.pads,
+        [(low, high + more) for (low, high), more in zip(window.pads, extra, strict=True)],
         lhs_dilation=spread,
         rhs_dilation=window.dilations,
         dimension_numbers=lax.ConvDimensionNumbers(image, weights, image),
         feature_group_count=groups,
         precision=matmul_precision(),
     )
+    return y[:, *(slice(-more or None) for more in extra)].astype(x.dtype)
 
 
 def pointwise(x: Array, w: Array, window: Window) -> Array:
     """A 1x1 convolution is a matrix product."""
-    (x,) = _patches(x, window)
-    y = jnp.matmul(
-        x.reshape(math.prod(x.shape[:-1]), x.shape[-1]), w.reshape(w.shape[-2:]), precision=matmul_precision()
-    )
-    return y.reshape(*x.shape[:-1], w.shape[-1])
+    (x,) = patches(x, window)
+    pixels = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    y = jnp.matmul(lowered(pixels), lowered(w).reshape(w.shape[-2:]), precision=matmul_precision())
+    return y.astype(x.dtype).reshape(*x.shape[:-1], w.shape[-1])
 
 
 def depthwise(x: Array, w: Array, window: Window) -> Array:
     """Shifted multiply-adds: without oneDNN, XLA's grouped convolution is 25 times slower."""
     weights = w.reshape(-1, w.shape[-1])
-    return reduce(jnp.add, (patch * weights[i] for i, patch in enumerate(_patches(x, window))))
+    return reduce(jnp.add, (patch * weights[i] for i, patch in enumerate(patches(x, window))))
 
 
-def _patches(x: Array, window: Window) -> list[Array]:
+def patches(x: Array, window: Window, padding: float = 0) -> list[Array]:
     """What each position of the kernel meets, in row-major order."""
-    if any(map(any, window.pads)):
-        x = lax.pad(x, jnp.zeros((), x.dtype), [(0, 0, 0), *((*pad, 0) for pad in window.pads), (0, 0, 0)])
-    patches = [x]
+    found = [_padded(x, window, padding)]
     for axis, sliding in enumerate(zip(window.kernel, window.strides, window.dilations, strict=True), 1):
-        patches = [tap for patch in patches for tap in taps(patch, axis, *sliding)]
-    return patches
+        found = [tap for patch in found for tap in taps(patch, axis, *sliding)]
+    return found
+
+
+def _padded(x: Array, window: Window, padding: float = 0) -> Array:
+    if not any(map(any, window.pads)):
+        return x
+    return lax.pad(x, jnp.array(padding, x.dtype), [(0, 0, 0), *((*pad, 0) for pad in window.pads), (0, 0, 0)])

@@ -35,3 +35,8 @@ def normal(key: Array, shape: tuple[int, ...]) -> Array:
     """float32 from the standard normal distribution."""
     odd = (_bits(key, shape).astype(np.int32) >> 7) | 1  # symmetric about 0, and strictly within 2 ** 24
     return math.sqrt(2) * lax.erf_inv(odd.astype(np.float32) * 2.0**-24)
+
+
+def numpy_generator(key: Array) -> np.random.Generator:
+    """For a host operator, which needs a different number of draws in each batch."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))

@@ -1,12 +1,16 @@
-"""Pooling, one axis after another, from strided slices: several times as fast as `reduce_window`'s gradient."""
+"""Pooling, one axis after another. On a CPU, strided slices are several times as fast as `reduce_window`."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from c2jax.kernels.target import on_cpu
+from c2jax.kernels.ties import settled
 from c2jax.kernels.window import Window, taps
 
 
@@ -31,18 +35,27 @@ def _pad(x: Array, value: float, window: Window, axes: Sequence[int]) -> Array:
     return lax.pad(x, jnp.asarray(value, x.dtype), config) if any(map(any, window.pads)) else x
 
 
+def _slide(combine: Callable[..., Array], neutral: float, x: Array, axis: int, kernel: int, stride: int) -> Array:
+    if on_cpu():
+        return reduce(combine, taps(x, axis, kernel, stride))
+    sizes, strides = ([n if i == axis else 1 for i in range(x.ndim)] for n in (kernel, stride))
+    return lax.reduce_window(x, np.array(neutral, x.dtype), combine, sizes, strides, "VALID")
+
+
 def _sum_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
-    return x.sum(axis, keepdims=True) if kernel == x.shape[axis] else reduce(jnp.add, taps(x, axis, kernel, stride))
+    return x.sum(axis, keepdims=True) if kernel == x.shape[axis] else _slide(lax.add, 0, x, axis, kernel, stride)
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
 def _max_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
-    return x.max(axis, keepdims=True) if kernel == x.shape[axis] else reduce(jnp.maximum, taps(x, axis, kernel, stride))
+    return (
+        x.max(axis, keepdims=True) if kernel == x.shape[axis] else _slide(lax.max, -math.inf, x, axis, kernel, stride)
+    )
 
 
 @_max_along.defjvp
 def _max_along_jvp(axis: int, kernel: int, stride: int, xs: tuple[Array], dxs: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (dx,) = xs, dxs
+    (x,), (dx,) = settled(xs), dxs
     y = _max_along(x, axis, kernel, stride)
     if kernel == x.shape[axis]:
         return y, jnp.where(x == y, dx, 0).sum(axis, keepdims=True)

@@ -1,14 +1,25 @@
 """The precision of float32 products."""
 
 import jax
-from jax import lax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from c2jax.kernels.target import TARGET
 
 
 def matmul_precision() -> lax.Precision | None:
-    """Full precision, unless the caller chose another with `jax.default_matmul_precision`.
+    """Full precision, unless the caller chose another, from c2jax or with `jax.default_matmul_precision`.
 
     JAX's own default on a GPU is TF32, which is too coarse to give Caffe2's answers. On a CPU the default
-    is full precision already, and asking for it turns off XLA's matrix-vector kernel.
+    is full precision already, and asking for it turns off XLA's matrix-vector kernel. A caller's own trace
+    may yet be lowered for any platform.
     """
-    chosen = jax.config.jax_default_matmul_precision
-    return None if chosen or jax.default_backend() == "cpu" else lax.Precision.HIGHEST
+    target = TARGET.get()
+    if jax.config.jax_default_matmul_precision or target.platform == "cpu":
+        return None
+    return lax.Precision.HIGHEST if target.precision == "float32" else lax.Precision.DEFAULT
+
+
+def lowered(x: Array) -> Array:
+    """An operand of a convolution or a matrix product, rounded if the caller asked for bfloat16."""
+    return x.astype(jnp.bfloat16) if TARGET.get().precision == "bfloat16" and x.dtype == jnp.float32 else x

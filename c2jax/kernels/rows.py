@@ -1,42 +1,46 @@
 """Applies an update rule to some rows of large tables, in place and one id after another."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import Mesh, PartitionSpec
+
+from c2jax.kernels.segments import per_row, take
+from c2jax.kernels.target import TARGET, on_cpu
 
 Arrays = tuple[Array, ...]
-
-
-def _row(table: Array, i: Array | int) -> Array:
-    row = lax.dynamic_index_in_dim(table, i, keepdims=False, allow_negative_indices=False)
-    return row.astype(jnp.promote_types(row.dtype, jnp.float32)) if jnp.issubdtype(row.dtype, jnp.floating) else row
-
-
-def _with_row(table: Array, i: Array, row: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(table, row.astype(table.dtype), i, 0, allow_negative_indices=False)
+Rule = Callable[..., Sequence[Array]]
 
 
 def update_rows(
-    rule: Callable[..., Sequence[Array]],
-    tables: Arrays,
-    ids: Array,
-    per_id: Arrays = (),
-    count: Array | int | None = None,
+    rule: Rule, tables: Arrays, ids: Array, per_id: Arrays = (), count: Array | int | None = None
 ) -> Arrays:
     """For each of the first `count` ids, replace its rows by `rule(*rows of tables, *rows of per_id)`.
 
     Returns the tables, then any further results of `rule` with one row for each id. A repeated id sees its
     earlier updates, and an id out of range changes nothing. float16 rows are computed in float32.
-
-    On a CPU this loop is as fast as updating distinct ids in vectorized rounds when ids are uniform, and ten
-    times as fast when they are skewed.
     """
     shapes = jax.eval_shape(rule, *(jax.eval_shape(_first_row, x) for x in (*tables, *per_id)))
     extras = tuple(jnp.zeros((len(ids), *each.shape), each.dtype) for each in shapes[len(tables) :])
     if len(ids) == 0 or len(tables[0]) == 0:
         return *tables, *extras
+    target, update = TARGET.get(), in_turn if on_cpu() else in_rounds
+    arguments = tables, ids, per_id, extras, len(ids) if count is None else count
+    if target.mesh:
+        return _on_each_device(update, target.mesh, len(tables[0]) in target.split_rows, rule, *arguments)
+    if isinstance(count, jax.core.Tracer):  # checkify's form of a while loop takes every call off JAX's fast path
+        return _unchecked(partial(update, rule))(*arguments)
+    return update(rule, *arguments)
+
+
+def in_turn(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arrays, count: Array | int) -> Arrays:
+    """One id after another. On a CPU that is as fast as `in_rounds` on uniform ids, and ten times so on skewed."""
+    # XLA clamps an index too, but some versions forget to when they merge a slice of a slice.
+    within, ids = _within(ids, tables[0]), jnp.clip(ids, 0, min(len(tables[0]) - 1, jnp.iinfo(ids.dtype).max))
 
     def read(tables: Arrays, i: Array | int) -> Arrays:
         return tuple(_row(table, _row(ids, i)) for table in tables)
@@ -46,14 +50,75 @@ def update_rows(
     def turn(i: Array, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
         tables, rows, extras = state
         at, results = _row(ids, i), rule(*rows, *(_row(x, i) for x in per_id))
-        valid = (at >= 0) & (at <= min(len(tables[0]) - 1, jnp.iinfo(at.dtype).max))
+        valid = _row(within, i)
         rows = tuple(jnp.where(valid, new, old) for new, old in zip(results, rows, strict=False))
         tables = tuple(_with_row(table, at, row) for table, row in zip(tables, rows, strict=True))
         extras = tuple(_with_row(x, i, row) for x, row in zip(extras, results[len(tables) :], strict=True))
         return tables, read(tables, i + 1), extras
 
-    tables, _, extras = lax.fori_loop(0, len(ids) if count is None else count, turn, (tables, read(tables, 0), extras))
+    tables, _, extras = lax.fori_loop(0, count, turn, (tables, read(tables, 0), extras))
     return *tables, *extras
+
+
+def in_rounds(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arrays, count: Array | int) -> Arrays:
+    """All first occurrences at once, then all second ones. On a GPU each turn of a loop launches kernels."""
+    places = jnp.arange(len(ids), dtype=jnp.int32)
+    ordered, origins = lax.sort((ids, places), num_keys=1, is_stable=True)
+    earlier = (places - jnp.searchsorted(ordered, ordered)).astype(jnp.int32)
+    rounds = jnp.where(_within(ids, tables[0]) & (places < count), places.at[origins].set(earlier), -1)
+
+    def round_(number: Array, state: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
+        tables, extras = state
+        rows = lax.optimization_barrier([take(table, ids) for table in tables])
+        results, now = jax.vmap(rule)(*map(_widened, (*rows, *per_id))), rounds == number
+        at = jnp.where(now, ids.astype(jnp.promote_types(ids.dtype, jnp.int32)), len(tables[0]))
+        news = zip(tables, results, strict=False)
+        tables = tuple(table.at[at].set(new.astype(table.dtype), mode="drop") for table, new in news)
+        pairs = zip(results[len(tables) :], extras, strict=True)
+        return tables, tuple(jnp.where(per_row(now, old), new, old) for new, old in pairs)
+
+    tables, extras = lax.fori_loop(0, rounds.max() + 1, round_, (tables, extras))
+    return *tables, *extras
+
+
+def _on_each_device(
+    update: Callable[..., Arrays], mesh: Mesh, split: bool, rule: Rule, tables: Arrays, ids: Array, *rest: Any
+) -> Arrays:
+    """Each device goes through all ids and updates the rows that it holds. XLA would send every row around."""
+    axes, size = mesh.axis_names, len(tables[0]) // mesh.size
+    held = PartitionSpec(axes) if split else PartitionSpec()
+    ids = ids.astype(jnp.promote_types(ids.dtype, jnp.int32))
+
+    def local(tables: Arrays, ids: Array, rest: tuple) -> tuple[Arrays, Arrays]:
+        results = update(rule, tables, ids - lax.axis_index(axes) * size if split else ids, *rest)
+        return results[: len(tables)], tuple(extra[None] for extra in results[len(tables) :])
+
+    specs = held, PartitionSpec(), PartitionSpec()
+    mapped = jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=held, check_vma=False)
+    # checkify would give earlier checks a device axis, and fail on later ones.
+    tables, extras = _unchecked(mapped)(tables, ids, rest)
+    return *tables, *(extra[ids // size, jnp.arange(len(ids))] if split else extra[0] for extra in extras)
+
+
+def _unchecked(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, in a wrapper that checkify does not look into."""
+    return jax.custom_batching.sequential_vmap(function)
+
+
+def _within(ids: Array, table: Array) -> Array:
+    return (ids >= 0) & (ids <= min(len(table) - 1, jnp.iinfo(ids.dtype).max))
+
+
+def _widened(x: Array) -> Array:
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32)) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+
+def _row(table: Array, i: Array | int) -> Array:
+    return _widened(lax.dynamic_index_in_dim(table, i, keepdims=False, allow_negative_indices=False))
+
+
+def _with_row(table: Array, i: Array, row: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(table, row.astype(table.dtype), i, 0, allow_negative_indices=False)
 
 
 def _first_row(x: Array) -> Array:

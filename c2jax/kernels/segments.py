@@ -1,7 +1,7 @@
-"""Reductions over rows that share a segment id.
+"""Reductions over rows that share a segment id, and the gathers that go with them.
 
-Each takes `(rows, ids, size)` and returns `size` rows. An empty sum, mean or maximum is zero. A row whose id is
-`size` or more, as padding has, reaches no result and gets no gradient.
+Each reduction takes `(rows, ids, size)` and returns `size` rows. An empty sum, mean or maximum is zero.
+A row whose id is `size` or more, as padding has, reaches no result and gets no gradient.
 """
 
 from functools import partial
@@ -9,6 +9,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+
+from c2jax.kernels.ties import settled
 
 
 def ids_from_lengths(lengths: Array, rows: int) -> Array:
@@ -49,7 +51,7 @@ def maximum(rows: Array, ids: Array, size: int) -> Array:
 @maximum.defjvp
 def _maximum_jvp(size: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
     """Every tied maximum gets the whole gradient, as in Caffe2. JAX would share it out."""
-    rows, ids = primals
+    rows, ids = settled(primals[0]), primals[1]
     top = maximum(rows, ids, size)
     return top, total(jnp.where(rows == take(top, ids), tangents[0], 0), ids, size)
 
@@ -62,3 +64,15 @@ def log_sum_exp(rows: Array, ids: Array, size: int) -> Array:
 
 def log_mean_exp(rows: Array, ids: Array, size: int) -> Array:
     return log_sum_exp(rows, ids, size) - jnp.log(_counts(rows, ids, size).astype(rows.dtype))
+
+
+def take_where(present: Array, table: Array, ids: Array, fill: Array | float = 0) -> Array:
+    """`table[ids]` where `present`, and `fill` elsewhere."""
+    rows = take(table, ids)
+    return jnp.where(present.reshape(present.shape + (1,) * (table.ndim - 1)), rows, jnp.asarray(fill, table.dtype))
+
+
+def last_rows(ids: Array, columns: Array, shape: tuple[int, int]) -> Array:
+    """For each segment and column, the last row that names both, or -1. Rows that point outside are left out."""
+    cells = jnp.full(shape, -1, jnp.int32).at[ids, columns]
+    return cells.max(jnp.arange(len(ids), dtype=jnp.int32), mode="drop", wrap_negative_indices=False)

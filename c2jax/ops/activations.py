@@ -1,14 +1,16 @@
-"""Activation functions and dropout. Which branch owns x = 0 differs between them, as it does in Caffe2."""
+"""Activation functions and dropout. The slope at x = 0 is Caffe2's, which differs from one to the next."""
+
+import math
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from c2jax.errors import OperatorError
-from c2jax.kernels import draws
-from c2jax.ops.checks import require
+from c2jax.kernels import draws, onednn
+from c2jax.ops.checks import require, require_positive
 from c2jax.ops.elementwise import clamp, pointwise
-from c2jax.ops.registry import operator
+from c2jax.ops.registry import operator, past_first_axis
 from c2jax.ops.tensors import Float, Order, Weight, as_matrix, axis_of, channel_axis, per_channel
 
 __all__ = [
@@ -41,7 +43,7 @@ def relu(x: Float) -> Array:
 @pointwise("ReluN")
 def relu_n(x: Float, *, n: float = 6.0) -> Array:
     """x held within [0, n]."""
-    require(n > 0, "n must be positive, but is {}", n)
+    require_positive(n=n)
     return clamp(x, 0.0, n)
 
 
@@ -51,7 +53,7 @@ def leaky_relu(x: Float, *, alpha: float = 0.01) -> Array:
     return jnp.where(x >= 0, x, alpha * x)
 
 
-@operator("PRelu")
+@operator("PRelu", rowwise=True)
 def prelu(x: Float, slope: Weight, *, order: Order = "NCHW") -> Array:
     """x, or slope * x where x is negative, with one slope for each channel or one for all."""
     require(x.ndim >= 2, "its input needs a batch and a channel dimension")
@@ -82,7 +84,9 @@ def selu(x: Float, *, alpha: float = 1.6732632423543772, scale: float = 1.050700
 @pointwise("Gelu")
 def gelu(x: Float, *, fast_gelu: bool = False) -> Array:
     """x times the normal distribution function at x, which `fast_gelu` approximates with tanh."""
-    return jax.nn.gelu(x, approximate=bool(fast_gelu))
+    if fast_gelu:  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
+        return x * onednn.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return jax.nn.gelu(x, approximate=False)
 
 
 @operator("Glu")
@@ -96,7 +100,7 @@ def glu(x: Float, *, dim: int = -1) -> Array:
 @pointwise("Sigmoid")
 def sigmoid(x: Float) -> Array:
     """1 / (1 + exp(-x))."""
-    return jax.nn.sigmoid(x)
+    return onednn.sigmoid(x)
 
 
 @pointwise("HardSigmoid")
@@ -108,7 +112,7 @@ def hard_sigmoid(x: Float, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
 @pointwise("Swish")
 def swish(x: Float) -> Array:
     """x * sigmoid(x)."""
-    return jax.nn.silu(x)
+    return x * onednn.sigmoid(x)
 
 
 @pointwise("Mish")
@@ -129,7 +133,7 @@ def softsign(x: Float) -> Array:
     return jax.nn.soft_sign(x)
 
 
-@operator("Softmax")
+@operator("Softmax", rowwise=past_first_axis)
 def softmax(x: Float, *, axis: int = 1) -> Array:
     """exp(x), normalized over all the dimensions from `axis` on, taken together."""
     return jax.nn.softmax(as_matrix(x, axis_of(axis, x.ndim))).reshape(x.shape)

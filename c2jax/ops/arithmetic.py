@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from keyword import iskeyword
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from c2jax.errors import OperatorError
+from c2jax.kernels.ties import settled
 from c2jax.ops.broadcasting import aligned_shape
-from c2jax.ops.checks import require, require_same_dtype
+from c2jax.ops.checks import require, require_numbers, require_same_dtype, require_same_shape
+from c2jax.ops.families import define
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Bool, Float, Order
 from c2jax.values import is_float
@@ -35,9 +36,10 @@ __all__ = [
     "ne",
     "or_",
     "pow",
+    "scale_blobs",
     "sub",
     "sum",
-    "sum_reduce_like",
+    "sum_relu",
     "weighted_sum",
     "where",
     "xor",
@@ -64,10 +66,7 @@ def _binary(name: str, combine: Combine, kinds: tuple[str, ...], doc: str) -> Ca
         shape = aligned_shape(a.shape, b.shape, broadcast=broadcast, axis=axis, axis_str=axis_str, order=order)
         return combine(*jnp.broadcast_arrays(a, b.reshape(shape)))
 
-    snake = name.lower().replace("bitwise", "bitwise_")
-    function.__name__ = function.__qualname__ = snake + "_" * iskeyword(snake)
-    function.__doc__ = doc
-    return operator(name, elementwise=True, differentiable=kinds is _NUMBERS)(function)
+    return define(name, function, doc, elementwise=True, differentiable=kinds is _NUMBERS)
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -115,38 +114,32 @@ def pow(
     return lax.integer_pow(a, int(exponent)) if exponent in range(-4, 5) else jnp.power(a, exponent)
 
 
-@operator("SumReduceLike", constant=("b",))
-def sum_reduce_like(a: Float, b: Array, *, axis: int = -1, axis_str: str = "", order: Order = "NCHW") -> Array:
-    """a summed down to the shape of b, which undoes a broadcast with the same arguments."""
-    shape = aligned_shape(a.shape, b.shape, broadcast=True, axis=axis, axis_str=axis_str, order=order)
-    return a.sum([i for i, size in enumerate(shape) if size == 1]).reshape(b.shape)
-
-
-def _alike(xs: Sequence[Array]) -> Sequence[Array]:
+def _checked(xs: Sequence[Array]) -> Sequence[Array]:
+    """`xs`, which must be numbers of one shape and dtype."""
     require(len(xs) > 0, "it needs at least one input")
     require_same_dtype(*xs)
-    require(xs[0].dtype != bool, "its inputs must be numbers, not bool; cast them")
-    require(len({x.shape for x in xs}) == 1, "its inputs must all have one shape; it does not broadcast")
+    require_numbers(xs[0])
+    require_same_shape(*xs)
     return xs
 
 
-@operator("Sum", elementwise=True)
+@operator("Sum", "SumInt", elementwise=True)
 def sum(*xs: Array) -> Array:
     """The sum of tensors of one shape."""
-    return reduce(jnp.add, _alike(xs))
+    return reduce(jnp.add, _checked(xs))
 
 
 @operator("Mean", elementwise=True)
 def mean(*xs: Float) -> Array:
     """The mean of tensors of one shape."""
-    return reduce(jnp.add, _alike(xs)) / len(xs)
+    return reduce(jnp.add, _checked(xs)) / len(xs)
 
 
 @operator("WeightedSum", elementwise=True, constant=lambda given: () if given["grad_on_w"] else (slice(1, None, 2),))
 def weighted_sum(*pairs: Float, grad_on_w: bool = False) -> Array:
     """x0 * w0 + x1 * w1 + ..., where tensors of one shape alternate with their single weights."""
     require(len(pairs) % 2 == 0, "its inputs must be pairs of a tensor and its weight")
-    xs, weights = _alike(pairs[::2]), pairs[1::2]
+    xs, weights = _checked(pairs[::2]), pairs[1::2]
     require(all(w.size == 1 for w in weights), "each weight must be a single number")
     return reduce(jnp.add, [x * w.reshape(()).astype(x.dtype) for x, w in zip(xs, weights, strict=True)])
 
@@ -159,6 +152,7 @@ def _extreme(pick: Combine, *xs: Array) -> Array:
 @_extreme.defjvp
 def _extreme_jvp(pick: Combine, xs: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
     """Each of several tied inputs gets the whole gradient, where JAX would share it out."""
+    xs = settled(xs)
     y = _extreme(pick, *xs)
     return y, reduce(jnp.add, [jnp.where(x == y, dx, 0) for x, dx in zip(xs, tangents, strict=True)])
 
@@ -166,13 +160,13 @@ def _extreme_jvp(pick: Combine, xs: Sequence[Array], tangents: Sequence[Array]) 
 @operator("Max", elementwise=True)
 def max(*xs: Array) -> Array:
     """The largest at each position of tensors of one shape."""
-    return _extreme(jnp.maximum, *_alike(xs))
+    return _extreme(jnp.maximum, *_checked(xs))
 
 
 @operator("Min", elementwise=True)
 def min(*xs: Array) -> Array:
     """The smallest at each position of tensors of one shape."""
-    return _extreme(jnp.minimum, *_alike(xs))
+    return _extreme(jnp.minimum, *_checked(xs))
 
 
 @operator("Where", elementwise=lambda arguments: not arguments["broadcast_on_rows"], strings=True)
@@ -189,3 +183,15 @@ def where(condition: Bool, a: Array, b: Array, *, broadcast_on_rows: bool = Fals
 def conditional(condition: Bool, a: Array, b: Array) -> Array:
     """The rows of a where the condition holds, and those of b elsewhere."""
     return where(condition, a, b, broadcast_on_rows=True)
+
+
+@operator("SumRelu", elementwise=True)
+def sum_relu(*xs: Float) -> Array:
+    """The sum of tensors of one shape, with 0 for what is negative."""
+    return jax.nn.relu(sum(*xs))
+
+
+@operator("ScaleBlobs")
+def scale_blobs(*xs: Float, scale: float = 1.0) -> tuple[Array, ...]:
+    """Each input times a constant."""
+    return tuple(x * scale for x in xs)

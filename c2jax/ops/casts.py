@@ -10,7 +10,7 @@ from jax import Array
 
 from c2jax.ops.checks import require
 from c2jax.ops.elementwise import pointwise
-from c2jax.ops.tensors import Float, dtype_of
+from c2jax.ops.tensors import Float, at_least_float32, dtype_of
 from c2jax.proto import TensorProto
 from c2jax.values import is_float, on_host
 
@@ -38,7 +38,7 @@ def cast(x: Array, *, to: int | str = TensorProto.FLOAT) -> Any:
         # XLA saturates. Caffe2 converts as x86 does: to 32 or 64 bits, where NaN and whatever does not fit
         # become the lowest integer, and from there to a narrower type by wrapping around.
         wide = jnp.iinfo(np.int64 if dtype.itemsize == 8 else np.int32)
-        x = x.astype(jnp.promote_types(x.dtype, np.float32))
+        x = at_least_float32(x)
         x = jnp.where(jnp.abs(x) < -float(wide.min), x.astype(wide.dtype), wide.min)
     return x.astype(dtype)
 

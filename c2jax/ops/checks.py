@@ -1,14 +1,17 @@
 """How operators refuse bad input, whether it shows while tracing or only in the values of a compiled run."""
 
+from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.core import Tracer
 from jax.experimental import checkify
 
 from c2jax.errors import OperatorError
+from c2jax.values import Value, describe, is_traced
 
 site: ContextVar[str] = ContextVar("site", default="")
 """The operator being traced, as messages name it. The runtime sets it, because a deferred check fails later."""
@@ -28,7 +31,7 @@ def require(holds: Any, message: str, *values: Any) -> None:
 
 
 def require_in_range(indices: Array, size: int, what: str = "index", *, low: int = 0, where: Any = True) -> None:
-    """JAX would clamp an index outside [low, size) without a word. `where` masks out padding."""
+    """Refuse an index outside [low, size), which JAX would silently clamp. `where` masks out padding."""
     if indices.size:
         bad = ((indices < low) | (indices >= size if size <= jnp.iinfo(indices.dtype).max else False)) & where
         first = indices.ravel()[bad.argmax()]
@@ -36,6 +39,61 @@ def require_in_range(indices: Array, size: int, what: str = "index", *, low: int
 
 
 def require_same_dtype(*tensors: Array) -> None:
-    """Caffe2 never promotes."""
+    """Refuse mixed dtypes, since Caffe2 never promotes."""
     dtypes = list(dict.fromkeys(str(tensor.dtype) for tensor in tensors))
     require(len(dtypes) <= 1, "its inputs mix {}; cast them to one dtype", " and ".join(dtypes))
+
+
+def require_same_shape(*tensors: Array) -> None:
+    shapes = " and ".join(dict.fromkeys(str(tensor.shape) for tensor in tensors))
+    alike = len({tensor.shape for tensor in tensors}) <= 1
+    require(alike, "its inputs must have one shape, not {}; it does not broadcast", shapes)
+
+
+def require_alike(parts: Sequence[Value]) -> None:
+    """Refuse tensors that cannot be joined along their first axis."""
+    require_same_dtype(*parts)
+    shapes = {part.shape[1:] if part.ndim else None for part in parts}
+    require(len(shapes) == 1 and None not in shapes, "its tensors must have rows of one shape")
+
+
+def require_numbers(x: Array) -> None:
+    require(x.dtype != bool, "its input must be numbers, not bool; cast it")
+
+
+def require_vector(x: Value, name: str, size: int | None = None) -> None:
+    require(x.ndim == 1, "its input {!r} must have one dimension, not {}", name, x.ndim)
+    require(size in (None, len(x)), "its input {!r} needs one entry for each row, but their numbers differ", name)
+
+
+def require_images(x: Array, order: str = "NCHW") -> None:
+    require(x.ndim == 4, "its input must have the 4 dimensions {}, not {}", order, x.ndim)
+
+
+def require_positive(**arguments: float) -> None:
+    for name, value in arguments.items():
+        require(value > 0, "its {} must be positive, not {}", name, value)
+
+
+def require_not_negative(**arguments: float) -> None:
+    for name, value in arguments.items():
+        require(value >= 0, "its {} must not be negative, but is {}", name, value)
+
+
+def require_made(value: Any, kind: type, maker: str = "") -> None:
+    """Refuse a blob that is not the state object that an operator works on."""
+    maker = maker or f"Create{kind.__name__}"
+    require(isinstance(value, kind), "its first input must come from {}, not be {}", maker, describe(value))
+
+
+def num_rows(data: Value) -> int:
+    """`len(data)`, with an error for a scalar."""
+    require(data.ndim > 0, "its data must have at least one dimension")
+    return len(data)
+
+
+def known(x: Value, name: str, alternative: str = "") -> np.ndarray:
+    """An input whose values decide a shape, as NumPy. If it is traced, the error offers the `alternative` too."""
+    message = "the values of {!r} decide a shape, so they cannot be traced; close over them as a NumPy array{}"
+    require(not is_traced(x), message, name, alternative and f", or {alternative}")
+    return np.asarray(x)

@@ -1,12 +1,14 @@
 """Convolution in 1, 2 or 3 dimensions, and its transpose."""
 
-from collections.abc import Sequence
-from typing import Literal, Unpack
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Unpack
 
 import jax.numpy as jnp
 from jax import Array
 
 from c2jax.kernels.convolution import convolve, direct
+from c2jax.kernels.onednn import unfused
+from c2jax.kernels.precision import lowered
 from c2jax.kernels.window import Window
 from c2jax.ops.activations import relu
 from c2jax.ops.checks import require, require_same_dtype
@@ -19,7 +21,7 @@ __all__ = ["conv", "conv_fusion", "conv_relu", "conv_transpose"]
 FUSE_RELU, FUSE_SUM = 1, 2  # the bits of ConvFusion's `fusion_type`
 
 
-@operator("Conv", "Conv1D", "Conv2D", "Conv3D")
+@operator("Conv", "Conv1D", "Conv2D", "Conv3D", rowwise=True)
 def conv(
     x: Float,
     w: Weight,
@@ -40,17 +42,22 @@ def conv_channels_last(
     x: Array, w: Array, b: Array | None, group: int, given: WindowArguments, transformed: Array | None = None
 ) -> Array:
     """Convolution on the layouts that the kernels take."""
-    require_same_dtype(x, w)
+    require_same_dtype(lowered(x), lowered(w))
+    return _add_bias(convolve(x, w, filter_window(x, w, group, given), group, transformed), b)
+
+
+def filter_window(x: Array, w: Array, group: int, given: WindowArguments) -> Window:
+    """How a filter slides over an image that it must fit, both in the layouts that the kernels take."""
     require(x.ndim == w.ndim, "its image has {} dimensions, but its filter has {}", x.ndim, w.ndim)
     require(group > 0 and w.shape[-1] % group == 0, "its {} filters do not divide into {} groups", w.shape[-1], group)
     channels = w.shape[-2] * group
     require(x.shape[-1] == channels, "its image has {} channels, but its filter takes {}", x.shape[-1], channels)
     window = sliding_window(given, x.shape[1:-1], w.shape[:-2])
     _require_kernel(window, w.shape[:-2])
-    return _add_bias(convolve(x, w, window, group, transformed), b)
+    return window
 
 
-@operator("ConvRelu")
+@operator("ConvRelu", rowwise=True)
 def conv_relu(
     x: Float,
     w: Weight,
@@ -64,7 +71,7 @@ def conv_relu(
     return relu(conv(x, w, b, group=group, order=order, **window))
 
 
-@operator("ConvFusion")
+@operator("ConvFusion", rowwise=True)
 def conv_fusion(
     x: Float,
     w: Weight,
@@ -90,7 +97,7 @@ def conv_fusion(
     return relu(y) if fusion_type & FUSE_RELU else y
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", rowwise=True)
 def conv_transpose(
     x: Float,
     w: Weight,
@@ -107,19 +114,25 @@ def conv_transpose(
     """The transpose of Conv with the same filters; `adj` adds rows and columns at the far edges."""
     x, w = _channels_last(x, w, order)
     require_same_dtype(x, w)
-    require(x.shape[-1] == len(w), "its image has {} channels, but its filter takes {}", x.shape[-1], len(w))
     require(group > 0 and len(w) % group == 0, "its {} channels do not divide into {} groups", len(w), group)
     kernel, ones = w.shape[1:-1], (1,) * (x.ndim - 2)
-    stated = stated_window(window, kernel)
-    _require_kernel(stated, kernel)
-    extra = per_axis({"adj": adj, "adj_h": adj_h, "adj_w": adj_w, "adjs": adjs}, "adj", [0] * len(kernel))
-    require(all(0 <= a <= s for a, s in zip(extra, stated.strides, strict=True)), "adj cannot exceed the stride")
+    stated, extra = transposed_window(x, w, {**window, "adj": adj, "adj_h": adj_h, "adj_w": adj_w, "adjs": adjs})
     # Caffe2 ignores the dilation of a transposed convolution.
     pads = tuple((k - 1 - lo, k - 1 - hi + a) for k, (lo, hi), a in zip(kernel, stated.pads, extra, strict=True))
     grouped = jnp.flip(w, range(1, w.ndim - 1)).reshape(group, -1, *w.shape[1:])
     filters = jnp.moveaxis(grouped, (0, 1), (-2, -3)).reshape(*kernel, len(w) // group, -1)
     y = _add_bias(direct(x, filters, Window(kernel, ones, ones, pads), group, stated.strides), b)
     return jnp.moveaxis(y, -1, channel_axis(order, y.ndim))
+
+
+def transposed_window(x: Array, w: Array, given: Mapping[str, Any]) -> tuple[Window, tuple[int, ...]]:
+    """The window of a transposed convolution on channels-last tensors, and what `adj` adds along each axis."""
+    require(x.shape[-1] == len(w), "its image has {} channels, but its filter takes {}", x.shape[-1], len(w))
+    window = stated_window(given, w.shape[1:-1])
+    _require_kernel(window, w.shape[1:-1])
+    extra = per_axis(given, "adj", [0] * len(window.kernel))
+    require(all(0 <= a <= s for a, s in zip(extra, window.strides, strict=True)), "adj cannot exceed the stride")
+    return window, extra
 
 
 def _channels_last(x: Array, w: Array, order: Order) -> tuple[Array, Array]:
@@ -135,6 +148,6 @@ def _require_kernel(window: Window, kernel: tuple[int, ...]) -> None:
 
 def _add_bias(y: Array, b: Array | None) -> Array:
     if b is None:
-        return y
+        return unfused(y)
     require(b.shape == y.shape[-1:], "its bias must have one value for each of {} outputs", y.shape[-1])
     return y + b.astype(y.dtype)

@@ -1,4 +1,7 @@
-"""Counters and atomic flags. They are immutable, and an operator that changes one returns its successor first."""
+"""Iteration counts, counters, flags and locks.
+
+All are immutable, so an operator that changes a counter or a flag returns the new one before its outputs.
+"""
 
 from dataclasses import dataclass
 
@@ -7,15 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from c2jax.ops.checks import require, require_same_dtype
-from c2jax.ops.optimizers import scalar
+from c2jax.ops.checks import require, require_made, require_not_negative, require_same_dtype
 from c2jax.ops.registry import operator
-from c2jax.ops.schedules import Mutex
-from c2jax.ops.tensors import Bool, Int, widest
-from c2jax.values import Counter, DeviceObject, describe
+from c2jax.ops.tensors import Bool, Int, scalar, widest
+from c2jax.values import Counter, DeviceObject
 
 __all__ = [
     "atomic_fetch_add",
+    "atomic_iter",
     "check_atomic_bool",
     "check_counter_done",
     "conditional_set_atomic_bool",
@@ -23,9 +25,17 @@ __all__ = [
     "count_up",
     "create_atomic_bool",
     "create_counter",
+    "create_mutex",
+    "iter",
     "reset_counter",
     "retrieve_count",
 ]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Mutex(DeviceObject):
+    """Stands in for Caffe2's lock. A run changes nothing that another can see, so it holds nothing."""
 
 
 @jax.tree_util.register_dataclass
@@ -34,23 +44,40 @@ class AtomicBool(DeviceObject):
     value: Array
 
 
-def _require_made(value: object, kind: type) -> None:
-    require(
-        isinstance(value, kind), "its first input must come from Create{}, not be {}", kind.__name__, describe(value)
-    )
+@operator("CreateMutex", differentiable=False)
+def create_mutex() -> Mutex:
+    """A lock for the atomic operators."""
+    return Mutex()
+
+
+@operator("Iter", differentiable=False, resumes="{}")
+def iter(iteration: Int | None = None) -> Array:
+    """The count plus one. Without an input it counts on from its output blob, or from 0 if that is new."""
+    if iteration is None:
+        return jnp.ones(1, widest(np.int64))
+    before = scalar(iteration, "iteration")
+    require(before >= 0, "its count must not be negative, but is {}", before)
+    return iteration + 1
+
+
+@operator("AtomicIter", differentiable=False)
+def atomic_iter(mutex: Mutex, iteration: Int) -> Array:
+    """The count plus one."""
+    require_made(mutex, Mutex)
+    return iter(iteration)
 
 
 @operator("CreateCounter", differentiable=False)
 def create_counter(*, init_count: int = 0) -> Counter:
     """A counter that starts at `init_count`."""
-    require(init_count >= 0, "init_count must not be negative, but is {}", init_count)
+    require_not_negative(init_count=init_count)
     return Counter(jnp.asarray(init_count, widest(np.int64)))
 
 
 @operator("RetrieveCount", differentiable=False)
 def retrieve_count(counter: Counter) -> Array:
     """The count, as an int64 scalar."""
-    _require_made(counter, Counter)
+    require_made(counter, Counter)
     return jnp.asarray(counter.value, widest(np.int64))
 
 
@@ -89,7 +116,7 @@ def create_atomic_bool() -> AtomicBool:
 @operator("CheckAtomicBool", differentiable=False)
 def check_atomic_bool(flag: AtomicBool) -> Array:
     """The flag, as a bool[1]."""
-    _require_made(flag, AtomicBool)
+    require_made(flag, AtomicBool)
     return jnp.reshape(flag.value, 1)
 
 
@@ -102,7 +129,7 @@ def conditional_set_atomic_bool(flag: AtomicBool, condition: Bool) -> AtomicBool
 @operator("AtomicFetchAdd", "AtomicFetchAdd64", differentiable=False)
 def atomic_fetch_add(mutex: Mutex, value: Int, increment: Int) -> tuple[Array, Array]:
     """The sum, and the value before, both as scalars."""
-    _require_made(mutex, Mutex)
+    require_made(mutex, Mutex)
     require_same_dtype(value, increment)
     before = scalar(value, "value")
     return before + scalar(increment, "increment"), before

@@ -1,20 +1,28 @@
 """Distances and similarities between matching rows of two tensors."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels.floor import above_zero
-from c2jax.ops.checks import require, require_same_dtype
+from c2jax.kernels.floor import above_zero, log_probability
+from c2jax.ops.checks import require, require_same_dtype, require_same_shape
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Float, as_matrix
 
-__all__ = ["cosine_similarity", "dot_product", "l1_distance", "squared_l2_distance"]
+__all__ = [
+    "bernoulli_jsd",
+    "cosine_similarity",
+    "dot_product",
+    "dot_product_with_padding",
+    "l1_distance",
+    "squared_l2_distance",
+]
 
 _NEGLIGIBLE = 1e-12
 
 
 def _rows(x: Array, y: Array) -> tuple[Array, Array]:
-    require(x.shape == y.shape, "its inputs must have one shape, not {} and {}", x.shape, y.shape)
+    require_same_shape(x, y)
     require_same_dtype(x, y)
     return as_matrix(x, min(x.ndim, 1)), as_matrix(y, min(y.ndim, 1))
 
@@ -45,3 +53,30 @@ def l1_distance(x: Float, y: Float) -> Array:
 def squared_l2_distance(x: Float, y: Float) -> Array:
     """Half the sum of squared differences in each pair of rows."""
     return jnp.square(jnp.subtract(*_rows(x, y))).sum(1) / 2
+
+
+@operator("DotProductWithPadding")
+def dot_product_with_padding(x: Float, y: Float, *, pad_value: float = 0.0, replicate: bool = False) -> Array:
+    """DotProduct, once the shorter rows are padded with `pad_value`, or repeated as often as they fit whole."""
+    require(x.ndim == y.ndim and x.shape[:1] == y.shape[:1], "its inputs must agree in rows and in dimensions")
+    short, long = sorted((as_matrix(v, min(v.ndim, 1)) for v in (x, y)), key=lambda v: v.shape[1])
+    if replicate:
+        short, pad_value = jnp.tile(short, (1, long.shape[1] // max(short.shape[1], 1))), 0
+    return dot_product(jnp.pad(short, [(0, 0), (0, long.shape[1] - short.shape[1])], constant_values=pad_value), long)
+
+
+@jax.custom_jvp
+def _entropy(p: Array) -> Array:
+    """The entropy of a Bernoulli distribution. It is 0 outside (0, 1), and its slope stays finite at both ends."""
+    return jnp.where((p <= 0) | (p >= 1), 0, -p * log_probability(p) - (1 - p) * log_probability(1 - p))
+
+
+_entropy.defjvps(lambda tangent, entropy, p: tangent * (log_probability(1 - p) - log_probability(p)))
+
+
+@operator("BernoulliJSD", constant=("target",))
+def bernoulli_jsd(p: Float, target: Float) -> Array:
+    """The Jensen-Shannon divergence between each pair of Bernoulli distributions, as a vector."""
+    require(p.size == target.size, "its inputs must have equally many elements")
+    p, target = p.ravel(), target.ravel()
+    return _entropy((p + target) / 2) - (_entropy(p) + _entropy(target)) / 2

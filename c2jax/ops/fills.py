@@ -2,19 +2,23 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from jax import Array
 
+from c2jax import limits
 from c2jax.errors import OperatorError
 from c2jax.ops.checks import require, require_same_dtype
+from c2jax.ops.families import define
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Concrete, dtype_of, widest
 from c2jax.proto import TensorProto
 
 __all__ = [
     "constant_fill",
+    "diagonal_fill",
+    "float16_constant_fill",
     "given_tensor_bool_fill",
     "given_tensor_byte_string_to_uint8_fill",
     "given_tensor_double_fill",
@@ -24,7 +28,10 @@ __all__ = [
     "given_tensor_int_fill",
     "given_tensor_string_fill",
     "range",
+    "range_fill",
 ]
+
+ShapeArgument: TypeAlias = Sequence[int] | int  # a single number is refused, where other lists would ignore it
 
 
 def shape_input(*others: str) -> Callable[[Mapping[str, Any]], tuple[str, ...]]:
@@ -32,8 +39,10 @@ def shape_input(*others: str) -> Callable[[Mapping[str, Any]], tuple[str, ...]]:
     return lambda arguments: ("x", *others) if arguments["input_as_shape"] else others
 
 
-def fill_shape(x: Any, shape: Sequence[int], extra_shape: Sequence[int], input_as_shape: bool) -> tuple[int, ...]:
+def fill_shape(x: Any, shape: ShapeArgument, extra_shape: Sequence[int], input_as_shape: bool) -> tuple[int, ...]:
     """The shape of a fill: `shape`, or else the shape of x or the one that it lists, then `extra_shape`."""
+    if isinstance(shape, int):
+        raise OperatorError(f"its argument 'shape' must be a list; write [{shape}]")
     if x is None:
         require(not extra_shape and not input_as_shape, "extra_shape and input_as_shape need an input")
     else:
@@ -42,6 +51,7 @@ def fill_shape(x: Any, shape: Sequence[int], extra_shape: Sequence[int], input_a
             require(x.ndim == 1 and x.dtype.kind in "iu", "with input_as_shape its input must list integers")
         shape = (*(x.tolist() if input_as_shape else x.shape), *extra_shape)
     require(all(size >= 0 for size in shape), "shape {} has a negative size", tuple(shape))
+    limits.BYTES.require(4 * math.prod(shape))
     return tuple(shape)
 
 
@@ -76,13 +86,11 @@ def constant_fill(
     *,
     value: float | int | bytes | None = None,
     dtype: int | None = None,
-    shape: Sequence[int] | int = (),
+    shape: ShapeArgument = (),
     extra_shape: Sequence[int] = (),
     input_as_shape: bool = False,
 ) -> Concrete:
     """`value`, or the one element of `fill`, everywhere. Without `dtype`, an integer value gives int64."""
-    if isinstance(shape, int):
-        raise OperatorError(f"its argument 'shape' must be a list; write [{shape}]")
     kind = dtype_of(dtype or (TensorProto.INT64 if isinstance(value, int) else TensorProto.FLOAT))
     if fill is not None:
         require(fill.size == 1, "its second input must be a single value")
@@ -107,7 +115,7 @@ def given_tensor_fill(
     *,
     values: np.ndarray | None = None,
     dtype: int = TensorProto.FLOAT,
-    shape: Sequence[int] = (),
+    shape: ShapeArgument = (),
     extra_shape: Sequence[int] = (),
     input_as_shape: bool = False,
 ) -> Concrete:
@@ -126,7 +134,7 @@ def _given(kind: str, dtype: int) -> Callable[..., Concrete]:
         x: Array | None = None,
         *,
         values: np.ndarray | None = None,
-        shape: Sequence[int] = (),
+        shape: ShapeArgument = (),
         extra_shape: Sequence[int] = (),
         input_as_shape: bool = False,
     ) -> Concrete:
@@ -134,16 +142,16 @@ def _given(kind: str, dtype: int) -> Callable[..., Concrete]:
             x, values=values, dtype=dtype, shape=shape, extra_shape=extra_shape, input_as_shape=input_as_shape
         )
 
-    function.__name__ = function.__qualname__ = f"given_tensor_{kind.lower()}_fill"
-    function.__doc__ = f"The listed `values` as {TensorProto.DataType.Name(dtype).lower()}, in the given shape."
-    return operator(
+    return define(
         f"GivenTensor{kind}Fill",
+        function,
+        f"The listed `values` as {TensorProto.DataType.Name(dtype).lower()}, in the given shape.",
         literal=True,
         static=shape_input(),
         shape_outputs=(0,),
         host=dtype == TensorProto.STRING,
         differentiable=False,
-    )(function)
+    )
 
 
 given_tensor_bool_fill = _given("Bool", TensorProto.BOOL)
@@ -155,7 +163,7 @@ given_tensor_string_fill = _given("String", TensorProto.STRING)
 
 
 @operator("GivenTensorByteStringToUInt8Fill", literal=True, shape_outputs=(0,), differentiable=False)
-def given_tensor_byte_string_to_uint8_fill(*, values: Sequence[bytes], shape: Sequence[int] = ()) -> Concrete:
+def given_tensor_byte_string_to_uint8_fill(*, values: Sequence[bytes], shape: ShapeArgument = ()) -> Concrete:
     """The bytes of the one string in `values` as uint8, in the given shape."""
     require(len(values) == 1, "its argument 'values' must be a list of one string, but has {}", len(values))
     return given_tensor_fill(values=np.frombuffer(values[0], np.uint8), dtype=TensorProto.UINT8, shape=shape)
@@ -173,9 +181,44 @@ def range(start: Concrete, stop: Concrete | None = None, step: Concrete | None =
     )
     first, last = (np.zeros_like(start), start) if stop is None else (start, stop)
     first, last, stride = (x.reshape(()) for x in (first, last, np.ones_like(start) if step is None else step))
-    require(stride != 0, "the step must not be 0")
+    require(stride != 0, "its step must not be 0")
     if start.dtype.kind == "f":
         count = math.ceil((last - first) / stride)
     else:
         count = -((int(first) - int(last)) // int(stride))
+    limits.BYTES.require(count * start.itemsize)
     return (np.arange(count).astype(start.dtype) * stride + first).astype(widest(start.dtype))
+
+
+@operator("RangeFill", static=shape_input(), shape_outputs=(0,), differentiable=False)
+def range_fill(
+    x: Array | None = None, *, shape: ShapeArgument = (), extra_shape: Sequence[int] = (), input_as_shape: bool = False
+) -> Concrete:
+    """The floats 0, 1, 2, ... in the given shape."""
+    shape = fill_shape(x, shape, extra_shape, input_as_shape)
+    return np.arange(math.prod(shape)).astype(np.float32).reshape(shape)
+
+
+@operator("DiagonalFill", static=shape_input(), shape_outputs=(0,), differentiable=False)
+def diagonal_fill(
+    x: Array | None = None,
+    *,
+    value: float | int | None = None,
+    dtype: int | None = None,
+    shape: ShapeArgument = (),
+    extra_shape: Sequence[int] = (),
+    input_as_shape: bool = False,
+) -> Concrete:
+    """`value` on the diagonal and 0 elsewhere. In a tall matrix the diagonal starts again after a row of zeros."""
+    shape = fill_shape(x, shape, extra_shape, input_as_shape)
+    require(len(shape) == 2 or (len(shape) > 2 and len(set(shape)) == 1), "shape {} is no matrix or cube", shape)
+    element = constant_fill(value=value, dtype=dtype)
+    result = np.zeros(shape, element.dtype)
+    np.fill_diagonal(result, element, wrap=True)
+    return result
+
+
+@operator("Float16ConstantFill", shape_outputs=(0,), differentiable=False)
+def float16_constant_fill(*, value: float = 0.0, shape: ShapeArgument = ()) -> Concrete:
+    """`value` everywhere, as float16."""
+    return constant_fill(value=value, dtype=TensorProto.FLOAT16, shape=shape)

@@ -14,7 +14,9 @@ __all__ = [
     "assert_",
     "copy",
     "copy_on_device_like",
+    "data_couple",
     "enforce_finite",
+    "free",
     "nan_check",
     "negate_gradient",
     "stop_gradient",
@@ -27,8 +29,10 @@ __all__ = [
     "Alias",
     "AliasWithName",
     "CopyCPUToGPU",
+    "CopyCPUToIDEEP",
     "CopyFromCPUInput",
     "CopyGPUToCPU",
+    "CopyIDEEPToCPU",
     "EnsureCPUOutput",
     "EnsureDense",
     strings=True,
@@ -98,3 +102,15 @@ def assert_(x: Array, *, error_msg: str = "") -> tuple[()]:
     require(not is_float(x), "its input must be bool or integer, not {}; cast it", x.dtype)
     _require_everywhere(x.astype(bool), x, ", so the assertion fails" + (f": {error_msg}" if error_msg else ""))
     return ()
+
+
+@operator("DataCouple", "AsyncNetBarrier", strings=True)
+def data_couple(*xs: Array) -> tuple[Array, ...]:
+    """The inputs themselves: XLA orders the work by what depends on what."""
+    return xs
+
+
+@operator("Free", strings=True, differentiable=False)
+def free(*xs: Array) -> tuple[Array, ...]:
+    """An empty tensor in place of each input."""
+    return tuple(jnp.zeros(0, jnp.float32) for _ in xs)

@@ -1,43 +1,43 @@
-"""Operators that rearrange, pad or resample batches of images."""
+"""Operators that rearrange, pad or crop batches of images."""
 
 from collections.abc import Sequence
 from typing import Literal
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
-from c2jax.ops.checks import require
+from c2jax.ops.checks import require, require_images
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Concrete, Float, Order, channel_axis
+from c2jax.ops.tensors import Float, Order, channel_axis
+from c2jax.ops.windows import spatial_axes
 
 __all__ = [
     "batch_to_space",
     "channel_shuffle",
+    "integral_image",
     "nchw2nhwc",
     "nhwc2nchw",
     "pad_image",
-    "resize_nearest",
     "space_to_batch",
-    "upsample_bilinear",
+    "spatial_narrow_as",
 ]
 
 
-@operator("NCHW2NHWC")
+@operator("NCHW2NHWC", rowwise=True)
 def nchw2nhwc(x: Array) -> Array:
     """x with its channels moved from axis 1 to the end."""
     require(x.ndim >= 3, "its input needs at least 3 dimensions")
     return jnp.moveaxis(x, 1, -1)
 
 
-@operator("NHWC2NCHW")
+@operator("NHWC2NCHW", rowwise=True)
 def nhwc2nchw(x: Array) -> Array:
     """x with its channels moved from the end to axis 1."""
     require(x.ndim >= 3, "its input needs at least 3 dimensions")
     return jnp.moveaxis(x, -1, 1)
 
 
-@operator("ChannelShuffle")
+@operator("ChannelShuffle", rowwise=True)
 def channel_shuffle(x: Array, *, group: int = 1, order: Order = "NCHW") -> Array:
     """x with its `group` runs of channels interleaved."""
     require(x.ndim >= 2, "its input needs at least 2 dimensions")
@@ -48,7 +48,7 @@ def channel_shuffle(x: Array, *, group: int = 1, order: Order = "NCHW") -> Array
     return grouped.swapaxes(axis, axis + 1).reshape(x.shape)
 
 
-@operator("PadImage")
+@operator("PadImage", rowwise=True)
 def pad_image(
     x: Array,
     *,
@@ -65,13 +65,13 @@ def pad_image(
 ) -> Array:
     """x with a border at the top, left, bottom and right. A negative width crops."""
     require(legacy_pad == 0, "it takes only explicit pads; drop 'legacy_pad'")
-    axes = _image_axes(x, order)
+    require_images(x, order)
     sides = [side for side in (pad_t, pad_l, pad_b, pad_r) if side is not None]
     # Caffe2 ignores the separate sides unless all four are given.
     widths = list(pads) or ([pad] * 4 if pad is not None else sides if len(sides) == 4 else [0] * 4)
     require(len(widths) == 4, "pads {} must be the top, left, bottom and right", widths)
     border, crop = [(0, 0)] * 4, [slice(None)] * 4
-    for axis, before, after in zip(axes, widths[:2], widths[2:], strict=True):
+    for axis, before, after in zip(spatial_axes(x, order), widths[:2], widths[2:], strict=True):
         dim = x.shape[axis]
         require(dim + before + after > 0, "pads {} leave nothing of the image", widths)
         require(mode != "reflect" or max(before, after) < dim, "pads {} reflect more than there is", widths)
@@ -82,35 +82,13 @@ def pad_image(
     return padded[tuple(crop)]
 
 
-@operator("ResizeNearest", static=("scales",))
-def resize_nearest(
-    x: Array,
-    scales: Concrete | None = None,
-    *,
-    height_scale: float = 1.0,
-    width_scale: float = 1.0,
-    order: Order = "NCHW",
-) -> Array:
-    """x resized by repeating or skipping pixels. `scales` is the height's and the width's, as an input."""
-    for axis, scale in zip(_image_axes(x, order), _scales(scales, height_scale, width_scale), strict=True):
-        if scale % 1 == 0:  # a broadcast, whose gradient is a sum rather than a scatter
-            x = jnp.repeat(x, int(scale), axis)
-        else:
-            x = _pixels(x, _positions(x.shape[axis], scale) / scale, axis)
-    return x
-
-
-@operator("UpsampleBilinear", static=("scales",))
-def upsample_bilinear(
-    x: Float, scales: Concrete | None = None, *, height_scale: float = 1.0, width_scale: float = 1.0
-) -> Array:
-    """NCHW images resized by linear interpolation, with the corner pixels kept in the corners."""
-    for axis, scale in zip(_image_axes(x, "NCHW"), _scales(scales, height_scale, width_scale), strict=True):
-        positions = _positions(x.shape[axis], scale)
-        source = positions * np.float32((x.shape[axis] - 1) / max(len(positions) - 1, 1))
-        share = jnp.asarray(source % 1, x.dtype).reshape(len(source), *[1] * (3 - axis))
-        x = (1 - share) * _pixels(x, source, axis) + share * _pixels(x, np.floor(source) + 1, axis)
-    return x
+@operator("SpatialNarrowAs", constant=("like",))
+def spatial_narrow_as(x: Array, like: Array) -> Array:
+    """The top left of x, as high and as wide as the NCHW images `like`."""
+    require(x.ndim in (3, 4) and like.ndim == 4 and len(x) == len(like), "it takes two batches of equal size")
+    height, width = like.shape[2:]
+    require(x.shape[-2] >= height and x.shape[-1] >= width, "its first input must be at least {}x{}", height, width)
+    return x[..., :height, :width]
 
 
 @operator("SpaceToBatch")
@@ -141,31 +119,16 @@ def batch_to_space(
     return lax.pad(y, jnp.zeros((), x.dtype), crop)
 
 
-def _image_axes(x: Array, order: Order) -> tuple[int, int]:
-    require(x.ndim == 4, "its input must have the 4 dimensions {}, not {}", order, x.ndim)
-    return (2, 3) if order == "NCHW" else (1, 2)
-
-
-def _scales(scales: Concrete | None, height: float, width: float) -> Concrete:
-    """In float32, whose rounding decides the size of the result and which pixel is the nearest."""
-    both = np.array([height, width] if scales is None else scales, np.float32)
-    require(both.shape == (2,), "its input 'scales' must be two numbers: the height's and the width's")
-    require((np.isfinite(both) & (both > 0)).all(), "the scales {} must be positive", both)
-    return both
-
-
-def _positions(dim: int, scale: np.float32) -> Concrete:
-    return np.arange(int(np.float32(dim) * scale), dtype=np.float32)
-
-
-def _pixels(x: Array, positions: Concrete, axis: int) -> Array:
-    """The pixel at or before each position."""
-    return jnp.take(x, positions.astype(np.int32), axis, mode="clip")
+@operator("IntegralImage", rowwise=True)
+def integral_image(x: Float) -> Array:
+    """For each corner between the pixels of NCHW images, the sum of all that lies above it and to its left."""
+    require_images(x)
+    return jnp.pad(x.cumsum(3).cumsum(2), [(0, 0), (0, 0), (1, 0), (1, 0)])
 
 
 def _border(x: Array, pad: int, top: int | None, block_size: int) -> list[tuple[int, int, int]]:
-    """Of the four separate sides Caffe2 reads only `pad_t`."""
-    _image_axes(x, "NCHW")
+    """The padding of SpaceToBatch, as `lax.pad` takes it. Of the four separate sides, Caffe2 reads only `pad_t`."""
+    require_images(x)
     top = pad if top is None else top
     require(block_size > 0 and min(pad, top) >= 0, "block_size must be positive, and no pad negative")
     return [(0, 0, 0), (0, 0, 0), (top, pad, 0), (pad, pad, 0)]

@@ -8,20 +8,24 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from c2jax.ops.checks import require, require_in_range, require_same_dtype
+from c2jax.kernels.picking import pick
+from c2jax.kernels.segments import per_row
+from c2jax.ops.checks import known, num_rows, require, require_in_range, require_same_dtype, require_vector
+from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Bool, Concrete, Float, Int, axis_of, widest
-from c2jax.values import is_traced
 
 __all__ = [
     "batch_gather",
     "boolean_mask",
+    "copy_rows_to_tensor",
     "gather",
     "one_hot",
+    "remove_data_blocks",
+    "scatter",
     "scatter_assign",
     "scatter_weighted_sum",
     "sparse_to_dense",
-    "unique",
 ]
 
 
@@ -40,7 +44,7 @@ def gather(
     match_outer: bool = False,
     wrap_indices: bool | None = None,
     dense_gradient: bool = False,
-    count: Array | None = None,
+    count: Count = None,
 ) -> Array:
     """The slices of `data` along `axis` that the indices pick. On axis 0 they may count from the end.
 
@@ -72,16 +76,17 @@ def batch_gather(data: Array, indices: Int, *, match_outer: bool = False) -> Arr
 def boolean_mask(data: Array, mask: Bool) -> tuple[Array, Concrete]:
     """The rows of `data` at which the mask is true, and their positions."""
     require(mask.ndim == 1 and data.shape[:1] == mask.shape, "the mask must have one entry for each row")
-    positions = np.flatnonzero(_concrete(mask, "mask")).astype(widest(np.int64))
+    positions = np.flatnonzero(known(mask, "mask")).astype(widest(np.int64))
     return data[positions], positions
 
 
-@operator("Unique", host=True, differentiable=False)
-def unique(indices: Int) -> tuple[Concrete, Concrete]:
-    """The distinct values in ascending order, and the place among them of each input value."""
-    require(indices.ndim == 1, "its input must be a vector; flatten it")
-    values, places = np.unique(_concrete(indices, "indices"), return_inverse=True)
-    return values, places.astype(np.int32)
+@operator("RemoveDataBlocks", host=True)
+def remove_data_blocks(data: Array, indices: Array) -> Array:
+    """`data` without the indexed rows."""
+    require_vector(indices, "indices")
+    require(indices.size == 0 or indices.dtype.kind in "iu", "its indices must be integers; cast them")
+    require_in_range(indices, num_rows(data))
+    return pick([data], np.delete(np.arange(len(data)), known(indices, "indices").astype(np.int64)))
 
 
 @operator("OneHot", static=("width",), differentiable=False)
@@ -109,7 +114,7 @@ def sparse_to_dense(
     like: Array | None = None,
     *,
     output_first_dim: int = 0,
-    count: Array | None = None,
+    count: Count = None,
 ) -> Array:
     """Zeros to which each row of `values` is added at its index.
 
@@ -124,13 +129,37 @@ def sparse_to_dense(
     elif output_first_dim > 0:
         rows = output_first_dim
     else:
-        rows = int(_concrete(indices, "indices").max(initial=-1)) + 1
+        rows = int(known(indices, "indices").max(initial=-1)) + 1
     dense = jnp.zeros((rows, *values.shape[1:]), values.dtype)
     return dense.at[_targets(dense, indices, count)].add(values, mode="drop")
 
 
+def along_axis(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
+    """The index into `data` that takes `indices` along one axis, and each position itself along the others."""
+    require(indices.ndim == data.ndim, "its indices must have {} dimensions, like its data", data.ndim)
+    axis = axis_of(axis, data.ndim)
+    fits = all(m <= n for i, (m, n) in enumerate(zip(indices.shape, data.shape, strict=True)) if i != axis)
+    require(fits, "its indices are larger than its data along another axis than {}", axis)
+    require_in_range(indices, data.shape[axis])
+    return tuple(indices if i == axis else grid for i, grid in enumerate(jnp.indices(indices.shape, sparse=True)))
+
+
+@operator("Scatter")
+def scatter(data: Array, indices: Int, updates: Array, *, axis: int = 1) -> Array:
+    """The data, with each update written where its index points along `axis`. Of repeats, the last wins."""
+    require_same_dtype(data, updates)
+    where = along_axis(data, indices, axis)
+    covers = updates.ndim == indices.ndim and np.less_equal(indices.shape, updates.shape).all()
+    require(covers, "it needs an update for each index")
+    if not indices.size:
+        return data
+    order = jnp.arange(indices.size, dtype=np.int32).reshape(indices.shape)
+    last = jnp.full(data.shape, -1, np.int32).at[where].max(order)  # XLA leaves open which repeat a scatter keeps
+    return jnp.where(last < 0, data, updates[tuple(map(slice, indices.shape))].ravel()[last])
+
+
 @operator("ScatterAssign", ragged=("indices", "slices"))
-def scatter_assign(data: Array, indices: Int, slices: Array, *, count: Array | None = None) -> Array:
+def scatter_assign(data: Array, indices: Int, slices: Array, *, count: Count = None) -> Array:
     """`data` with the indexed rows replaced by the slices. Of a repeated index, the last counts."""
     targets, rows = _targets(data, indices, count), _as_rows(slices, data, indices)
     # XLA leaves the winner among repeats open, so all but the last are sent past the end.
@@ -141,9 +170,19 @@ def scatter_assign(data: Array, indices: Int, slices: Array, *, count: Array | N
     return data.at[ordered].set(rows[order], mode="drop", unique_indices=True)
 
 
+@operator("CopyRowsToTensor")
+def copy_rows_to_tensor(matrix: Array, indices: Int, row: Array) -> Array:
+    """`matrix` with `row` in place of each indexed row."""
+    require(matrix.ndim == 2 and indices.ndim == row.ndim == 1, "it takes a matrix and two vectors")
+    require(row.shape == matrix.shape[1:], "its row must have the shape of the tensor's rows, {}", matrix.shape[1:])
+    require_same_dtype(matrix, row)
+    require_in_range(indices, len(matrix))
+    return jnp.where(jnp.zeros(len(matrix), bool).at[indices].set(True)[:, None], row, matrix)
+
+
 @operator("ScatterWeightedSum", ragged=("indices", slice(3, None, 2)), differentiable=False)
 def scatter_weighted_sum(
-    data: Float, weight: Array, indices: Int, *slices_and_weights: Array, count: Array | None = None
+    data: Float, weight: Array, indices: Int, *slices_and_weights: Array, count: Count = None
 ) -> Array:
     """`data` with each indexed row scaled by `weight`, plus a weighted sum of slices.
 
@@ -158,19 +197,12 @@ def scatter_weighted_sum(
     return data.at[targets].multiply(scale, mode="drop").at[targets].add(total, mode="drop")
 
 
-def _concrete(x: Array, name: str) -> Concrete:
-    require(not is_traced(x), "the values of {!r} decide its output's shape, so they cannot be traced", name)
-    return np.asarray(x)
-
-
-def _real(indices: Array, count: Array | None) -> Array | bool:
+def _real(indices: Array, count: Count) -> Array | bool:
     """Which indices are not padding."""
-    if count is None:
-        return True
-    return (jnp.arange(len(indices), dtype=np.int32) < count).reshape(-1, *[1] * (indices.ndim - 1))
+    return count is None or per_row(is_real(len(indices), count), indices)
 
 
-def _targets(data: Array, indices: Array, count: Array | None) -> Array:
+def _targets(data: Array, indices: Array, count: Count) -> Array:
     """Checked indices as a vector, with the padding sent past the end, where a scatter drops it."""
     require(data.ndim > 0, "its data is a scalar, which has no rows")
     real = _real(indices, count)

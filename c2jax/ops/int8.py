@@ -1,80 +1,117 @@
-"""Operators on quantized tensors. `Y_scale` and `Y_zero_point` say how the output is quantized."""
+"""Making quantized tensors, and arithmetic on them. `Y_scale` and `Y_zero_point` say how the output is quantized."""
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, TypeAlias
+from functools import reduce
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from c2jax.ops.checks import require
+from c2jax.ops.checks import require, require_same_shape
+from c2jax.ops.quantized import centred, levels, like, ratio, saturated
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, as_matrix, axis_of, widest
-from c2jax.values import Int8Tensor, describe
+from c2jax.ops.tensors import Float, as_matrix, axis_of
+from c2jax.values import Int8Tensor
 
 __all__ = [
+    "int8_add",
+    "int8_add_relu",
     "int8_dequantize",
-    "int8_fc",
     "int8_given_int_tensor_fill",
     "int8_given_tensor_fill",
+    "int8_leaky_relu",
     "int8_quantize",
     "int8_relu",
+    "int8_sigmoid",
+    "int8_softmax",
 ]
 
-Int8Weight: TypeAlias = Annotated[Int8Tensor, None, "weight"]
+_PROBABILITY_STEP = 1 / 256
 
 
-@operator("Int8Quantize", differentiable=False)
+@operator("Int8Quantize", rowwise=True, differentiable=False)
 def int8_quantize(x: Float, *, Y_scale: float = 1.0, Y_zero_point: int = 0) -> Int8Tensor:
     """round(x / Y_scale) + Y_zero_point, saturated to uint8. Ties go to the even number."""
-    _require_scale(Y_scale)
-    return _saturated(x.astype(jnp.float32) / float(Y_scale), Y_scale, Y_zero_point)
+    return saturated(jnp.round(x.astype(jnp.float32) * ratio(1, Y_scale)), Y_scale, Y_zero_point)
 
 
-@operator("Int8Dequantize", differentiable=False)
+@operator("Int8Dequantize", rowwise=True, differentiable=False)
 def int8_dequantize(x: Int8Tensor) -> Array:
     """The float32 values that a quantized tensor stands for."""
-    return _centred(x, "x", (np.uint8, np.int32)).astype(jnp.float32) * float(x.scale)
+    return centred(x, "x", (np.uint8, np.int32)).astype(jnp.float32) * float(x.scale)
 
 
-@operator("Int8Relu", differentiable=False)
+@operator("Int8Add", "Int8Sum", rowwise=True, differentiable=False)
+def int8_add(*xs: Int8Tensor, Y_scale: float = 1.0, Y_zero_point: int = 0) -> Int8Tensor:
+    """The sum of tensors of one shape, each with a quantization of its own."""
+    return saturated(_total(xs, Y_scale), Y_scale, Y_zero_point)
+
+
+@operator("Int8AddRelu", "Int8SumRelu", rowwise=True, differentiable=False)
+def int8_add_relu(*xs: Int8Tensor, Y_scale: float = 1.0, Y_zero_point: int = 0) -> Int8Tensor:
+    """Int8Add, then Relu."""
+    return saturated(_total(xs, Y_scale), Y_scale, Y_zero_point, relu=True)
+
+
+def _total(xs: Sequence[Int8Tensor], y_scale: float) -> Array:
+    """The sum in steps of `y_scale`, computed in fixed point and rounded with ties away from zero.
+
+    With two terms the factors have 22 bits, as in Caffe2. With more they have fewer, so that the sum fits int32.
+    """
+    require(len(xs) > 0, "it needs at least one input")
+    terms = [centred(x, "xs") for x in xs]
+    require_same_shape(*terms)
+    factors = [ratio(x.scale, y_scale) for x in xs]
+    shift = min(23 - max(len(xs) - 1, 1).bit_length() - math.frexp(max(factors))[1], 31)
+    require(shift > 0, "its Y_scale is {:.3g} times finer than an input's scale; raise it", max(factors))
+    total = reduce(jnp.add, (term * round(factor * 2**shift) for term, factor in zip(terms, factors, strict=True)))
+    return jnp.sign(total) * (((jnp.abs(total) >> (shift - 1)) + 1) >> 1)
+
+
+@operator("Int8Relu", rowwise=True, differentiable=False)
 def int8_relu(x: Int8Tensor, *, Y_scale: float | None = None, Y_zero_point: int | None = None) -> Int8Tensor:
     """Raise each value to the zero point. The output is quantized as the input is."""
-    data = _data(x, "x")
-    same = (Y_scale is None or np.float32(Y_scale) == np.float32(x.scale)) and Y_zero_point in (None, x.zero_point)
-    require(same, "its Y_scale and Y_zero_point must be those of its input, {} and {}", x.scale, x.zero_point)
-    return Int8Tensor(jnp.maximum(data, np.uint8(np.clip(x.zero_point, 0, 255))), x.scale, x.zero_point)
+    return like(x, jnp.maximum(levels(x), np.uint8(x.zero_point)), Y_scale, Y_zero_point)
 
 
-@operator("Int8FC", differentiable=False)
-def int8_fc(
-    x: Int8Tensor,
-    w: Int8Weight,
-    b: Int8Weight,
-    *,
-    Y_scale: float = 1.0,
-    Y_zero_point: int = 0,
-    axis: int = 1,
-    axis_w: int = 1,
-) -> Int8Tensor:
-    """FC, summed exactly in int32. The bias counts in steps of x.scale * w.scale, whatever scale it states."""
-    _require_scale(Y_scale)
-    rows, weights, bias = _centred(x, "x"), _centred(w, "w"), _data(b, "b", (np.int32,))
-    rows, weights = as_matrix(rows, axis_of(axis, rows.ndim)), as_matrix(weights, axis_of(axis_w, weights.ndim))
-    outputs, features = weights.shape
-    require(rows.shape[1] == features, "its weights take {} features, but its input has {}", features, rows.shape[1])
-    require(bias.shape == (outputs,), "its bias must be a vector of {}, one for each output", outputs)
-    sums = (rows @ weights.T + bias[None]).reshape(*x.shape[:axis], outputs)
-    return _saturated(_rescaled(sums, x.scale, w.scale, Y_scale), Y_scale, Y_zero_point)
+@operator("Int8LeakyRelu", rowwise=True, differentiable=False)
+def int8_leaky_relu(x: Int8Tensor, *, alpha: float = 0.01, Y_scale: float = 1.0, Y_zero_point: int = 0) -> Int8Tensor:
+    """x where it is positive, and alpha * x elsewhere."""
+    require(0 < alpha < 1, "its alpha must be between 0 and 1, not {}", alpha)
+    data, steps = levels(x), _every_step(x) * np.float32(ratio(x.scale, Y_scale))
+    table = np.round(np.where(steps < 0, steps * np.float32(alpha), steps))
+    return saturated(_look_up(table, data), Y_scale, Y_zero_point)
 
 
-def _rescaled(sums: Array, x_scale: float, w_scale: float, y_scale: float) -> Array:
-    """Caffe2 works in fixed point and rounds twice: up after the mantissa, and away from zero after the shift."""
-    factor = float(np.float32(x_scale) * np.float32(w_scale) / np.float32(y_scale))
-    divisor = 2.0 ** max(-math.frexp(factor)[1], 0)
-    product = jnp.floor(sums.astype(widest(np.float64)) * (factor * divisor) + 0.5)
-    return lax.round(product / divisor, lax.RoundingMethod.AWAY_FROM_ZERO)
+@operator("Int8Sigmoid", rowwise=True, differentiable=False)
+def int8_sigmoid(x: Int8Tensor, *, Y_scale: float = _PROBABILITY_STEP, Y_zero_point: int = 0) -> Int8Tensor:
+    """1 / (1 + exp(-x))."""
+    data, real = levels(x), _every_step(x) * np.float32(x.scale)
+    table = np.round(ratio(1, Y_scale) * (1 + np.tanh(real.astype(np.float64) / 2)) / 2)
+    return saturated(_look_up(table.astype(np.float32), data), Y_scale, Y_zero_point)
+
+
+@operator("Int8Softmax", rowwise=True, differentiable=False)
+def int8_softmax(x: Int8Tensor, *, Y_scale: float = _PROBABILITY_STEP, Y_zero_point: int = 0) -> Int8Tensor:
+    """Softmax over all dimensions but the first, in steps of 1/256. As in Caffe2, `axis` is ignored."""
+    require((Y_scale, Y_zero_point) == (_PROBABILITY_STEP, 0), "its Y_scale must be 1/256 and its Y_zero_point 0")
+    data = levels(x)
+    rows = as_matrix(data, axis_of(0, data.ndim) + 1)
+    unit = min((2**32 - 1) / max(rows.shape[1], 1), 2**23 - 1)  # a row's sum must fit uint32, also 256 times a term
+    table = np.round(unit * np.exp(-np.arange(256) * float(x.scale))).astype(np.uint32)
+    terms = _look_up(table, rows.max(1, keepdims=True, initial=0) - rows)
+    total = terms.sum(1, keepdims=True, dtype=jnp.uint32)
+    return saturated((((terms << 8) + (total >> 1)) // total).reshape(data.shape), Y_scale, 0)
+
+
+def _every_step(x: Int8Tensor) -> np.ndarray:
+    """How far each of the 256 levels lies from zero. A function of x is computed on these, and then looked up."""
+    return np.arange(256, dtype=np.float32) - np.float32(x.zero_point)
+
+
+def _look_up(table: np.ndarray, data: Array) -> Array:
+    return jnp.take(table, data.astype(jnp.int32), mode="clip")
 
 
 @operator("Int8GivenTensorFill", literal=True, differentiable=False)
@@ -97,23 +134,3 @@ def _given(values: np.ndarray, shape: Sequence[int], scale: float, zero_point: i
     size = math.prod(shape)
     require(values.size == size, "shape {} needs {} values, but it has {}", tuple(shape), size, values.size)
     return Int8Tensor(values.reshape(shape), scale, zero_point)
-
-
-def _data(x: Int8Tensor, name: str, dtypes: Sequence[type] = (np.uint8,)) -> Array:
-    message = "its input {!r} must be quantized, not {}; pass it through Int8Quantize"
-    require(isinstance(x, Int8Tensor), message, name, describe(x))
-    require(x.data.dtype in dtypes, "its input {!r} must hold {}, not {}", name, np.dtype(dtypes[0]), x.data.dtype)
-    return jnp.asarray(x.data)
-
-
-def _centred(x: Int8Tensor, name: str, dtypes: Sequence[type] = (np.uint8,)) -> Array:
-    return _data(x, name, dtypes).astype(jnp.int32) - int(x.zero_point)
-
-
-def _require_scale(scale: float) -> None:
-    require(0 < scale < math.inf, "its Y_scale must be positive, not {}", scale)
-
-
-def _saturated(steps: Array, scale: float, zero_point: int) -> Int8Tensor:
-    levels = jnp.nan_to_num(jnp.clip(jnp.round(steps) + int(zero_point), 0, 255))
-    return Int8Tensor(levels.astype(jnp.uint8), scale, zero_point)

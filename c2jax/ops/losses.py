@@ -1,4 +1,4 @@
-"""Losses, and the accuracy of a classifier."""
+"""Losses for classifiers and for pairs of examples."""
 
 import math
 from typing import Literal
@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.nn import softplus
 
-from c2jax.kernels.floor import above_zero, at_least
-from c2jax.ops.checks import require, require_in_range
+from c2jax.kernels.floor import LEAST_LOG, at_least, log_probability
+from c2jax.ops.checks import require, require_in_range, require_not_negative
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, as_matrix
+from c2jax.ops.tensors import Float, Int, as_examples, as_matrix
 from c2jax.values import describe, is_float
 
 __all__ = [
-    "accuracy",
     "averaged_loss",
     "cosine_embedding_criterion",
     "cross_entropy",
@@ -28,22 +27,17 @@ __all__ = [
     "weighted_sigmoid_cross_entropy_with_logits",
 ]
 
-_LEAST_PROBABILITY = 1e-20
 _IGNORED = -1  # the label of a pixel that does not count
 
 
 def _one_each(values: Array, shape: tuple[int, ...], what: str) -> Array:
+    """`values` in `shape`. Caffe2 checks only their number."""
     wanted = math.prod(shape)
     require(values.size == wanted, "it needs {} {} (shape {}), but has {}", wanted, what, shape, values.size)
     return values.reshape(shape)
 
 
-def _examples(x: Array) -> Array:
-    """One row for each example. A vector is a single example."""
-    return as_matrix(x, 1 if x.ndim > 1 else 0)
-
-
-def _at_labels(scores: Array, labels: Array) -> Array:
+def at_labels(scores: Array, labels: Array) -> Array:
     """Each example's score for its own label. Classes lie along axis 1."""
     classes = scores.shape[1]
     labels = _one_each(labels, scores.shape[:1] + scores.shape[2:], "labels")
@@ -55,16 +49,6 @@ def _at_labels(scores: Array, labels: Array) -> Array:
 def _hinge(x: Array) -> Array:
     """max(x, 0). Unlike Relu, Caffe2's criteria pass the gradient at the kink."""
     return jnp.where(x < 0, 0, x)
-
-
-@operator("Accuracy", differentiable=False)
-def accuracy(predictions: Float, labels: Int, *, top_k: int = 1) -> Array:
-    """The share of rows whose label is among the `top_k` highest scores. A tie goes to the lower class."""
-    require(predictions.ndim == 2, "its predictions must be a matrix with one row for each example")
-    own = _at_labels(predictions, labels)[:, None]
-    earlier = jnp.arange(predictions.shape[1]) < labels.reshape(own.shape)
-    ahead = jnp.where(earlier, predictions >= own, predictions > own).sum(1)
-    return (ahead < top_k).mean(dtype=jnp.promote_types(predictions.dtype, jnp.float32))
 
 
 @operator("AveragedLoss")
@@ -96,14 +80,14 @@ def margin_ranking_criterion(x1: Float, x2: Float, labels: Int, *, margin: float
 @operator("CrossEntropy", constant=("labels",))
 def cross_entropy(x: Float, labels: Float) -> Array:
     """-sum(labels * log(x)) for each row of probabilities."""
-    x = _examples(x)
-    return -(_one_each(labels, x.shape, "labels") * jnp.log(above_zero(x, _LEAST_PROBABILITY))).sum(1)
+    x = as_examples(x)
+    return -(_one_each(labels, x.shape, "labels") * log_probability(x)).sum(1)
 
 
 @operator("LabelCrossEntropy")
 def label_cross_entropy(x: Float, labels: Int) -> Array:
     """-log(x[label]) for each row of probabilities."""
-    return -jnp.log(above_zero(_at_labels(_examples(x), labels), _LEAST_PROBABILITY))
+    return -log_probability(at_labels(as_examples(x), labels))
 
 
 def _require_like_logits(logits: Array, other: Array, what: str) -> None:
@@ -143,8 +127,8 @@ def _weights_for(losses: Array, weights: Array | None) -> Array:
 
 
 def _weighted_mean(losses: Array, weights: Array, *, per_example: bool = False) -> Array:
-    """A batch without any weight has a loss of 0. Sums are float32 at least, as float16 would overflow."""
-    weights = weights.astype(jnp.promote_types(losses.dtype, jnp.float32))
+    """The weighted sum over the total weight, or over the batch size if `per_example`. It is 0 if the weights are."""
+    weights = weights.astype(jnp.promote_types(losses.dtype, jnp.float32))  # float16 would overflow
     total = weights.sum()
     divisor = max(len(losses), 1) if per_example else jnp.where(total == 0, 1, total)
     return jnp.where(total == 0, 0, (losses * weights).sum() / divisor).astype(losses.dtype)
@@ -172,21 +156,21 @@ def softmax_with_loss(
     order: Literal["NCHW"] = "NCHW",
 ) -> tuple[Array, Array]:
     """The softmax, and its mean cross entropy against class numbers or, with `label_prob`, distributions."""
-    require(scale >= 0, "its scale must not be negative, but is {}", scale)
+    require_not_negative(scale=scale)
     scores = as_matrix(logits, axis)
     log_p = jax.nn.log_softmax(scores)
     if label_prob:
         require(is_float(labels), "with label_prob its labels must be float, not {}; cast them", describe(labels))
         labels = _one_each(labels, scores.shape, "label probabilities")
         _require_distributions(labels)
-        losses = -(labels.astype(log_p.dtype) * at_least(log_p, math.log(_LEAST_PROBABILITY))).sum(1)
+        losses = -(labels.astype(log_p.dtype) * at_least(log_p, LEAST_LOG)).sum(1)
     else:
         require(
             jnp.issubdtype(labels.dtype, jnp.integer),
             "its labels must be integer, not {}; cast them to int32, or set label_prob=1 for distributions",
             describe(labels),
         )
-        losses = -_at_labels(log_p, labels)
+        losses = -at_labels(log_p, labels)
     loss = _weighted_mean(losses, _weights_for(losses, weights), per_example=average_by_batch_size)
     return jnp.exp(log_p).reshape(logits.shape), scale * loss
 
@@ -201,13 +185,13 @@ def spatial_softmax_with_loss(
     order: Literal["NCHW"] = "NCHW",
 ) -> tuple[Array, Array]:
     """The softmax over channels, and its mean cross entropy over the pixels whose label is not -1."""
-    require(scale >= 0, "its scale must not be negative, but is {}", scale)
+    require_not_negative(scale=scale)
     require(logits.ndim == 4, "its logits must have the four dimensions N, C, H and W")
     pixels = logits.shape[:1] + logits.shape[2:]
     require(labels.shape == pixels, "its labels must have shape {}, one for each pixel", pixels)
     log_p = jax.nn.log_softmax(logits, axis=1)
     counts = labels.astype(jnp.promote_types(labels.dtype, jnp.int8)) != _IGNORED  # uint8 would wrap to 255
-    losses = -at_least(_at_labels(log_p, jnp.where(counts, labels, 0)), math.log(_LEAST_PROBABILITY))
+    losses = -at_least(at_labels(log_p, jnp.where(counts, labels, 0)), LEAST_LOG)
     weights = jnp.where(counts, _weights_for(losses, weights), 0)
     loss = _weighted_mean(jnp.where(counts, losses, 0), weights)
     # Caffe2 applies `scale` to this operator's gradient, but not to the loss that it reports.

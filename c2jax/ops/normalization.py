@@ -10,7 +10,7 @@ from jax import Array, lax
 from c2jax.errors import OperatorError
 from c2jax.ops.checks import require
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Order, Weight, axis_of, channel_axis, per_channel
+from c2jax.ops.tensors import Float, Order, Weight, as_matrix, at_least_float32, axis_of, channel_axis, per_channel
 
 __all__ = [
     "affine_channel",
@@ -20,11 +20,12 @@ __all__ = [
     "lrn",
     "normalize",
     "normalize_l1",
+    "rms_norm",
     "spatial_bn",
 ]
 
 
-@operator("AffineChannel")
+@operator("AffineChannel", rowwise=True)
 def affine_channel(
     x: Float, scale: Weight, bias: Weight, *, order: Order = "NCHW", is_learnable: bool = False
 ) -> Array:
@@ -35,7 +36,7 @@ def affine_channel(
     return _affine(x, scale, bias, order).astype(x.dtype)
 
 
-@operator("SpatialBN", constant=("mean", "var", "sums", "sumsq"))
+@operator("SpatialBN", constant=("mean", "var"), rowwise=lambda given: given["is_test"])
 def spatial_bn(
     x: Float,
     scale: Weight,
@@ -60,7 +61,7 @@ def spatial_bn(
     require(epsilon > 0, "epsilon must be positive, not {}", epsilon)
     require(0 <= momentum <= 1, "momentum must be between 0 and 1, not {}", momentum)
     if is_test:
-        factor = scale.ravel() * lax.rsqrt(_wide(var).ravel() + epsilon)
+        factor = scale.ravel() * lax.rsqrt(at_least_float32(var).ravel() + epsilon)
         return _affine(x, factor, bias.ravel() - mean.ravel() * factor, order).astype(x.dtype)
     if x.size == 0:
         return x, mean, var, jnp.zeros(channels, mean.dtype), jnp.zeros(channels, var.dtype)
@@ -72,10 +73,11 @@ def spatial_bn(
     elif sums is None or sumsq is None:
         raise OperatorError("with num_batches above 1 it needs the inputs 'sums' and 'sumsq'")
     else:
-        center = _wide(sums).ravel() / samples
-        variance = _wide(sumsq).ravel() / samples - center**2
+        center = at_least_float32(sums).ravel() / samples
+        variance = at_least_float32(sumsq).ravel() / samples - center**2
     inverse = lax.rsqrt(variance + epsilon)
-    y = _affine(x - per_channel(center, order, x.ndim), scale.ravel() * inverse, bias, order)
+    pivot, factor = lax.stop_gradient(center), scale.ravel() * inverse  # as in _moments
+    y = _affine(x - per_channel(pivot, order, x.ndim), factor, bias.ravel() - (center - pivot) * factor, order)
     # One sample has no unbiased variance, and Caffe2 stores NaN. As a constant, it spoils no gradient.
     unbiased = variance * (samples / (samples - 1)) if samples > 1 else jnp.full_like(variance, np.nan)
 
@@ -86,7 +88,7 @@ def spatial_bn(
     return y.astype(x.dtype), running(mean, center), running(var, unbiased), *saved
 
 
-@operator("GroupNorm")
+@operator("GroupNorm", rowwise=True)
 def group_norm(
     x: Float, scale: Weight, bias: Weight, *, group: int = 32, epsilon: float = 1e-5, order: Order = "NCHW"
 ) -> tuple[Array, Array, Array]:
@@ -101,7 +103,7 @@ def group_norm(
     return y.astype(x.dtype), mean, inverse
 
 
-@operator("InstanceNorm")
+@operator("InstanceNorm", rowwise=True)
 def instance_norm(
     x: Float, scale: Weight, bias: Weight, *, epsilon: float = 1e-5, order: Order = "NCHW"
 ) -> tuple[Array, Array, Array]:
@@ -110,7 +112,7 @@ def instance_norm(
     return group_norm(x, scale, bias, group=_channels(x, order), epsilon=epsilon, order=order)
 
 
-@operator("LayerNorm")
+@operator("LayerNorm", "C10LayerNorm_DontUseThisOpYet")
 def layer_norm(
     x: Float,
     scale: Weight | None = None,
@@ -135,6 +137,18 @@ def layer_norm(
     return y.astype(x.dtype), mean, deviation
 
 
+@operator("RMSNorm")
+def rms_norm(x: Float, gamma: Weight, beta: Weight, *, axis: int = 1, eps: float = 0.0) -> tuple[Array, Array]:
+    """x over its root mean square from `axis` on, times gamma plus beta; also one over those roots."""
+    require(x.ndim >= 2, "its input needs at least 2 dimensions")
+    axis = axis_of(axis, x.ndim)
+    rows = as_matrix(x, axis)
+    require(gamma.size == beta.size == rows.shape[1], "its gamma and beta must have shape {}", list(x.shape[axis:]))
+    factors = lax.rsqrt(jnp.square(at_least_float32(rows)).mean(1, keepdims=True) + eps).astype(x.dtype)
+    y = rows * factors * gamma.reshape(1, -1) + beta.reshape(1, -1)
+    return y.reshape(x.shape), factors.reshape(x.shape[:axis])
+
+
 @operator("LRN")
 def lrn(
     x: Float, *, size: int, alpha: float = 0.0, beta: float = 0.0, bias: float = 1.0, order: Order = "NCHW"
@@ -143,7 +157,7 @@ def lrn(
     require(size > 0, "size must be positive, not {}", size)
     channels, axis = _channels(x, order), channel_axis(order, x.ndim)
     border = [((size - 1) // 2, size // 2) if i == axis else (0, 0) for i in range(x.ndim)]
-    squares = jnp.pad(_wide(x), border) ** 2
+    squares = jnp.pad(at_least_float32(x), border) ** 2
     window = [lax.slice_in_dim(squares, start, start + channels, axis=axis) for start in range(size)]
     s = bias + alpha / size * sum(window[1:], window[0])
     # Nearly every model has beta = 0.75, for which two roots are much cheaper than a power.
@@ -154,26 +168,23 @@ def lrn(
 @operator("Normalize")
 def normalize(x: Float, *, axis: int = -1) -> Array:
     """x divided by its Euclidean length along `axis`, or by 1e-12 if that is more."""
-    squared = jnp.square(_wide(x)).sum(axis_of(axis, x.ndim), keepdims=True)
+    squared = jnp.square(at_least_float32(x)).sum(axis_of(axis, x.ndim), keepdims=True)
     return (x / jnp.sqrt(jnp.where(squared < 1e-24, 1e-24, squared))).astype(x.dtype)
 
 
 @operator("NormalizeL1")
 def normalize_l1(x: Float, *, axis: int = -1) -> Array:
     """x divided by the sum of its magnitudes along `axis`. Zeros stay zeros."""
-    total = jnp.abs(_wide(x)).sum(axis_of(axis, x.ndim), keepdims=True)
+    total = jnp.abs(at_least_float32(x)).sum(axis_of(axis, x.ndim), keepdims=True)
     return (x / jnp.where(total == 0, 1, total)).astype(x.dtype)
-
-
-def _wide(x: Array) -> Array:
-    """Squares and long sums overflow float16."""
-    return x.astype(jnp.promote_types(x.dtype, np.float32))
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
     """Mean and variance, in two passes: the one-pass formula cancels when the mean is large."""
-    mean = _wide(x).mean(tuple(axes), keepdims=True)
-    return mean, jnp.square(x - mean).mean(tuple(axes), keepdims=True)
+    mean = at_least_float32(x).mean(tuple(axes), keepdims=True)
+    # The formula holds about any pivot, and a constant one saves the gradient a pass over x.
+    pivot = lax.stop_gradient(mean)
+    return mean, jnp.square(x - pivot).mean(tuple(axes), keepdims=True) - jnp.square(mean - pivot)
 
 
 def _channels(x: Array, order: Order, **vectors: Array | None) -> int:

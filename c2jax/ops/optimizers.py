@@ -12,17 +12,18 @@ import numpy as np
 from jax import Array
 
 from c2jax.kernels.rows import Arrays
-from c2jax.ops.checks import require, require_same_dtype
+from c2jax.ops.checks import require, require_not_negative, require_same_dtype
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, Weight, as_matrix, widest
+from c2jax.ops.tensors import Float, Int, Weight, as_matrix, scalar, widest
 
 __all__ = [
     "adadelta",
     "adagrad",
     "adam",
     "decay_adagrad",
+    "fp32_momentum_sgd_update",
     "ftrl",
-    "g_ftrl",
+    "gftrl",
     "momentum_sgd",
     "momentum_sgd_update",
     "rms_prop",
@@ -31,18 +32,13 @@ __all__ = [
 ]
 
 
-def scalar(x: Array, name: str) -> Array:
-    """The one number in an input such as `lr`, whatever its shape."""
-    require(x.size == 1, "its input {!r} must hold one number, not {}", name, x.size)
-    return x.reshape(())
-
-
 def rate_for(grad: Array, lr: Array) -> Array:
+    """`lr` as a scalar of the gradient's dtype."""
     return scalar(lr, "lr").astype(grad.dtype)
 
 
 def like(param: Array, **tensors: Array) -> Arrays:
-    """Tensors with an element for each of `param`, in its shape. Caffe2 compares only their sizes."""
+    """The tensors in the shape of `param`. Caffe2 asks only that they have its size."""
     for name, x in tensors.items():
         require(x.size == param.size, "its input {!r} must have {} elements, not {}", name, param.size, x.size)
     require_same_dtype(param, *tensors.values())
@@ -59,6 +55,7 @@ def squared_norm(x: Array) -> Array:
 
 
 def blend(old: Array, new: Array, decay: float) -> Array:
+    """One step of an exponential moving average."""
     return decay * old + (1 - decay) * new
 
 
@@ -83,6 +80,24 @@ def momentum_sgd_update(
     """MomentumSGD's step and moment, and the parameter after that step."""
     step, moment = momentum_sgd(grad, moment, lr, momentum=momentum, nesterov=nesterov)
     return step, moment, param - like(param, grad=step)[0]
+
+
+@operator("FP32MomentumSGDUpdate", "FP16MomentumSGDUpdate", differentiable=False)
+def fp32_momentum_sgd_update(
+    grad: Float,
+    moment: Weight,
+    lr: Float,
+    param: Weight,
+    *,
+    momentum: float = 0.0,
+    nesterov: bool = False,
+    weight_decay: float = 0.0,
+) -> Arrays:
+    """MomentumSGDUpdate with `weight_decay` times the parameter added to the gradient, in float32 at least."""
+    wide = jnp.promote_types(param.dtype, np.float32)
+    g, m, p = (x.astype(wide) for x in like(param, grad=grad, moment=moment, weights=param))
+    results = momentum_sgd_update(g + weight_decay * p, m, lr.astype(wide), p, momentum=momentum, nesterov=nesterov)
+    return tuple(x.astype(param.dtype) for x in results)
 
 
 @operator("RmsProp", differentiable=False)
@@ -113,7 +128,7 @@ def adagrad_rule(
     decay: float = 1.0,
     weight_decay: Array | float = 0.0,
 ) -> Arrays:
-    """A `moment` of no dimensions is shared by the whole of `param`."""
+    """Adagrad's four outputs. A scalar `moment` serves all of `param`, and grows by the mean square."""
     if isinstance(weight_decay, Array) or weight_decay:
         grad = grad + weight_decay * param
     moment = decay * moment + _squares(grad, moment)
@@ -154,7 +169,7 @@ def adadelta(
 ) -> Arrays:
     """Scales the gradient by the running root mean square of the steps over that of the gradients."""
     require(0 < decay < 1, "its decay must lie between 0 and 1, not at {}", decay)
-    require(epsilon >= 0, "its epsilon must not be negative, but is {}", epsilon)
+    require_not_negative(epsilon=epsilon)
     moment, moment_delta, grad = like(param, moment=moment, moment_delta=moment_delta, grad=grad)
     moment = blend(moment, grad * grad, decay)
     step = jnp.sqrt(moment_delta + epsilon) / jnp.sqrt(moment + epsilon) * grad
@@ -174,7 +189,7 @@ def adam_rule(
     epsilon: float,
     rectified: bool = False,
 ) -> Arrays:
-    """A `moment_2` of no dimensions is shared by the whole of `param`."""
+    """Adam's four outputs. A scalar `moment_2` serves all of `param`, and follows the mean square."""
     t = step_number(iteration)
     moment_1 = blend(moment_1, grad, beta1)
     moment_2 = blend(moment_2, _squares(grad, moment_2), beta2)
@@ -260,7 +275,7 @@ def ftrl(
 
 
 @operator("GFtrl", differentiable=False)
-def g_ftrl(
+def gftrl(
     param: Weight,
     n_z: Weight,
     grad: Float,

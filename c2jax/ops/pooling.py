@@ -16,7 +16,7 @@ from c2jax.ops.windows import WindowArguments, sliding_window, spatial_axes
 __all__ = ["average_pool", "max_pool"]
 
 
-@operator("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D")
+@operator("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D", rowwise=True)
 def max_pool(
     x: Float, *, global_pooling: bool = False, order: Order = "NCHW", **window: Unpack[WindowArguments]
 ) -> Array:
@@ -27,7 +27,7 @@ def max_pool(
     return pooling.max_pool(x, pool_window(x, axes, global_pooling, window), axes)
 
 
-@operator("AveragePool", "AveragePool1D", "AveragePool2D", "AveragePool3D")
+@operator("AveragePool", "AveragePool1D", "AveragePool2D", "AveragePool3D", rowwise=True)
 def average_pool(
     x: Float,
     *,

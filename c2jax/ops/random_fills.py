@@ -4,19 +4,32 @@ import math
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from c2jax.errors import OperatorError
 from c2jax.kernels import draws
-from c2jax.ops.checks import require
-from c2jax.ops.fills import fill_shape, shape_input
+from c2jax.ops.checks import require, require_not_negative, require_vector
+from c2jax.ops.fills import ShapeArgument, fill_shape, shape_input
+from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Concrete
+from c2jax.ops.tensors import Concrete, Int, dtype_of
+from c2jax.proto import TensorProto
 
-__all__ = ["gaussian_fill", "msra_fill", "uniform_fill", "uniform_int_fill", "xavier_fill"]
+__all__ = [
+    "float16_uniform_fill",
+    "gaussian_fill",
+    "msra_fill",
+    "uniform_fill",
+    "uniform_int_fill",
+    "unique_uniform_fill",
+    "xavier_fill",
+]
 
 Shape = tuple[int, ...]
+
+_SHUFFLED = 4096  # so many candidates are cheap enough to sort
 
 
 def _interval(
@@ -40,7 +53,7 @@ def uniform_fill(
     key: Array,
     min: float = 0.0,
     max: float = 1.0,
-    shape: Sequence[int] = (),
+    shape: ShapeArgument = (),
     extra_shape: Sequence[int] = (),
     input_as_shape: bool = False,
 ) -> Array:
@@ -57,7 +70,7 @@ def uniform_int_fill(
     key: Array,
     min: int = 0,
     max: int = 1,
-    shape: Sequence[int] = (),
+    shape: ShapeArgument = (),
     extra_shape: Sequence[int] = (),
     input_as_shape: bool = False,
 ) -> Array:
@@ -81,12 +94,12 @@ def gaussian_fill(
     key: Array,
     mean: float = 0.0,
     std: float = 1.0,
-    shape: Sequence[int] = (),
+    shape: ShapeArgument = (),
     extra_shape: Sequence[int] = (),
     input_as_shape: bool = False,
 ) -> Array:
     """Floats from a normal distribution."""
-    require(std >= 0, "std cannot be negative, but is {}", std)
+    require_not_negative(std=std)
     return mean + std * draws.normal(key, fill_shape(x, shape, extra_shape, input_as_shape))
 
 
@@ -101,7 +114,7 @@ def xavier_fill(
     x: Array | None = None,
     *,
     key: Array,
-    shape: Sequence[int] = (),
+    shape: ShapeArgument = (),
     extra_shape: Sequence[int] = (),
     input_as_shape: bool = False,
 ) -> Array:
@@ -116,10 +129,67 @@ def msra_fill(
     x: Array | None = None,
     *,
     key: Array,
-    shape: Sequence[int] = (),
+    shape: ShapeArgument = (),
     extra_shape: Sequence[int] = (),
     input_as_shape: bool = False,
 ) -> Array:
     """Normal weights of variance 2 / fan-out, where the fan-out is the size over the second dimension."""
     shape = fill_shape(x, shape, extra_shape, input_as_shape)
     return math.sqrt(2 / _fan(shape, 1)) * draws.normal(key, shape)
+
+
+@operator("Float16UniformFill", random=True, differentiable=False)
+def float16_uniform_fill(*, key: Array, min: float = 0.0, max: float = 1.0, shape: ShapeArgument = ()) -> Array:
+    """float16 drawn evenly between `min` and `max`."""
+    return uniform_fill(key=key, min=min, max=max, shape=shape).astype(np.float16)
+
+
+@operator("UniqueUniformFill", random=True, static=shape_input(), ragged=("avoid",), differentiable=False)
+def unique_uniform_fill(
+    x: Array | None = None,
+    avoid: Int | None = None,
+    *,
+    key: Array,
+    min: int,
+    max: int,
+    dtype: int = TensorProto.INT32,
+    shape: ShapeArgument = (),
+    extra_shape: Sequence[int] = (),
+    input_as_shape: bool = False,
+    count: Count = None,
+) -> Array:
+    """Distinct integers drawn evenly from `min` to `max` inclusive, none of which is in `avoid`."""
+    shape, kind = fill_shape(x, shape, extra_shape, input_as_shape), dtype_of(dtype)
+    require(kind in (np.int32, np.int64), "its dtype must be INT32 or INT64")
+    require(np.iinfo(kind).min <= min < max <= np.iinfo(kind).max, "min must be below max, and both fit in {}", kind)
+    size, span = math.prod(shape), max - min + 1
+    avoid = jnp.zeros(0, kind) if avoid is None else avoid.ravel() if count is None else avoid
+    require_vector(avoid, "avoid")
+    real = np.arange(len(avoid), dtype=np.int32) < real_rows(len(avoid), count)
+    enough = real.sum() <= np.clip(span - size, -1, len(avoid)).item()
+    require(enough, f"it cannot draw {size} distinct values from {span} and avoid {{}}", real.sum())
+
+    def avoided(values: Array) -> Array:
+        return ((values[:, None] == avoid) & real).any(1)
+
+    if span <= _SHUFFLED or span <= 4 * size:
+        candidates = jnp.arange(span, dtype=kind) + min
+        order = jnp.lexsort((draws.uniform(key, (span,)), avoided(candidates)))
+        return candidates[order[:size]].reshape(shape)
+
+    def redraw(state: tuple[int, Array, Array]) -> tuple[int, Array, Array]:
+        turn, values, clashing = state
+        values = jnp.where(clashing, _integers(jax.random.fold_in(key, turn), size, min, span, kind), values)
+        order = jnp.argsort(values)
+        repeated = jnp.zeros(size, bool).at[order[1:]].set(values[order[1:]] == values[order[:-1]])
+        return turn + 1, values, repeated | avoided(values)
+
+    start = (0, jnp.zeros(size, kind), jnp.ones(size, bool))
+    return lax.while_loop(lambda state: state[2].any() & enough, redraw, start)[1].reshape(shape)
+
+
+def _integers(key: Array, size: int, low: int, span: int, dtype: np.dtype) -> Array:
+    """Integers from `low` on. They are drawn unsigned, or `randint` could not reach the dtype's largest value."""
+    unsigned = np.dtype(f"u{dtype.itemsize}")
+    top = unsigned.type(np.minimum(span, np.iinfo(unsigned).max, dtype=object))
+    return jax.random.randint(key, (size,), 0, top, unsigned).astype(dtype) + low

@@ -2,16 +2,18 @@
 
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.ops.checks import require
+from c2jax.kernels.picking import select
+from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Concrete, axis_of, widest
+from c2jax.ops.tensors import Concrete, Float, Int, as_matrix, axis_of, widest
 from c2jax.values import is_float
 
-__all__ = ["arg_max", "arg_min", "top_k"]
+__all__ = ["arg_max", "arg_min", "flexible_top_k", "top_k"]
 
 
 def _position(x: Array, axis: int, keepdims: bool, *, largest: bool) -> Array:
@@ -62,3 +64,18 @@ def top_k(x: Array, k_input: Concrete | None = None, *, k: int = -1, axis: int =
         jnp.pad(indices, padding, constant_values=-1),
         jnp.pad(flat, padding, constant_values=-1).ravel(),
     )
+
+
+@operator("FlexibleTopK", host=True)
+def flexible_top_k(x: Float, k: Int) -> tuple[Array, Array]:
+    """The largest of each row, as many as its own k says, and their indices in that row, joined into vectors."""
+    require(x.ndim > 0 and x.shape[-1] > 0, "its first input needs a last dimension with elements")
+    rows = as_matrix(x, -1)
+    require(k.size == len(rows), "it needs a k for each of its {} rows, but has {}", len(rows), k.size)
+    require_in_range(k, rows.shape[1] + 1, "k", low=1)
+    values, indices, _ = _top_k_compiled(rows, k=rows.shape[1])
+    wanted = np.arange(rows.shape[1]) < np.reshape(k, (-1, 1))
+    return select(values, wanted), select(indices, wanted)
+
+
+_top_k_compiled = jax.jit(top_k, static_argnames="k")

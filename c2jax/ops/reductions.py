@@ -8,13 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.ops.checks import require, require_in_range
+from c2jax.kernels.ties import settled
+from c2jax.ops.broadcasting import aligned_shape
+from c2jax.ops.checks import require, require_in_range, require_numbers
 from c2jax.ops.elementwise import magnitude
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, axis_of
+from c2jax.ops.tensors import Float, Int, Order, axis_of
 from c2jax.values import is_float
 
 __all__ = [
+    "colwise_max",
     "lp_norm",
     "reduce_back_max",
     "reduce_back_mean",
@@ -22,13 +25,18 @@ __all__ = [
     "reduce_front_max",
     "reduce_front_mean",
     "reduce_front_sum",
+    "reduce_front_weighted_sum",
     "reduce_l1",
     "reduce_l2",
     "reduce_max",
     "reduce_mean",
     "reduce_min",
     "reduce_sum",
+    "reduce_tail_sum",
+    "rowwise_max",
     "sum_elements",
+    "sum_elements_int",
+    "sum_reduce_like",
     "sum_sqr_elements",
 ]
 
@@ -58,8 +66,9 @@ def _extreme(x: Array, axes: Axes, largest: bool) -> Array:
 @_extreme.defjvp
 def _extreme_jvp(axes: Axes, largest: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
     """Each of several tied elements gets the whole gradient, where JAX would share it out."""
-    y = _extreme(primals[0], axes, largest)
-    return y, jnp.where(primals[0] == jnp.expand_dims(y, axes), tangents[0], 0).sum(axes)
+    (x,) = settled(primals)
+    y = _extreme(x, axes, largest)
+    return y, jnp.where(x == jnp.expand_dims(y, axes), tangents[0], 0).sum(axes)
 
 
 def _l2(x: Array, axes: Axes) -> Array:
@@ -70,7 +79,7 @@ def _l2(x: Array, axes: Axes) -> Array:
 
 
 def _over_axes(reducer: Reducer, x: Array, axes: Sequence[int], keepdims: bool) -> Array:
-    require(x.dtype != bool, "its input must be numbers, not bool; cast it")
+    require_numbers(x)
     chosen = tuple(sorted({axis_of(axis, x.ndim) for axis in axes} or range(x.ndim)))
     y = reducer(x, chosen)
     return jnp.expand_dims(y, chosen) if keepdims else y
@@ -114,7 +123,7 @@ def reduce_l2(x: Float, *, axes: Sequence[int] = (), keepdims: bool = True) -> A
 
 def _over_end(kind: str, x: Array, lengths: Array | None, count: int, *, front: bool) -> Array:
     """Reduce the first or last `count` axes. Each result may take only its own `lengths` leading elements."""
-    require(x.dtype != bool, "its input must be numbers, not bool; cast it")
+    require_numbers(x)
     require(0 <= count <= x.ndim, "num_reduce_dim must be between 0 and {}, but is {}", x.ndim, count)
     axes = tuple(range(count) if front else range(x.ndim - count, x.ndim))
     reducers: dict[str, Reducer] = {"sum": _sum, "mean": _mean, "max": partial(_extreme, largest=True)}
@@ -194,3 +203,47 @@ def lp_norm(x: Float, *, p: int = 2, average: bool = False) -> Array:
     require(p in (1, 2), "p must be 1 or 2, but is {}", p)
     require(x.size > 0 or not average, "it cannot average an empty tensor")
     return _total(magnitude(x) if p == 1 else x * x, average).reshape(1)
+
+
+@operator("SumElementsInt", differentiable=False)
+def sum_elements_int(x: Int) -> Array:
+    """The sum of all elements, as a scalar."""
+    return _total(x, average=False)
+
+
+@operator("ReduceTailSum")
+def reduce_tail_sum(x: Float) -> Array:
+    """The sum over all dimensions but the first."""
+    return reduce_back_sum(x, num_reduce_dim=x.ndim - 1)
+
+
+@operator("ReduceFrontWeightedSum", constant=("weights",))
+def reduce_front_weighted_sum(x: Float, weights: Float, *, num_reduce_dim: int = 1) -> Array:
+    """The sum over the first dimensions, with a weight for each slice."""
+    front = x.shape[:num_reduce_dim]
+    require(weights.shape == front, "its weights must have the shape {}, one for each slice", front)
+    return reduce_front_sum(x * jnp.expand_dims(weights, range(len(front), x.ndim)), num_reduce_dim=num_reduce_dim)
+
+
+@operator("SumReduceLike", constant=("b",))
+def sum_reduce_like(a: Float, b: Array, *, axis: int = -1, axis_str: str = "", order: Order = "NCHW") -> Array:
+    """a summed down to the shape of b, which undoes a broadcast with the same arguments."""
+    shape = aligned_shape(a.shape, b.shape, broadcast=True, axis=axis, axis_str=axis_str, order=order)
+    return a.sum([i for i, size in enumerate(shape) if size == 1]).reshape(b.shape)
+
+
+def _matrix_max(x: Array, axis: int) -> Array:
+    require(x.ndim == 3, "its input must be a batch of matrices, with 3 dimensions")
+    return reduce_max(x, axes=[axis], keepdims=False)
+
+
+@operator("RowwiseMax")
+def rowwise_max(x: Float) -> Array:
+    """The largest element of each row, in a batch of matrices."""
+    return _matrix_max(x, 2)
+
+
+@operator("ColwiseMax")
+def colwise_max(x: Float) -> Array:
+    """The largest element of each column, in a batch of matrices."""
+    return _matrix_max(x, 1)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from c2jax.errors import OperatorError, near
-from c2jax.ops.signature import Parameter, Signature
+from c2jax.ops.signature import REQUIRED, Parameter, Signature
 from c2jax.values import Value, as_broadcast, describe, is_strings, on_host
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -19,6 +19,7 @@ Trait: TypeAlias = T | Callable[[Mapping[str, Any]], T]
 """A fact about an operator, or a function that derives it from the operator's arguments and "num_inputs"."""
 
 _KINDS: dict[str, Any] = {"float": jnp.floating, "integer": jnp.integer, "bool": jnp.bool_}
+_BLANK = np.array([b""], object)  # it sorts first, so padding with zeros pads strings with it
 
 
 @dataclass(frozen=True)
@@ -54,10 +55,18 @@ class Traits:
     those rows could leak into a real result takes `count`, the number of real rows, or None if all are."""
     ragged_outputs: tuple[int, ...] = ()
     """Outputs that have that axis too."""
+    per_box: bool = False
+    """That axis counts boxes, which differ in number from image to image, and each of which costs much work."""
+    rowwise: bool = False
+    """Each row of the first output comes from that row of the inputs, so padding that reaches it may pass.
+    Weights are whole, as are operands that broadcast. `elementwise` implies this."""
     updates: tuple[str, ...] = ()
     """Inputs that Caffe2 changes without listing them as outputs. Their new values are returned first."""
-    resumes: bool = False
-    """Where a net gives it no input, it takes what its output blob holds, or None if there is no such blob."""
+    optional: tuple[str, ...] = ()
+    """Inputs that arrive as None where their blob holds nothing yet."""
+    resumes: str = ""
+    """The blob that stands in where a net leaves out its last input, with "{}" for the name of its last output.
+    It gives None if it does not exist yet. Unless it is an output, its new value is returned first."""
 
 
 @dataclass(frozen=True)
@@ -88,20 +97,30 @@ def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]
         signature = Signature.of(function)
         defaults = {parameter.name: parameter.default for parameter in signature.arguments.values()}
         names = {*defaults, *signature.supplied, *(parameter.name for parameter in signature.inputs)}
+        required = {each for each, default in defaults.items() if default is REQUIRED}
         raw = Operator(name, function, signature, Traits(**cast(Any, traits)))
 
         @functools.wraps(function)
         def checked(*inputs: Any, **keywords: Any) -> Any:
             if not signature.open_ended and (stray := keywords.keys() - names):
                 raise TypeError(f"{function.__name__}() has no argument {min(stray)!r}{near(min(stray), names)}")
-            num_inputs = max(len(inputs), _named_inputs(signature, keywords))
-            return _call(raw, raw.traits(defaults | keywords, num_inputs), inputs, keywords)
+            if missing := required - keywords.keys():
+                raise TypeError(f"{function.__name__}() needs the argument {min(missing)!r}")
+            keywords = signature.conform(keywords)
+            return _call(
+                raw, raw.traits(defaults | keywords, _num_inputs(signature, inputs, keywords)), inputs, keywords
+            )
 
         for each in (name, *aliases):
             OPERATORS[each] = replace(raw, name=each, function=checked)
         return cast(F, checked)
 
     return register
+
+
+def past_first_axis(arguments: Mapping[str, Any]) -> bool:
+    """For the trait `rowwise` of an operator that mixes only the dimensions from its `axis` on."""
+    return bool(arguments["axis"] > 0)
 
 
 def positions(inputs: Sequence[str | int | slice], parameters: Sequence[Parameter]) -> tuple[int, ...]:
@@ -116,10 +135,11 @@ def positions(inputs: Sequence[str | int | slice], parameters: Sequence[Paramete
 
 
 def _call(op: Operator, traits: Traits, inputs: Sequence[Value], keywords: dict[str, Any]) -> Any:
-    parameters = op.signature.parameters(max(len(inputs), _named_inputs(op.signature, keywords)))
+    """Check and convert the inputs, and call the function. Under the trait `strings`, it gets codes for them."""
+    parameters = op.signature.parameters(_num_inputs(op.signature, inputs, keywords))
     vocabulary = None
     if traits.strings and any(map(is_strings, inputs)):
-        vocabulary = np.unique(np.concatenate([x.ravel() for x in inputs if is_strings(x)]))
+        vocabulary = np.unique(np.concatenate([_BLANK, *(x.ravel() for x in inputs if is_strings(x))]))
         inputs = [np.searchsorted(vocabulary, x).astype(np.uint32) if is_strings(x) else x for x in inputs]
     inputs = [_prepare(p, x, traits) for p, x in zip(parameters, inputs, strict=False)]
     named = {p.name: _prepare(p, keywords[p.name], traits) for p in op.signature.inputs if p.name in keywords}
@@ -132,8 +152,9 @@ def _call(op: Operator, traits: Traits, inputs: Sequence[Value], keywords: dict[
     return jax.tree.map(lambda y: _decode(vocabulary, y) if y.dtype == np.uint32 else y, result)
 
 
-def _named_inputs(signature: Signature, keywords: Mapping[str, Any]) -> int:
-    return max((i + 1 for i, p in enumerate(signature.inputs) if p.name in keywords), default=0)
+def _num_inputs(signature: Signature, inputs: Sequence[Value], keywords: Mapping[str, Any]) -> int:
+    """Counted up to the last that is given, by position or by name."""
+    return max([len(inputs), *(i + 1 for i, p in enumerate(signature.inputs) if p.name in keywords)])
 
 
 def _decode(vocabulary: np.ndarray, codes: Any) -> np.ndarray:
@@ -151,6 +172,8 @@ def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
     """One input as the function expects it: NumPy if static or on the host, otherwise JAX."""
     if value is None:
         return value
+    if traits.host and not traits.differentiable and isinstance(value, jax.core.Tracer):
+        value = jax.lax.stop_gradient(value)  # outside jit, that leaves an actual value
     traced = isinstance(value, jax.core.Tracer)
     tensor = isinstance(value, jax.Array | np.ndarray | np.generic | int | float | list | tuple)
     if parameter.name in traits.static and traced:

@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array
 
 from c2jax.kernels.rows import Arrays
-from c2jax.ops.checks import require
-from c2jax.ops.optimizers import scalar, squared_norm
+from c2jax.ops.checks import require, require_not_negative, require_positive
+from c2jax.ops.optimizers import squared_norm
+from c2jax.ops.ragged import Count
 from c2jax.ops.registry import operator
-from c2jax.ops.sparse_optimizers import SPARSE, Count, at_indices
-from c2jax.ops.tensors import Float, Int, Weight
+from c2jax.ops.sparse_optimizers import SPARSE, at_indices
+from c2jax.ops.tensors import Float, Int, Weight, at_least_float32, scalar
 
 __all__ = ["clip_tensor_by_scaling", "ensure_clipped", "sparse_lp_regularizer", "sparse_normalize", "weight_scale"]
 
@@ -25,7 +26,7 @@ def clip_tensor_by_scaling(
     x: Float, norm: Float, additional_threshold: Float | None = None, *, threshold: float
 ) -> Array:
     """x * threshold / norm if `norm` exceeds the threshold, which `additional_threshold` multiplies."""
-    require(threshold > 0, "its threshold must be positive, not {}", threshold)
+    require_positive(threshold=threshold)
     limit = threshold * (1 if additional_threshold is None else scalar(additional_threshold, "additional_threshold"))
     norm = scalar(norm, "norm")
     return (x * jnp.where(norm > limit, limit / norm, 1)).astype(x.dtype)
@@ -36,7 +37,7 @@ def weight_scale(
     param: Weight, iteration: Int, *, stepsize: int = _NEVER, upper_bound_iter: int = _NEVER, scale: float = 1.0
 ) -> Array:
     """Multiplies by `scale` once in every `stepsize` iterations before `upper_bound_iter`."""
-    require(stepsize > 0, "its stepsize must be positive, not {}", stepsize)
+    require_positive(stepsize=stepsize)
     t = scalar(iteration, "iteration") + 1
     most = jnp.iinfo(t.dtype).max
     return jnp.where((t % min(stepsize, most) == 0) & (t < min(upper_bound_iter, most)), param * scale, param)
@@ -55,7 +56,7 @@ def ensure_clipped(
     """Clips the indexed rows, or without `indices` the whole parameter."""
 
     def rule(x: Array) -> Arrays:
-        return (jnp.clip(x.astype(jnp.promote_types(x.dtype, jnp.float32)), min, max).astype(x.dtype),)
+        return (jnp.clip(at_least_float32(x), min, max).astype(x.dtype),)
 
     return (rule(param) if indices is None else at_indices(rule, (param,), indices, count))[0]
 
@@ -71,7 +72,7 @@ def sparse_normalize(
     count: Count = None,
 ) -> Array:
     """Scales the indexed rows to length `norm`. With `use_max_norm`, shorter ones stay as they are."""
-    require(norm >= 0, "its norm must not be negative, but is {}", norm)
+    require_not_negative(norm=norm)
 
     def rule(row: Array) -> Arrays:
         length = jnp.sqrt(squared_norm(row))

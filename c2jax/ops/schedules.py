@@ -1,60 +1,22 @@
-"""Iteration counters, and the learning rate as a function of the count.
+"""The learning rate as a function of the iteration.
 
 A policy maps the iteration `t` to a factor for `base_lr`. Its keywords are the arguments that it reads.
 """
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from c2jax.errors import OperatorError, listing, near
-from c2jax.ops.checks import require
-from c2jax.ops.optimizers import scalar
+from c2jax.ops.checks import require, require_positive
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Int, widest
-from c2jax.values import DeviceObject, describe
+from c2jax.ops.tensors import Int, scalar, widest
 
-__all__ = ["atomic_iter", "create_mutex", "iter", "learning_rate"]
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Mutex(DeviceObject):
-    """Stands in for Caffe2's lock. A run changes nothing that another can see, so it holds nothing."""
-
-
-@operator("CreateMutex", differentiable=False)
-def create_mutex() -> Mutex:
-    """A lock for the atomic operators."""
-    return Mutex()
-
-
-@operator("Iter", differentiable=False, resumes=True)
-def iter(iteration: Int | None = None) -> Array:
-    """The count plus one. Without an input it counts on from its output blob, or from 0 if that is new."""
-    if iteration is None:
-        return jnp.ones(1, widest(np.int64))
-    before = scalar(iteration, "iteration")
-    require(before >= 0, "its count must not be negative, but is {}", before)
-    return iteration + 1
-
-
-@operator("AtomicIter", differentiable=False)
-def atomic_iter(mutex: Mutex, iteration: Int) -> Array:
-    """The count plus one."""
-    require(isinstance(mutex, Mutex), "its first input must come from CreateMutex, not be {}", describe(mutex))
-    return iter(iteration)
-
-
-def _require_positive(**arguments: float) -> None:
-    for name, value in arguments.items():
-        require(value > 0, "its policy needs a positive {}, not {}", name, value)
+__all__ = ["learning_rate"]
 
 
 def _fixed(t: Array) -> Array:
@@ -66,7 +28,7 @@ def _exp(t: Array, *, gamma: float = 0) -> Array:
 
 
 def _step(t: Array, *, stepsize: int = 0, gamma: float = 0) -> Array:
-    _require_positive(stepsize=stepsize)
+    require_positive(stepsize=stepsize)
     return gamma ** (t // stepsize)
 
 
@@ -84,7 +46,7 @@ def _gate(t: Array, *, num_iter: int = 0, multiplier_1: float = 1, multiplier_2:
 
 def _alter(t: Array, *, active_period: int = -1, inactive_period: int = -1, active_first: bool = True) -> Array:
     require(min(active_period, inactive_period) >= 0, "its policy needs active_period and inactive_period")
-    _require_positive(period=active_period + inactive_period)
+    require_positive(period=active_period + inactive_period)
     phase = t % (active_period + inactive_period)
     return phase < active_period if active_first else phase >= inactive_period
 
@@ -122,7 +84,7 @@ def _slope(
 
 
 def _cyclical(t: Array, *, base_lr: float, stepsize: int = 0, max_lr: float = 0.005, decay: float = 1) -> Array:
-    _require_positive(stepsize=stepsize)
+    require_positive(stepsize=stepsize)
     require(base_lr != 0, "a cyclical policy needs a base_lr other than 0")
     cycle, phase = jnp.divmod(t, 2 * stepsize)
     return 1 + (abs(max_lr / base_lr) - 1) * (1 - jnp.abs(phase / stepsize - 1)) * decay**cycle
@@ -137,7 +99,7 @@ def _cosine(
     t_mult: float = 1,
     lr_shrink: float = 0.99,
 ) -> Array:
-    _require_positive(period=period, t_mult=t_mult)
+    require_positive(period=period, t_mult=t_mult)
     if t_mult == 1:
         cycle, phase = jnp.divmod(t, period)
         progress = phase / period
@@ -149,7 +111,7 @@ def _cosine(
 
 
 def _after_warmup(policy: str, **renamed: tuple[str, float]) -> Callable[..., Array]:
-    """A constant warm-up, a linear one, then `policy`, whose keywords have other names and defaults here."""
+    """A constant warm-up, a linear one, then `policy`. `renamed` gives each of its keywords a name and a default."""
 
     def factor(
         t: Array,
@@ -225,6 +187,7 @@ def _number(arguments: Mapping[str, Any], name: str, default: Any) -> float:
 
 
 def _factor(policy: str, t: Array, arguments: Mapping[str, Any]) -> Array:
+    """Call a policy with those of the arguments that its signature names."""
     if policy not in _POLICIES:
         hint = near(str(policy), _POLICIES) or f"; use one of {listing(_POLICIES, len(_POLICIES))}"
         raise OperatorError(f"it has no policy {policy!r}{hint}")

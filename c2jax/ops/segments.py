@@ -5,19 +5,24 @@ each row, and the last input says which rows go together: `lengths` of consecuti
 """
 
 import inspect
-import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from c2jax.kernels import segments
+from c2jax.kernels.picking import pick
 from c2jax.kernels.segments import per_row, take
-from c2jax.ops.checks import require, require_in_range
-from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, Weight
+from c2jax.kernels.spread import as_batch, pool_rows
+from c2jax.ops.checks import known, num_rows, require, require_in_range, require_vector
+from c2jax.ops.families import define, keyword, with_signature
+from c2jax.ops.ragged import Count, is_real
+from c2jax.ops.runs import offsets, run_ids
+from c2jax.ops.tensors import Float, Int, Weight, at_least_float32
 from c2jax.values import is_traced
 
 __all__ = [
@@ -33,6 +38,7 @@ __all__ = [
     "sorted_segment_range_sum",
     "sorted_segment_sum",
     "sorted_segment_weighted_sum",
+    "sparse_lengths_max",
     "sparse_lengths_mean",
     "sparse_lengths_positional_weighted_sum",
     "sparse_lengths_sum",
@@ -48,45 +54,25 @@ __all__ = [
     "unsorted_segment_weighted_sum",
 ]
 
-
-def _require_vector(x: Array, name: str, size: int | None = None) -> None:
-    require(x.ndim == 1, "its input {!r} must have one dimension, not {}", name, x.ndim)
-    require(size in (None, len(x)), "its input {!r} needs one entry for each row, but their numbers differ", name)
+Reducer = Callable[[Array, Array, int], Array]
+_INSTEAD = "use an UnsortedSegment operator with num_segments"
 
 
-def _by_lengths(rows: int, lengths: Int, *, count: Array | int | None = None) -> tuple[Array, int]:
-    """each run of `lengths` rows"""
-    _require_vector(lengths, "lengths")
-    lengths = lengths.astype(jnp.promote_types(lengths.dtype, jnp.int32))
-    shortest, real = lengths.min(initial=0), rows if count is None else count
-    require(shortest >= 0, "its lengths must not be negative, but one is {}", shortest)
-    adds_up = (lengths.sum() == real) & (lengths.max(initial=0) <= real)
-    require(adds_up, "its lengths add up to {}, but must add up to its {} rows or ids", lengths.sum(), real)
-    return segments.ids_from_lengths(lengths, rows), len(lengths)
-
-
-def _known(segment_ids: Array) -> np.ndarray:
-    require(
-        not is_traced(segment_ids),
-        "its segment_ids decide a shape, so they cannot be traced; close over them as a NumPy array, "
-        "or use an UnsortedSegment operator with num_segments",
-    )
-    return np.asarray(segment_ids)
+def _by_lengths(rows: int, lengths: Int, *, count: Count = None) -> tuple[Array, int]:
+    return run_ids(lengths, rows, count), len(lengths)
 
 
 def _by_ids(rows: int, segment_ids: Int, *, num_segments: int = -1) -> tuple[Array, int]:
-    """the rows that share a segment id"""
-    _require_vector(segment_ids, "segment_ids", rows)
+    require_vector(segment_ids, "segment_ids", rows)
     if num_segments < 0:
-        num_segments = int(_known(segment_ids).max()) + 1 if rows else 0
+        num_segments = int(known(segment_ids, "segment_ids", _INSTEAD).max()) + 1 if rows else 0
     require_in_range(segment_ids, num_segments, "segment id")
-    return jnp.asarray(segment_ids), num_segments
+    return segment_ids, num_segments
 
 
 def _by_sorted_ids(rows: int, segment_ids: Int) -> tuple[Array, int]:
-    """each run of equal segment ids"""
-    _require_vector(segment_ids, "segment_ids", rows)
-    steps = np.diff(_known(segment_ids), prepend=0)
+    require_vector(segment_ids, "segment_ids", rows)
+    steps = np.diff(known(segment_ids, "segment_ids", _INSTEAD), prepend=0)
     require(
         np.isin(steps, (0, 1)).all() and not steps[:1].any(),
         "its segment_ids must rise from 0 without gaps; sort them, or use an UnsortedSegment operator",
@@ -96,45 +82,70 @@ def _by_sorted_ids(rows: int, segment_ids: Int) -> tuple[Array, int]:
 
 def _reduce(
     group: Callable[..., tuple[Array, int]],
-    reducer: Callable[[Array, Array, int], Array],
+    reducer: Reducer,
     data: Array,
     weights: Array | None = None,
     position_weights: Array | None = None,
     indices: Array | None = None,
-    grad_on_weights: bool = False,  # only for AddGradientOperators: to JAX, weights always have a gradient
+    grad_on_weights: bool = False,  # read by `_unlearned` alone: under `jax.grad`, weights always get one
     **grouping: Any,
 ) -> Array:
-    require(data.ndim > 0, "its data must have at least one dimension")
-    rows, count = jnp.asarray(data), grouping.get("count")
+    rows, count = num_rows(data), grouping.get("count")
     if indices is not None:
-        _require_vector(indices, "indices")
-        require_in_range(indices, len(data), where=count is None or jnp.arange(len(indices)) < count)
-        rows = take(rows, indices).astype(jnp.promote_types(data.dtype, jnp.float32))  # float16 is only storage
-    ids, size = group(len(rows), **grouping)
+        require_vector(indices, "indices")
+        require_in_range(indices, rows, where=is_real(len(indices), count))
+        rows = len(indices)
+    ids, size = group(rows, **grouping)
     if position_weights is not None:
         weights = _by_position(position_weights, grouping["lengths"], ids)
     if weights is not None:
-        _require_vector(weights, "weights", len(rows))
-        rows *= per_row(jnp.asarray(weights, rows.dtype), rows)
-    return reducer(rows, ids, size)
+        require_vector(weights, "weights", rows)
+    if isinstance(ids, np.ndarray) and not is_traced(indices):
+        return _reduce_on_host(reducer, data, weights, indices, ids, size)
+    pool = partial(_weighted, reducer, weights=weights, ids=ids, size=size, sparse=indices is not None)
+    if indices is not None and reducer in (segments.total, segments.mean):
+        return as_batch(pool_rows(pool, jnp.asarray(data), indices))
+    return as_batch(pool(data if indices is None else take(jnp.asarray(data), indices)))
+
+
+def _weighted(reducer: Reducer, rows: Array, weights: Array | None, ids: Array, size: int, sparse: bool) -> Array:
+    if sparse:  # a table's float16 is only storage
+        rows = at_least_float32(rows)
+    return reducer(rows if weights is None else rows * per_row(jnp.asarray(weights, rows.dtype), rows), ids, size)
+
+
+_compiled = jax.jit(_weighted, static_argnames=("reducer", "size", "sparse"))
+
+
+def _reduce_on_host(
+    reducer: Reducer, data: Array, weights: Array | None, indices: Array | None, ids: np.ndarray, size: int
+) -> Array:
+    """`_reduce` outside compiled code. Rows and segments are padded to a power of two, so that few sizes compile."""
+    capacity, most = (max(1 << (n - 1).bit_length(), 64) for n in (len(ids), size))
+    real = np.pad(np.arange(len(ids)), (0, capacity - len(ids)), constant_values=-1)
+    rows = pick([data], real if indices is None else pick([indices.astype(np.int64)], real, -1))
+    weights = None if weights is None else pick([weights], real)
+    reduced = _compiled(reducer, rows, weights, pick([ids.astype(np.int32)], real, most), most, indices is not None)
+    return pick([reduced], np.arange(size))
 
 
 def _by_position(weights: Array, lengths: Array, ids: Array) -> Array:
-    _require_vector(weights, "position_weights")
+    require_vector(weights, "position_weights")
     longest = lengths.max(initial=0)
     require(longest <= len(weights), "it has {} position weights, but a length of {}", len(weights), longest)
-    return take(weights, jnp.arange(len(ids)) - take(jnp.cumsum(lengths) - lengths, ids))
+    return take(weights, jnp.arange(len(ids)) - take(offsets(lengths), ids))
 
 
-# What the middle of a name stands for: how rows are grouped, and whether only their values tell how many ways.
-_GROUPS: dict[str, tuple[Callable[..., tuple[Array, int]], Any]] = {
-    "Lengths": (_by_lengths, False),
-    "SortedSegment": (_by_sorted_ids, True),
-    "SortedSegmentRange": (_by_sorted_ids, True),
-    "UnsortedSegment": (_by_ids, lambda arguments: arguments["num_segments"] < 0),
+# What the middle of a name stands for: a function that gives each row's segment and the number of segments,
+# the `host` trait, which holds where that number depends on the data, and words for the docstring.
+_GROUPS: dict[str, tuple[Callable[..., tuple[Array, int]], Any, str]] = {
+    "Lengths": (_by_lengths, False, "each run of `lengths` rows"),
+    "SortedSegment": (_by_sorted_ids, True, "each run of equal segment ids"),
+    "SortedSegmentRange": (_by_sorted_ids, True, "each run of equal segment ids"),
+    "UnsortedSegment": (_by_ids, lambda arguments: arguments["num_segments"] < 0, "the rows that share a segment id"),
 }
 # What its end stands for: the reducer, the input that weighs the rows, and the words for it.
-_REDUCERS: dict[str, tuple[Callable[[Array, Array, int], Array], dict[str, Any], str]] = {
+_REDUCERS: dict[str, tuple[Reducer, dict[str, Any], str]] = {
     "Sum": (segments.total, {}, "sum"),
     "WeightedSum": (segments.total, {"weights": Float}, "weighted sum"),
     "PositionalWeightedSum": (segments.total, {"position_weights": Weight}, "sum, weighted by position,"),
@@ -146,31 +157,28 @@ _REDUCERS: dict[str, tuple[Callable[[Array, Array, int], Array], dict[str, Any],
 
 
 def _unlearned(arguments: dict[str, Any]) -> tuple[str, ...]:
+    """The trait `constant`: in a net, weights get a gradient only on request."""
     return () if arguments.get("grad_on_weights") else ("weights",)
 
 
 def _define(grouped: str, reduced: str, *, sparse: bool = False) -> Callable[..., Array]:
-    """Register `_reduce` under the name, signature and traits that these parts spell."""
-    (group, host), (reducer, weighing, words) = _GROUPS[grouped], _REDUCERS[reduced]
-    name, P = "Sparse" * sparse + grouped + reduced, inspect.Parameter
+    """Register `_reduce` as the operator [Sparse]{grouped}{reduced}."""
+    group, host, segment_words = _GROUPS[grouped]
+    reducer, weighing, result_words = _REDUCERS[reduced]
     inputs = {"data": Weight, **weighing, "indices": Int} if sparse else {"data": Float, **weighing}
-    parameters = [P(each, P.POSITIONAL_OR_KEYWORD, annotation=hint) for each, hint in inputs.items()]
-    parameters += list(inspect.signature(group).parameters.values())[1:]
+    _, *others = inspect.signature(group).parameters.values()
     if "weights" in inputs:
-        parameters.append(P("grad_on_weights", P.KEYWORD_ONLY, default=False, annotation=bool))
-    signature = inspect.Signature(parameters, return_annotation=Array)
-
-    def function(*tensors: Array, **keywords: Any) -> Array:
-        return _reduce(group, reducer, **signature.bind(*tensors, **keywords).arguments)
-
-    function.__name__ = function.__qualname__ = re.sub(r"\B([A-Z])", r"_\1", name).lower()
-    function.__doc__ = f"The {words} of {group.__doc__}{', picked from `data` by `indices`' * sparse}."
-    function.__annotations__ = {p.name: p.annotation for p in parameters} | {"return": Array}
-    vars(function)["__signature__"] = signature
+        others.append(keyword("grad_on_weights", bool, False))
     per_id = tuple(each for each in ("indices" if sparse else "data", "weights") if each in inputs)
-    lookup = ("data", "indices") if sparse else ()
-    ragged = per_id if grouped == "Lengths" else ()
-    return operator(name, host=host, lookup=lookup, ragged=ragged, constant=_unlearned)(function)
+    return define(
+        "Sparse" * sparse + grouped + reduced,
+        with_signature(partial(_reduce, group, reducer), inputs, others),
+        f"The {result_words} of {segment_words}{', picked from `data` by `indices`' * sparse}.",
+        host=host,
+        lookup=("data", "indices") if sparse else (),
+        ragged=per_id if grouped == "Lengths" else (),
+        constant=_unlearned,
+    )
 
 
 lengths_sum = _define("Lengths", "Sum")
@@ -180,6 +188,7 @@ lengths_max = _define("Lengths", "Max")
 
 sparse_lengths_sum = _define("Lengths", "Sum", sparse=True)
 sparse_lengths_mean = _define("Lengths", "Mean", sparse=True)
+sparse_lengths_max = _define("Lengths", "Max", sparse=True)
 sparse_lengths_weighted_sum = _define("Lengths", "WeightedSum", sparse=True)
 sparse_lengths_positional_weighted_sum = _define("Lengths", "PositionalWeightedSum", sparse=True)
 

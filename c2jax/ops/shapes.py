@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.export import is_symbolic_dim
 
 from c2jax.errors import OperatorError
 from c2jax.ops.checks import require, require_same_dtype
-from c2jax.ops.registry import operator
+from c2jax.ops.registry import operator, past_first_axis
 from c2jax.ops.tensors import Concrete, Order, as_matrix, axis_of, widest
 from c2jax.values import describe
 
@@ -61,7 +63,13 @@ def has_elements(*xs: Array) -> Concrete:
     return np.array(any(x.size for x in xs))
 
 
-@operator("Reshape", static=("new_shape",), shape_outputs=(1,), strings=True)
+@operator(
+    "Reshape",
+    static=("new_shape",),
+    shape_outputs=(1,),
+    strings=True,
+    rowwise=lambda given: (given["shape"] or [1])[0] in (0, -1),
+)
 def reshape(
     x: Array, new_shape: Concrete | None = None, *, shape: Sequence[int] | None = None
 ) -> tuple[Array, Concrete]:
@@ -72,12 +80,13 @@ def reshape(
     require(asked.count(-1) <= 1 and min(asked, default=0) >= -1, "shape {} may hold one -1 at most", asked)
     if x.size:
         dims = [x.shape[i] if dim == 0 and i < x.ndim else dim for i, dim in enumerate(asked)]
-        rest = x.size // max(1, -math.prod(dims))
+        rest = x.size // (-math.prod(dims) or 1)
     else:  # Caffe2 takes the zeros literally when there is no data
         dims, rest = asked, 0
     dims = [rest if dim == -1 else dim for dim in dims]
     require(math.prod(dims) == x.size, "{} elements do not fit the shape {}", x.size, asked)
-    return x.reshape(dims), np.array(x.shape, widest(np.int64) if new_shape is None else new_shape.dtype)
+    array: Any = jnp.array if any(map(is_symbolic_dim, x.shape)) else np.array  # `jax.export` leaves the batch open
+    return x.reshape(dims), array(x.shape, widest(np.int64) if new_shape is None else new_shape.dtype)
 
 
 @operator("ResizeLike", strings=True, constant=("like",))
@@ -87,7 +96,7 @@ def resize_like(x: Array, like: Array) -> Array:
     return x.reshape(like.shape)
 
 
-@operator("Flatten", strings=True)
+@operator("Flatten", strings=True, rowwise=past_first_axis)
 def flatten(x: Array, *, axis: int = 1) -> Array:
     """A matrix whose rows are the dimensions before `axis`."""
     require(0 <= axis <= x.ndim, "axis {} must be between 0 and {}", axis, x.ndim)
@@ -101,13 +110,13 @@ def flatten_to_vec(x: Array) -> Array:
     return x.ravel()
 
 
-@operator("ExpandDims", strings=True)
+@operator("ExpandDims", strings=True, rowwise=lambda given: min(given["dims"], default=0) > 0)
 def expand_dims(x: Array, *, dims: Sequence[int]) -> Array:
     """x with a dimension of 1 at each position in `dims`, counted in the result."""
     return lax.expand_dims(x, _distinct(dims, x.ndim + len(set(dims))))
 
 
-@operator("Squeeze", strings=True)
+@operator("Squeeze", strings=True, rowwise=lambda given: min(given["dims"], default=0) > 0)
 def squeeze(x: Array, *, dims: Sequence[int]) -> Array:
     """x without the dimensions in `dims`, each of which must be 1."""
     axes = _distinct(dims, x.ndim)
@@ -195,7 +204,13 @@ def slice(
     return y
 
 
-@operator("Concat", "DepthConcat", shape_outputs=(1,), strings=True)
+@operator(
+    "Concat",
+    "DepthConcat",
+    shape_outputs=(1,),
+    strings=True,
+    rowwise=lambda given: given["axis"] is None or given["axis"] > 0,
+)
 def concat(
     *xs: Array, axis: int | None = None, order: Order | None = None, add_axis: bool = False
 ) -> tuple[Array, Concrete]:
@@ -203,7 +218,7 @@ def concat(
     require(len(xs) > 0, "it needs at least one input")
     require_same_dtype(*xs)
     ndim, stack = xs[0].ndim, add_axis and axis is not None
-    along = _joint(axis, order, ndim + stack)
+    along = joint_axis(axis, order, ndim + stack)
     # Caffe2 compares only as many dimensions as the first input has, so a column may follow a vector.
     parts = [x.reshape(x.shape[:ndim]) if math.prod(x.shape[ndim:]) == 1 else x for x in xs]
     require(all(x.ndim == ndim for x in parts), "its inputs must all have {} dimensions", ndim)
@@ -227,7 +242,7 @@ def split(
 ) -> tuple[Array, ...]:
     """Pieces of x along `axis`, of the given lengths or all equal. `add_axis` undoes Concat's stacking."""
     require(lengths is None or not split, "it has the lengths as an input and as an argument; drop one")
-    along, unstack = _joint(axis, order, x.ndim), add_axis and axis is not None
+    along, unstack = joint_axis(axis, order, x.ndim), add_axis and axis is not None
     dim, sizes = x.shape[along], _integers("split", lengths, split)
     pieces = num_outputs or len(sizes) or (dim if unstack else 0)
     require(pieces > 0, "it needs the lengths of the pieces, or num_outputs")
@@ -264,7 +279,7 @@ def _repeat(x: Array, repeats: list[int]) -> Array:
     return jnp.tile(x, repeats)
 
 
-def _joint(axis: int | None, order: Order | None, ndim: int) -> int:
+def joint_axis(axis: int | None, order: Order | None, ndim: int) -> int:
     """The axis of Concat and Split. To them NHWC means axis 3, whatever the rank."""
     require(axis is None or order is None, "it has both 'axis' and 'order'; drop one")
     return axis_of(axis if axis is not None else 3 if order == "NHWC" else 1, ndim)

@@ -2,12 +2,13 @@
 
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, Unpack, get_args, get_origin
 
 import numpy as np
+from jax import Array
 
 from c2jax.errors import OperatorError
 from c2jax.proto import Argument
@@ -90,6 +91,11 @@ class Signature:
             raise OperatorError(f"it needs the argument {missing[0].removesuffix('_')!r}")
         return bound
 
+    def conform(self, keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """A Python caller's keywords in the forms that `bind` gives: text as bytes, and an array as a tuple."""
+        parameters = {name: self.arguments.get(name.removesuffix("_")) for name in keywords}
+        return {name: _conform(keywords[name], each) if each else keywords[name] for name, each in parameters.items()}
+
 
 def argument_value(argument: Argument) -> Any:
     """Whichever field of an argument is set. A list comes as a tuple, text as bytes."""
@@ -116,8 +122,31 @@ def _convert(argument: Argument, types: tuple[Any, ...]) -> Any:
             return tuple(_scalar(item, get_args(wanted)[:1]) for item in items)
     except TypeError:
         pass
-    names = " or ".join(_type_name(wanted) for wanted in types)
-    raise OperatorError(f"its argument {argument.name!r} must be {names}, not {argument_value(argument)!r:.60}")
+    raise _wrong_type(argument.name, types, argument_value(argument))
+
+
+def _conform(value: Any, parameter: Parameter) -> Any:
+    types = parameter.types
+    if value is None or Any in types:
+        return value
+    if isinstance(value, np.ndarray | Array) and np.ndarray not in types and any(map(_is_list, types)):
+        value = tuple(value.tolist()) if value.ndim else value.item()
+    if all(get_origin(wanted) is Literal for wanted in types):
+        fits = any(value in get_args(wanted) for wanted in types)
+    else:
+        fits = not (all(map(_is_list, types)) and np.isscalar(value))
+    if not fits:
+        raise _wrong_type(parameter.name, types, value)
+    if isinstance(value, str) and bytes in types:
+        return value.encode()
+    if isinstance(value, list | tuple) and value and isinstance(value[0], str) and Sequence[str] not in types:
+        return tuple(item.encode() for item in value)
+    return value
+
+
+def _wrong_type(name: str, types: tuple[Any, ...], value: Any) -> OperatorError:
+    wanted = " or ".join(dict.fromkeys(map(_type_name, types)))
+    return OperatorError(f"its argument {name!r} must be {wanted}, not {value!r:.60}")
 
 
 def _is_list(wanted: Any) -> bool:

@@ -15,9 +15,10 @@ from c2jax.kernels.rows import Arrays, update_rows
 from c2jax.kernels.segments import per_row, take
 from c2jax.ops import optimizers
 from c2jax.ops.checks import require, require_in_range
-from c2jax.ops.optimizers import adagrad_rule, adam_rule, scalar
+from c2jax.ops.optimizers import adagrad_rule, adam_rule
+from c2jax.ops.ragged import Count
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, Weight
+from c2jax.ops.tensors import Float, Int, Weight, scalar
 
 __all__ = [
     "row_wise_counter",
@@ -33,7 +34,6 @@ __all__ = [
     "sparse_wngrad",
 ]
 
-Count = Array | int | None
 SPARSE: dict[str, Any] = {"differentiable": False, "ragged": ("indices", "grad")}
 
 

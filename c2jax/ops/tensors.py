@@ -1,13 +1,15 @@
 """The words that operator signatures are written in, and helpers for dtypes and axes.
 
 An input's annotation is checked on every call: `Float`, `Int` and `Bool` name a kind of dtype, and a plain
-`Array` takes any. `Weight` is a `Float` that a model's init net fills, never a model's input.
+`Array` takes any. `Weight` is a `Float` that a model's init net fills, never a model's input. `Fed`
+is the opposite: it describes the data, so what an init net has for it is only an example.
 """
 
 import math
 from typing import Annotated, Any, Literal, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
@@ -21,6 +23,7 @@ Float: TypeAlias = Annotated[Array, "float"]
 Int: TypeAlias = Annotated[Array, "integer"]
 Bool: TypeAlias = Annotated[Array, "bool"]
 Weight: TypeAlias = Annotated[Array, "float", "weight"]
+Fed: TypeAlias = Annotated[Array, "float", "fed"]
 Concrete: TypeAlias = np.ndarray  # a `static` input, or a result that is known while tracing
 Order: TypeAlias = Literal["NCHW", "NHWC"]
 
@@ -28,6 +31,11 @@ Order: TypeAlias = Literal["NCHW", "NHWC"]
 def widest(dtype: DTypeLike) -> np.dtype:
     """`dtype`, or its 32-bit form inside a caller's 32-bit trace. Write `widest(np.int64)` for int64."""
     return np.dtype(jax.dtypes.canonicalize_dtype(dtype))
+
+
+def at_least_float32(x: Array) -> Array:
+    """x in a dtype that can hold its squares and long sums, which overflow float16."""
+    return x.astype(jnp.promote_types(x.dtype, np.float32))
 
 
 def dtype_of(data_type: int | str) -> np.dtype:
@@ -49,6 +57,17 @@ def as_matrix(x: Array, axis: int) -> Array:
     """Caffe2's usual view of a tensor: the dimensions before `axis` are rows, the rest columns."""
     axis = axis if axis == x.ndim else axis_of(axis, x.ndim)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+def as_examples(x: Array) -> Array:
+    """A matrix with one row for each example. A vector is a single example."""
+    return as_matrix(x, 1 if x.ndim > 1 else 0)
+
+
+def scalar(x: Array, name: str) -> Array:
+    """The one number in an input such as `lr`, whatever its shape."""
+    require(x.size == 1, "its input {!r} must hold one number, not {}", name, x.size)
+    return x.reshape(())
 
 
 def channel_axis(order: Order, ndim: int) -> int:

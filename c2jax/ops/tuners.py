@@ -4,10 +4,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from c2jax.kernels.rows import Arrays
-from c2jax.ops.checks import require
-from c2jax.ops.optimizers import blend, like, momentum_step, rate_for, scalar, squared_norm, step_number
+from c2jax.ops.checks import require, require_not_negative
+from c2jax.ops.optimizers import blend, like, momentum_step, rate_for, squared_norm, step_number
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, Weight
+from c2jax.ops.tensors import Float, Int, Weight, scalar
 
 __all__ = ["lars", "learning_rate_adaption", "yellow_fin"]
 
@@ -68,7 +68,7 @@ def lars(
     param: Weight, grad: Float, wd: Float, trust: Float, lr_max: Float, *, offset: float = 0.5, lr_min: float = 0.02
 ) -> Array:
     """A layer's factor for the learning rate: trust / (|grad| / |param| + wd + offset), within bounds."""
-    require(offset >= 0 and lr_min >= 0, "its offset and lr_min must not be negative")
+    require_not_negative(offset=offset, lr_min=lr_min)
     size, pull = (jnp.sqrt(squared_norm(x)) for x in (param, *like(param, grad=grad)))
     rate = jnp.where(size > 0, scalar(trust, "trust") / (pull / size + scalar(wd, "wd") + offset), 1)
     return jnp.fmax(jnp.fmin(rate, scalar(lr_max, "lr_max")), lr_min).reshape(1)

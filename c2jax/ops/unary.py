@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.ops.checks import require
+from c2jax.ops.checks import require, require_numbers
 from c2jax.ops.elementwise import clamp, magnitude, pointwise
 from c2jax.ops.tensors import Bool, Float, Int, widest
 
@@ -30,6 +30,7 @@ __all__ = [
     "negative",
     "not_",
     "reciprocal",
+    "replace_nan",
     "rsqrt",
     "scale",
     "sign",
@@ -40,11 +41,6 @@ __all__ = [
     "tan",
     "tanh",
 ]
-
-
-def _number(x: Array) -> Array:
-    require(x.dtype != bool, "its input must be numbers, not bool; cast it")
-    return x
 
 
 @pointwise("Abs")
@@ -98,7 +94,8 @@ def cosh(x: Float) -> Array:
 @pointwise("Cube")
 def cube(x: Array) -> Array:
     """x to the third power."""
-    return lax.integer_pow(_number(x), 3)
+    require_numbers(x)
+    return lax.integer_pow(x, 3)
 
 
 @pointwise("Erf")
@@ -140,7 +137,8 @@ def log1p(x: Float) -> Array:
 @pointwise("Negative")
 def negative(x: Array) -> Array:
     """-x."""
-    return -_number(x)
+    require_numbers(x)
+    return -x
 
 
 @pointwise("Not", differentiable=False)
@@ -164,7 +162,8 @@ def rsqrt(x: Float) -> Array:
 @pointwise("Sign", differentiable=False)
 def sign(x: Array) -> Array:
     """-1, 0 or 1 by the sign of x, and 0 for NaN."""
-    return (_number(x) > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
+    require_numbers(x)
+    return (x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)
 
 
 @pointwise("Sin")
@@ -207,6 +206,12 @@ def tanh(x: Float) -> Array:
 def scale(x: Float, *, scale: float = 1.0) -> Array:
     """x times a constant."""
     return x * scale
+
+
+@pointwise("ReplaceNaN")
+def replace_nan(x: Float, *, value: float = 0.0) -> Array:
+    """x, with `value` for each NaN."""
+    return jnp.where(jnp.isnan(x), value, x)
 
 
 @pointwise("Clip")

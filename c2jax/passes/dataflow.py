@@ -1,5 +1,6 @@
 """Who writes and who reads each blob, and the passes that need to know no more than that."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -46,6 +47,11 @@ def with_ops(net: NetDef, ops: Iterable[OperatorDef], outputs: Sequence[str] | N
     return made
 
 
+def is_backward(op: OperatorDef) -> bool:
+    forward_all_the_same = ("StopGradient", "NegateGradient", "ZeroGradient")
+    return op.is_gradient_op or (op.type.endswith("Gradient") and op.type not in forward_all_the_same)
+
+
 def free_blobs(net: NetDef) -> list[str]:
     """The blobs that the net reads before it writes them, in that order."""
     written: set[str] = set()
@@ -58,9 +64,12 @@ def free_blobs(net: NetDef) -> list[str]:
 
 def _read_by_subnets(op: OperatorDef) -> list[str]:
     """If and While run their nets among the outer blobs, and need not list those. A loop's test comes first."""
-    nets = {argument.name: argument.n for argument in op.arg} if op.type in ("If", "While") else {}
+    if op.type not in ("If", "While"):
+        return []
+    nets = {argument.name: argument.n for argument in op.arg}
     test = nets.pop("cond_net", NetDef())
-    return [name for net in nets.values() for name in free_blobs(NetDef(op=[*test.op, *net.op]))]
+    written = {name for each in test.op for name in each.output}
+    return [*free_blobs(test), *(name for net in nets.values() for name in free_blobs(net) if name not in written)]
 
 
 def readers(net: NetDef) -> Counter[str]:
@@ -80,6 +89,11 @@ class Namer:
             self.serial += 1
             if (name := f"{stem}#{self.serial}") not in self.taken:
                 return name
+
+
+def original_name(name: str) -> str:
+    """The blob for which a `Namer` made this name."""
+    return re.sub(r"(#\d+)+$", "", name)
 
 
 def single_assignment(net: NetDef) -> NetDef:

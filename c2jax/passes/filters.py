@@ -1,5 +1,6 @@
-"""Transform filters for Winograd convolution once, instead of in every call."""
+"""Transform filters for Winograd convolution, or round them to bfloat16, once instead of in every call."""
 
+import jax.numpy as jnp
 import numpy as np
 
 from c2jax.kernels import winograd
@@ -24,3 +25,10 @@ def transform_filters(net: NetDef, constants: Constants) -> tuple[NetDef, Consta
         return rewired(op, [x, w, *bias, transformed])
 
     return with_ops(net, [prepared(op) for op in net.op]), made
+
+
+def round_filters(net: NetDef, constants: Constants) -> tuple[NetDef, Constants]:
+    """A depthwise filter is small, and its kernel works in float32."""
+    filters = {op.input[1] for op in net.op if op.type == PACKED_CONV}
+    dense = [name for name in filters if constants[name].dtype == np.float32 and constants[name].shape[-2] > 1]
+    return net, {**constants, **{name: constants[name].astype(jnp.bfloat16) for name in dense}}

@@ -14,17 +14,18 @@ from c2jax.proto import NetDef, OperatorDef
 END = -1  # stands for whoever reads a blob after the net
 
 
-def is_opaque(op: OperatorDef) -> bool:
+def _is_opaque(op: OperatorDef) -> bool:
     """Whether an operator may read or write blobs that it does not list, as If, Load and counters do."""
     try:
         OPERATORS[op.type].signature.parameters(len(op.input))
         traits = traits_of(op)
     except (KeyError, OperatorError):
         return True
-    return bool(traits.unsafe or traits.updates or (traits.resumes and not op.input) or op.control_input)
+    resumes = traits.resumes and len(op.input) < len(OPERATORS[op.type].signature.inputs)
+    return bool(traits.unsafe or traits.updates or resumes or op.control_input)
 
 
-def has_gradients(net: NetDef) -> bool:
+def _has_gradients(net: NetDef) -> bool:
     """A gradient operator is answered from its forward operator, which must therefore stay as it is."""
     return any(op.is_gradient_op or ("Grad" in op.type and op.type not in OPERATORS) for op in net.op)
 
@@ -35,8 +36,8 @@ class Flow:
     def __init__(self, net: NetDef, also_taken: Iterable[str] = ()) -> None:
         self.source, self.fresh = net, Namer(net, [*net.external_input, *also_taken])
         self.ops = dict(enumerate(net.op))
-        frozen = has_gradients(net)
-        self.opaque = {index for index, op in self.ops.items() if frozen or is_opaque(op)}
+        frozen = _has_gradients(net)
+        self.opaque = {index for index, op in self.ops.items() if frozen or _is_opaque(op)}
         self.lasting = {*net.external_output, *free_blobs(net)}
 
     def of_type(self, *types: str) -> list[int]:

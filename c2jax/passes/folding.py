@@ -1,7 +1,5 @@
 """Fold a scale and shift of each channel into the convolution before it."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from c2jax.errors import OperatorError
@@ -11,12 +9,12 @@ from c2jax.passes.dataflow import Constants, Namer, arguments_of, readers, rewir
 from c2jax.proto import NetDef, OperatorDef
 
 CONVOLUTIONS = ("Conv", "Conv1D", "Conv2D", "Conv3D")
-AFFINE = ("SpatialBN", "AffineChannel", "Mul", "Add")
+_AFFINE = ("SpatialBN", "AffineChannel", "Mul", "Add")
 
 Affine = tuple[np.ndarray, np.ndarray]  # a scale and a shift for each channel, in float64
 
 
-def fold_affine(net: NetDef, constants: Constants, types: Collection[str] = AFFINE) -> tuple[NetDef, Constants]:
+def fold_affine(net: NetDef, constants: Constants) -> tuple[NetDef, Constants]:
     """Folded weights get new names, since the old ones may serve another convolution too."""
     read = readers(net)
     sole_reader = {op.input[0]: i for i, op in enumerate(net.op) if op.input and read[op.input[0]] == 1}
@@ -25,7 +23,7 @@ def fold_affine(net: NetDef, constants: Constants, types: Collection[str] = AFFI
         if op.type in CONVOLUTIONS and arguments_of(op)["activation"] != "Relu" and has_constant_weights(op, constants):
             w, order, output = constants[op.input[1]], arguments_of(op)["order"], op.output[0]
             scale, shift = np.ones(len(w)), constants[op.input[2]] if len(op.input) > 2 else np.zeros(len(w))
-            while output in sole_reader and (after := net.op[sole_reader[output]]).type in types:
+            while output in sole_reader and (after := net.op[sole_reader[output]]).type in _AFFINE:
                 if not (affine := affine_of(after, constants, w, order)):
                     break
                 scale, shift = scale * affine[0], shift * affine[0] + affine[1]

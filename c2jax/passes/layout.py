@@ -17,7 +17,7 @@ from c2jax.proto import NetDef, OperatorDef
 PACKED_CONV = "c2jax::PackedConv"
 
 # Their `order` says where the channels of the first input and output are, and affects nothing else.
-_ORDERED = {
+ORDERED = {
     "AffineChannel",
     "AveragePool",
     "AveragePool2D",
@@ -30,12 +30,14 @@ _ORDERED = {
     "PRelu",
     "PadImage",
     "ResizeNearest",
+    "RoIAlign",
+    "RoIAlignRotated",
     "SpatialBN",
 }
 _NO_LEGACY_BROADCAST = dict.fromkeys(["broadcast", "axis", "axis_str"])
 
 
-@operator(PACKED_CONV)
+@operator(PACKED_CONV, rowwise=True)
 def packed_conv(
     x: Float,
     w: Weight,
@@ -81,7 +83,7 @@ class _Rewriter:
             return self._packed(op, arguments["order"])
         if not twins[0]:
             return None
-        if op.type in _ORDERED and arguments["order"] == "NCHW":
+        if op.type in ORDERED and arguments["order"] == "NCHW":
             return rewired(op, [twins[0], *op.input[1:]], order="NHWC")
         if op.type == "Concat" and all(twins) and not arguments["add_axis"]:
             axis = arguments["axis"] if arguments["axis"] is not None else 3 if arguments["order"] == "NHWC" else 1

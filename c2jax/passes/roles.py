@@ -24,8 +24,9 @@ def real_inputs(net: NetDef, filled: Mapping[str, Value], given: Collection[str]
     free = sorted(free_blobs(net), key=order.__getitem__)
     if not filled:
         return free
-    known_weights = weights(net)
-    candidates = [name for name in free if name not in known_weights and not (name in counters and name in filled)]
+    fed = _fed(net)
+    settled = weights(net) | fed
+    candidates = [name for name in free if name not in settled and not (name in counters and name in filled)]
     operands = {name for op in net.op for name in op.input[: 1 if _broadcasts(op) else None]}
     ids = {name for op in net.op for name in _ids(op)}
     found = {
@@ -38,7 +39,17 @@ def real_inputs(net: NetDef, filled: Mapping[str, Value], given: Collection[str]
         # An exporter stubs all inputs alike.
         stubs = [filled[name] for name in found if np.size(filled[name]) <= 1]
         found |= {n for n in operands.intersection(candidates) if any(np.array_equal(filled[n], x) for x in stubs)}
-    return [name for name in free if name in found]
+    return [name for name in free if name in found or name in fed]
+
+
+def _fed(net: NetDef) -> set[str]:
+    """The blobs that describe the data, as a detector's `im_info` does, and those that they are copies of."""
+    found: set[str] = set()
+    for op in reversed(net.op):
+        found.update(name for name, is_fed in zip(op.input, _marked(op, "fed"), strict=True) if is_fed)
+        if len(op.input) == 1 and not found.isdisjoint(op.output):
+            found.update(op.input)
+    return found
 
 
 def weights(net: NetDef) -> set[str]:
@@ -95,7 +106,6 @@ def _examples(net: NetDef, candidates: Mapping[str, Value]) -> set[str]:
     found: set[str] = set()
     live: set[str] = set()
     subjects = {op.input[op.type == "Gather"] for op in net.op if len(op.input) > (op.type == "Gather")}
-
     factors = _serving(net, _right_factors)
 
     def rank(name: str) -> tuple[bool, ...]:

@@ -1,100 +1,66 @@
 """Running a net on a workspace."""
 
-import hashlib
-import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from cachetools import LRUCache
+from jax.sharding import Mesh
 
-from c2jax.errors import MissingBlobError, OperatorError, listing, near
+from c2jax.devices import Device
+from c2jax.errors import MissingBlobError, listing, near
+from c2jax.kernels.target import TARGET, Precision, targeting
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
-from c2jax.runtime.graph import Graph, link, net_of, require_known
-from c2jax.runtime.node import STREAM, Node, Var, needed
-from c2jax.runtime.pieces import WORKSPACE_OPERATORS as WORKSPACE_OPERATORS
-from c2jax.runtime.pieces import Piece, cut
+from c2jax.runtime.graph import net_of, require_known
+from c2jax.runtime.linked import Linked, link_once
+from c2jax.runtime.node import STREAM, Node, Var
+from c2jax.runtime.parallel.placement import target_for
 from c2jax.runtime.program import Program
 from c2jax.values import Value
 from c2jax.workspace import DEFAULT_STREAM, State, Workspace, give_up, new_stream, read, unwrap, wrap
 
 
-class NeedsEarlierRunError(OperatorError):
-    """An operator looks back to one that is not in its net, nor in the earlier runs that were offered."""
-
-
-@dataclass(eq=False)
-class Plan:
-    """A linked net, and the programs made from it so far."""
-
-    name: bytes  # a digest of the net
-    size: int
-    graph: Graph | None  # None if the net cannot be linked without earlier runs
-    replay: Sequence[Node] = ()
-    pieces: Sequence[Piece] = ()  # if some operator takes the whole workspace
-    programs: LRUCache[Hashable, Program] = field(default_factory=lambda: LRUCache(32))
-
-    def program(self, key: Hashable, make: Callable[[], Program]) -> Program:
-        with _lock:
-            return self.programs.get(key) or self.programs.setdefault(key, make())
-
-
-# A net that holds weights counts for more, so that the cache pins at most about 256 MB.
-_plans: LRUCache[Hashable, Plan] = LRUCache(1024, lambda plan: min(1 + plan.size // 2**18, 512))
-_lock = threading.RLock()
-
-
-def forget_plans() -> None:
-    """After the table of operators has changed."""
-    with _lock:
-        _plans.clear()
-
-
-def plan_for(net: NetDef, tapes: Mapping[bytes, tape.Tape], span: range | None = None) -> tuple[Plan, Graph]:
-    """NetDefs are mutable, so the cache goes by content."""
-    net = net_of(net)
-    data = net.SerializeToString()
-    name = hashlib.sha256(data).digest() + (b"%d" % span.start if span else b"")
-    with _lock:
-        if name not in _plans:
-            try:
-                _plans[name] = Plan(name, len(data), link(net, span=span), pieces=() if span else cut(net))
-            except NeedsEarlierRunError:
-                _plans[name] = Plan(name, 0, None)
-        plan = _plans[name]
-        if plan.graph is None:
-            key = (name, *((run, tuple(kept.values)) for run, kept in tapes.items()))
-            if key not in _plans:
-                earlier = tape.earlier_nodes(tapes)
-                graph = link(net, earlier, span)
-                replay = needed(earlier, graph.inputs, tape.recorded(tapes))
-                _plans[key] = Plan(name, len(data), graph, replay, () if span else cut(net))
-            plan = _plans[key]
-    assert plan.graph
-    return plan, plan.graph
-
-
 def run(
-    net: NetDef, workspace: Mapping[str, Any], *, keep: Iterable[str] | None = None, donate: bool = False
+    net: NetDef,
+    workspace: Mapping[str, Any],
+    *,
+    keep: Iterable[str] | None = None,
+    donate: bool = False,
+    device: Device | str | None = None,
+    mesh: Mesh | None = None,
+    split: Iterable[str] = (),
+    precision: Precision = "float32",
 ) -> Workspace:
     """Run a net, and return the workspace as Caffe2 would leave it.
 
     With `keep`, the result holds only the blobs that were there before, updated, and those named, so XLA
     is free to fuse the rest away. With `donate`, blobs that the net updates are changed in place, and the
     workspace that was passed in can no longer be used.
+
+    The net runs on `device`, or on `mesh` with the blobs in `split` divided by rows, or else where its inputs
+    lie. What it reads and writes stays there. A lower `precision` speeds up convolutions and matrix products.
     """
     workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
-    plan, graph = plan_for(net, unwrap(workspace).tapes)
-    if not plan.pieces:
-        return _run_whole(plan, graph, workspace, keep, donate)
-    require_known(graph.nodes)
+    if device is None and mesh is None and split == () and precision == "float32":
+        return _run(net, workspace, keep, donate)
+    target = target_for(device, mesh, as_names(split), precision)
+    blobs = {*workspace, *(name for op in net_of(net).op for name in op.output)} if target.split else set()
+    if stray := sorted(target.split - blobs):
+        raise MissingBlobError(f"There is no blob {stray[0]!r} to split{near(stray[0], blobs)}.")
+    with targeting(target):
+        return _run(net, workspace, keep, donate)
+
+
+def _run(net: NetDef, workspace: Workspace, keep: Iterable[str] | None, donate: bool) -> Workspace:
+    linked = link_once(net, unwrap(workspace).tapes)
+    if not linked.pieces:
+        return _run_whole(linked, workspace, keep, donate)
+    require_known(linked.graph.nodes)
     result = workspace
-    for piece in plan.pieces:
+    for piece in linked.pieces:
         if isinstance(piece, range):  # only the last may donate, or a failed Save would take the weights with it
-            last = piece is plan.pieces[-1]
-            result = _run_whole(*plan_for(net, unwrap(result).tapes, piece), result, None, donate and last)
+            last = piece is linked.pieces[-1]
+            result = _run_whole(link_once(net, unwrap(result).tapes, piece), result, None, donate and last)
         else:
             result = Workspace(piece(result))
     if keep is not None:
@@ -106,8 +72,8 @@ def run(
     return result
 
 
-def _run_whole(plan: Plan, graph: Graph, workspace: Workspace, keep: Iterable[str] | None, donate: bool) -> Workspace:
-    state = unwrap(workspace)
+def _run_whole(linked: Linked, workspace: Workspace, keep: Iterable[str] | None, donate: bool) -> Workspace:
+    state, graph = unwrap(workspace), linked.graph
     names = None
     if keep is not None:
         kept = {graph.var(name).name for name in as_names(keep) if name not in state.blobs}
@@ -116,22 +82,29 @@ def _run_whole(plan: Plan, graph: Graph, workspace: Workspace, keep: Iterable[st
     def make() -> Program:
         outputs = [var for name, var in graph.final.items() if var.version and (names is None or name in names)]
         reuse = {Var(var.name): var for var in outputs} if donate else {}
-        return Program([*plan.replay, *graph.nodes], outputs, reuse)
+        return Program([*linked.replay, *graph.nodes], outputs, reuse)
 
-    program = plan.program((names, donate), make)
-    given = gather(program.inputs, state)
+    program = linked.program((names, donate), make)
+    given, target = gather(program.inputs, state), TARGET.get()
+    if target.device or target.mesh:
+        given = program.place(given, target)
+        state = state._replace(blobs=state.blobs | {v.name: x for v, x in given.items() if _is_blob(v, state)})
     results = program(given)
     if donate:
         give_up(workspace)
-    return wrap(advance(state, plan, graph, given, results))
+    return wrap(advance(state, linked, given, results))
 
 
-def advance(state: State, plan: Plan, graph: Graph, given: dict[Var, Value], results: dict[Var, Value]) -> State:
+def _is_blob(var: Var, state: State) -> bool:
+    return var == Var(var.name) and var.name in state.blobs
+
+
+def advance(state: State, linked: Linked, given: dict[Var, Value], results: dict[Var, Value]) -> State:
     """The state after a run that read `given` and left `results`."""
     drawn = {int(var.name): step for var, step in given.items() if var.version == STREAM and not var.run}
     tapes = state.tapes
-    if given and not graph.looks_back:
-        tapes = tape.record(tapes, plan.name, tape.Tape(graph.nodes, given | results))
+    if given and not linked.graph.looks_back:
+        tapes = tape.record(tapes, linked.name, tape.Tape(linked.graph.nodes, given | results))
     return State(
         state.blobs | {var.name: value for var, value in results.items()},
         state.streams | {seed: stream + np.array([0, 1], np.uint32) for seed, stream in drawn.items()},

@@ -3,9 +3,10 @@
 import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from copy import deepcopy
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -79,7 +80,7 @@ class Blobs(dict[str, Tensor]):
 
 @dataclass(frozen=True)
 class Callback:
-    """Each function is made anew for each operator that is linked, so that it can keep state of its own."""
+    """Each function is made anew for each operator, so that it can keep state of its own."""
 
     forward: Callable[[], Callable[..., Any]]
     gradient: Callable[[], Callable[..., Any]] | None
@@ -87,6 +88,9 @@ class Callback:
 
 
 _callbacks: dict[bytes, Callback] = {}
+
+# The functions made for the running net's operators. Equal nets are linked once, yet must not share their state.
+FUNCTIONS: ContextVar[dict[Any, Callable[..., Any]]] = ContextVar("functions")
 
 
 def register(name: str, callback: Callback) -> bytes:
@@ -109,14 +113,17 @@ def _caller(op: OperatorDef) -> Callable[[Mapping[str, Value]], dict[str, Value]
     """A function from the blobs that the operator can see to those that it writes."""
     callback, inputs, outputs = callback_of(op), tuple(op.input), tuple(op.output)
     make = callback and (callback.forward if op.type == FORWARD else callback.gradient)
-    function = make and cache(make)
+    unowned: dict[Any, Callable[..., Any]] = {}  # for `c2jax.run`, which keeps no net between calls
 
     def call(values: Mapping[str, Value]) -> dict[str, Value]:
-        if not callback or not function:
+        if not callback or not make:
             raise OperatorError("A Python operator's function is not stored in its net. Build the net in this process.")
         blobs = Blobs(values)
         tensors = [blobs[name] for name in inputs], [blobs.setdefault(name, Tensor()) for name in outputs]
-        function()(*tensors, *[blobs] * callback.pass_workspace)
+        functions = FUNCTIONS.get(unowned)
+        if call not in functions:
+            functions[call] = make()
+        functions[call](*tensors, *[blobs] * callback.pass_workspace)
         return {name: admit(name, blobs[name].data) for name in (blobs if callback.pass_workspace else outputs)}
 
     return call

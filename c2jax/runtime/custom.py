@@ -7,8 +7,8 @@ from typing import Any
 from c2jax.errors import OperatorError, near
 from c2jax.ops import registry
 from c2jax.ops.registry import OPERATORS, F
-from c2jax.runtime.api import forget_plans
 from c2jax.runtime.graph import rule_for
+from c2jax.runtime.linked import forget_links
 
 _added: set[str] = set()
 
@@ -41,7 +41,7 @@ def operator(
         random = "key" in parameters and "key" not in inputs
         registry.operator(name, static=shapers, host=host, differentiable=differentiable, random=random)(adapted)
         _added.add(name)
-        forget_plans()
+        forget_links()
         return function
 
     return register

@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+from google.protobuf import text_format
 
+from c2jax import limits
 from c2jax.errors import MissingBlobError, OperatorError, UnknownOperatorError, listing, near
+from c2jax.ops.absent import advice
 from c2jax.ops.registry import OPERATORS, positions
-from c2jax.proto import NetDef, OperatorDef
+from c2jax.proto import Argument, NetDef, OperatorDef
+from c2jax.runtime.cpu.layout import turning
 from c2jax.runtime.node import STREAM, Node, Site, Var, free_variables
 from c2jax.values import Value
 from c2jax.workspace import DEFAULT_STREAM
@@ -50,6 +54,14 @@ class Linker:
 Rule = Callable[[Linker, Site, OperatorDef], Node]
 RULE_FINDERS: list[Callable[[str], Rule | None]] = []
 """For operators that are no function of their inputs alone: each finder maps a type to its rule, or to None."""
+SUBTYPED: dict[str, str] = {}
+"""Types that stand for many operators, each with the argument that says which."""
+
+
+def type_of(op: OperatorDef) -> str:
+    """The type by which an operator is looked up and reported, such as `Conv` or `ATen::layer_norm`."""
+    which = [a.s.decode(errors="replace") for a in op.arg if a.name == SUBTYPED[op.type]] if op.type in SUBTYPED else []
+    return "::".join([op.type, *which])
 
 
 def rule_for(op_type: str) -> Rule | None:
@@ -63,13 +75,25 @@ def all_operators(net: NetDef) -> Iterator[OperatorDef]:
     for op in net.op:
         yield op
         for argument in op.arg:
-            for subnet in (argument.n, *argument.nets):
+            for subnet in nets_in(argument) if argument.name != "backward_step_net" else ():  # that one never runs
                 yield from all_operators(subnet)
+
+
+def nets_in(argument: Argument) -> Sequence[NetDef]:
+    """The nets that an argument holds. Older files store a recurrent step net as text."""
+    if argument.name != "step_net" or not argument.HasField("s"):
+        return [argument.n] if argument.HasField("n") else argument.nets
+    try:
+        return [text_format.Parse(argument.s, NetDef(), allow_unknown_field=True)]
+    except RecursionError:
+        raise OperatorError(f"the text in a step_net argument has {limits.TOO_DEEP}") from None
+    except (text_format.ParseError, UnicodeDecodeError) as error:
+        raise OperatorError(f"the text in a step_net argument is not a NetDef: {str(error)[:200]}") from None
 
 
 def unknown_operators(net: NetDef) -> Counter[str]:
     """How often the net uses each operator that c2jax lacks."""
-    counts = Counter(op.type for op in all_operators(net))
+    counts = Counter(map(type_of, all_operators(net)))
     return Counter({op_type: count for op_type, count in counts.items() if not rule_for(op_type)})
 
 
@@ -86,9 +110,9 @@ def link(net: NetDef, earlier: Sequence[Node] = (), span: range | None = None) -
     linker = Linker(net, earlier)
     for index in span or range(len(net.op)):
         op = net.op[index]
-        site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
+        site = Site(net.name, index, type_of(op), tuple(op.input), tuple(op.output))
         try:
-            linker.nodes.append((rule_for(op.type) or _unknown_node)(linker, site, op))
+            linker.nodes.append((rule_for(site.type) or _unknown_node)(linker, site, op))
         except OperatorError as error:
             raise type(error)(f"{site.describe()}: {error}") from None
     return Graph(net.name, tuple(linker.nodes), free_variables(linker.nodes), linker.final, bool(linker.claimed))
@@ -116,7 +140,7 @@ def require_known(nodes: Sequence[Node]) -> None:
             sites.setdefault(node.site.type, []).append(node.site)
     if sites:
         lines = [
-            f"  {op_type}{near(op_type, OPERATORS)}: {len(found)} in all, "
+            f"  {op_type}{advice(op_type, OPERATORS)}: {len(found)} in all, "
             f"the first being operator {found[0].index}, from {listing(found[0].inputs)} to {listing(found[0].outputs)}"
             for op_type, found in sites.items()
         ]
@@ -128,19 +152,23 @@ def require_known(nodes: Sequence[Node]) -> None:
 def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
     operator = OPERATORS[op.type]
     arguments = operator.signature.bind(op.arg)
-    resumes = operator.declared.resumes and not op.input
     parameters = operator.signature.parameters(len(op.input))
     traits, supplied = operator.traits(arguments, len(op.input)), operator.signature.supplied
-    written = [*(op.input[i] for i in positions(traits.updates, parameters)), *op.output]
+    resumes = traits.resumes and len(op.input) < len(operator.signature.inputs)
+    resumed = [traits.resumes.format(op.output[-1] if op.output else "")] if resumes else []
+    updated = [op.input[i] for i in positions(traits.updates, parameters)] + [b for b in resumed if b not in op.output]
+    written = [*updated, *op.output]
+    by_row = (traits.rowwise or traits.elementwise) and not traits.random
     stream, salt = _stream(linker.net, site, op)
     keywords = arguments | ({"num_outputs": len(op.output)} if "num_outputs" in supplied else {})
+    function = turning(operator, traits, arguments, len(op.input))
 
     def call(*inputs: Value, count: Any = None) -> Sequence[Value]:
         extra = {"count": count} if "count" in supplied else {}
         if traits.random:
             key = jax.random.wrap_key_data(jax.numpy.asarray(inputs[-1]), impl="threefry2x32")
             inputs, extra["key"] = inputs[:-1], jax.random.fold_in(key, salt)
-        result = operator.function(*inputs, **keywords, **extra)
+        result = function(*inputs, **keywords, **extra)
         results = result if isinstance(result, tuple | list) else () if result is None else (result,)
         if len(results) < len(written):
             raise OperatorError(f"it has {len(results)} outputs, but the net names {len(written)}")
@@ -149,7 +177,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
     return Node(
         site,
         call,
-        inputs=(*map(linker.read, op.output[:1] if resumes else op.input), *([stream] if traits.random else [])),
+        inputs=(*map(linker.read, [*op.input, *resumed]), *([stream] if traits.random else [])),
         outputs=tuple(map(linker.write, written)),
         arguments=arguments,
         static=positions(traits.static, parameters),
@@ -162,9 +190,11 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         lookup=positions(traits.lookup, parameters),
         ragged=positions(traits.ragged, parameters),
         ragged_outputs=tuple(i for i in traits.ragged_outputs if i < len(written)),
+        per_box=traits.per_box,
+        rowwise=tuple(i for i, p in enumerate(parameters) if by_row and "weight" not in p.marks),
         counted="count" in supplied,
-        resumes=resumes,
-        plain=not traits.updates,
+        optional=(*positions(traits.optional, parameters), *([len(op.input)] if resumes else [])),
+        plain=not updated,
     )
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 
+from c2jax import limits
 from c2jax.errors import NeedsValuesError, OperatorError
 from c2jax.ops import checks
-from c2jax.runtime.node import Node, Var
+from c2jax.runtime.node import Node, Shortcut, Var
 from c2jax.values import Value
 
 
@@ -17,13 +20,22 @@ def interpret(
 ) -> dict[Var, Value]:
     """Every variable's value. `counts` holds the number of real rows for each node whose inputs are padded."""
     env, early = dict(given), known_while_tracing(nodes)[0]
+    shortcuts = {node.shortcut.earlier: node.shortcut for node in nodes if node.shortcut}
+    records: dict[Shortcut, Value] = {}
     for node in nodes:
+        actual = node
+        if node in shortcuts:
+            actual = replace(node, call=shortcuts[node].record)
+        elif node.shortcut and node.shortcut in records:
+            actual = replace(node, call=partial(node.shortcut.resume, records[node.shortcut]))
         try:
             with jax.ensure_compile_time_eval() if node in early else nullcontext():
-                outputs = apply(node, [env[var] for var in node.inputs], (counts or {}).get(node))
+                outputs = apply(actual, [env[var] for var in node.inputs], (counts or {}).get(node))
         except NeedsValuesError as error:
             error.node = node
             raise
+        if node in shortcuts:
+            *outputs, records[shortcuts[node]] = outputs
         env.update(zip(node.outputs, outputs, strict=True))
     return env
 
@@ -36,7 +48,9 @@ def apply(node: Node, inputs: Sequence[Value], count: Any = None) -> Sequence[Va
     token = checks.site.set(where)
     try:
         with jax.named_scope(node.site.type):
-            return node.call(*inputs, count=count)
+            outputs = node.call(*inputs, count=count)
+        limits.BYTES.require(sum(y.size * y.dtype.itemsize for y in outputs if isinstance(y, jax.core.Tracer)))
+        return outputs
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         cause = "it runs on the host and needs actual values, so it cannot be traced; use c2jax.run outside jit"
         raise OperatorError(where + (cause if node.host else str(error))) from error

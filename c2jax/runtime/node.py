@@ -1,6 +1,6 @@
 """One operator of a net, ready to call, and the variables that it reads and writes."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -54,16 +54,33 @@ class Node:
     lookup: tuple[int, ...] = ()
     ragged: tuple[int, ...] = ()
     ragged_outputs: tuple[int, ...] = ()
+    per_box: bool = False
+    rowwise: tuple[int, ...] = ()
     counted: bool = False  # it masks padding, so ragged inputs are what it expects
     plain: bool = False  # a registered function that touches only the blobs it names, as passes assume
-    resumes: bool = False  # its input may be a blob that does not exist yet
-    optional: tuple[int, ...] = ()  # the same, for only some inputs
+    optional: tuple[int, ...] = ()  # inputs that may be blobs which do not exist yet
     nested: tuple["Node", ...] = ()  # those of its subnets
+    costly: bool = False  # XLA would not merge a repeat of its work, so its pullback shares that work
+    shortcut: "Shortcut | None" = None
+    origin: "tuple[Node, Hashable] | None" = None  # the node that it differentiates, and all else that defines it
     composite: bool = False  # it interprets other nodes, whose errors already say where they arose
+
+    @property
+    def has_head(self) -> bool:
+        """Whether one of its subnets works box by box."""
+        return any(node.per_box for node in self.nested)
 
     def may_lack(self, var: Var) -> bool:
         """Whether it takes None for this input where the workspace has no such blob."""
-        return self.resumes or self.inputs.index(var) in self.optional
+        return self.inputs.index(var) in self.optional
+
+
+class Shortcut(NamedTuple):
+    """How a node saves repeating an earlier one, when both are interpreted together."""
+
+    earlier: Node
+    record: Callable[..., Sequence[Value]]  # stands in for the earlier node's call, and appends a record
+    resume: Callable[..., Sequence[Value]]  # stands in for the node's own call, and takes that record first
 
 
 def needed(nodes: Sequence[Node], wanted: Iterable[Var], given: Iterable[Var] = ()) -> list[Node]:

@@ -10,13 +10,16 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import jax
 
 from c2jax.proto import NetDef
-from c2jax.runtime.api import NeedsEarlierRunError, Plan, advance, gather, plan_for
-from c2jax.runtime.graph import Graph, require_known
+from c2jax.runtime.api import advance, gather
+from c2jax.runtime.callbacks import FUNCTIONS
+from c2jax.runtime.graph import require_known
+from c2jax.runtime.linked import Linked, NeedsEarlierRunError, link_once
 from c2jax.runtime.node import Var, free_variables
 from c2jax.runtime.pieces import Action, cut
 from c2jax.runtime.program import Program
@@ -54,6 +57,7 @@ class Resident:
     def __init__(self, net: NetDef) -> None:
         pieces: Sequence[range | Action | None] = cut(net) or [None]
         self._steps = [piece if callable(piece) else _Span(net, piece) for piece in pieces]
+        self._functions: dict[Any, Callable[..., Any]] = {}
 
     @cached_property
     def reads(self) -> frozenset[str] | None:
@@ -61,16 +65,20 @@ class Resident:
         step, *others = self._steps
         if others or not isinstance(step, _Span) or not step.linked:
             return None
-        return frozenset(var.name for var in step.linked[1].inputs)
+        return frozenset(var.name for var in step.linked.graph.inputs)
 
     def run(self, state: State, owned: Ownership, before_donating: Callable[[], None]) -> State:
         """The state after a run. If it raises, `state` is still whole; if it returns, `state` may not be."""
-        for step in self._steps:
-            if isinstance(step, _Span):
-                state = step.run(state, owned, before_donating if step is self._steps[-1] else None)
-            else:
-                owned.share_all()
-                state = unwrap(Workspace(step(wrap(mend(state)))))
+        outer = FUNCTIONS.set(self._functions)
+        try:
+            for step in self._steps:
+                if isinstance(step, _Span):
+                    state = step.run(state, owned, before_donating if step is self._steps[-1] else None)
+                else:
+                    owned.share_all()
+                    state = unwrap(Workspace(step(wrap(mend(state)))))
+        finally:
+            FUNCTIONS.reset(outer)
         return state
 
 
@@ -79,27 +87,28 @@ class _Span:
 
     def __init__(self, net: NetDef, span: range | None) -> None:
         self.net, self.span = net, span
-        self.linked: tuple[Plan, Graph] | None = None
+        self.linked: Linked | None = None
         try:
-            self.linked = plan_for(net, {}, span)
+            self.linked = link_once(net, {}, span)
         except NeedsEarlierRunError:  # a backward net, which is linked to whichever forward nets ran last
             return
-        require_known(self.linked[1].nodes)
+        require_known(self.linked.graph.nodes)
 
     def run(self, state: State, owned: Ownership, before_donating: Callable[[], None] | None) -> State:
         if not self.linked:
             state = mend(state)
-        plan, graph = self.linked or plan_for(self.net, state.tapes, self.span)
-        split = _splits.get(plan) or _splits.setdefault(plan, _Split(plan, graph))
+        linked = self.linked or link_once(self.net, state.tapes, self.span)
+        split = _splits.get(linked) or _splits.setdefault(linked, _Split(linked))
         given = gather(split.inputs, state)
-        return advance(state, plan, graph, given, split.run(given, owned, before_donating))
+        return advance(state, linked, given, split.run(given, owned, before_donating))
 
 
 class _Split:
     """A head, which ends with the last operator that runs on the host, and a tail, which has no side effects."""
 
-    def __init__(self, plan: Plan, graph: Graph) -> None:
-        nodes = [*plan.replay, *graph.nodes]
+    def __init__(self, linked: Linked) -> None:
+        graph = linked.graph
+        nodes = [*linked.replay, *graph.nodes]
         end = max((i + 1 for i, node in enumerate(nodes) if node.host or node.unsafe), default=0)
         head = [node for i, node in enumerate(nodes) if i < end or node.literal]
         self.tail = [node for node in nodes[end:] if not node.literal]
@@ -162,4 +171,4 @@ def _is_large(value: Value) -> bool:
     return isinstance(value, jax.Array) and value.size * value.dtype.itemsize >= LEAST_DONATED
 
 
-_splits: WeakKeyDictionary[Plan, _Split] = WeakKeyDictionary()
+_splits: WeakKeyDictionary[Linked, _Split] = WeakKeyDictionary()

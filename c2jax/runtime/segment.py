@@ -1,22 +1,30 @@
 """A run of nodes compiled as one XLA computation, once for each signature."""
 
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence, Set
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Set
 from typing import Any
 
 import jax
 import numpy as np
 from cachetools import LRUCache
 from jax.experimental import checkify
+from jax.sharding import NamedSharding
 
+from c2jax.devices import everywhere
 from c2jax.errors import OperatorError
+from c2jax.kernels.target import TARGET, on_cpu, platform, targeting
 from c2jax.runtime import ragged, xla
+from c2jax.runtime.cpu import layout
+from c2jax.runtime.cpu.chunks import in_chunks
 from c2jax.runtime.interpret import interpret, known_while_tracing
 from c2jax.runtime.node import Node, Var, free_variables
+from c2jax.runtime.parallel.meshes import kept_layouts, split_rows
 from c2jax.values import Value, as_broadcast
 
 _compiled: LRUCache[Hashable, Callable[..., Any]] = LRUCache(512)  # many more would exhaust memory maps
 _lock = threading.Lock()
+MOST_SIGNATURES = 128  # for one segment, so that inputs of ever new shapes neither fill memory nor push other nets out
 
 
 class Segment:
@@ -36,66 +44,88 @@ class Segment:
         self.varying = [var for var in self.inputs if var not in known and var not in fixed]
         # JAX pairs donated inputs with outputs of the same shape, in order.
         self.outputs = list(dict.fromkeys([*(reuse[var] for var in self.donated), *outputs]))
-        self.axes = ragged.ragged_axes(nodes, known | fixed)
-        self.ragged_inputs = [[var for var in self.inputs if var in a.variables] for a in self.axes if not a.parts]
-        self.buckets = ragged.Buckets()
+        self.axes = ragged.ragged_axes(nodes, known | fixed, outputs)
+        self.pad = ragged.Padder(self.axes, self.inputs)
+        self.signatures: deque[Hashable] = deque()
 
     def __call__(self, env: Mapping[Var, Value]) -> dict[Var, Value]:
-        sizes, padded = self._pad(env)
-        env = {**env, **padded} if padded else env
+        sizes, padded = self.pad(env) if self.axes else ({}, {})
+        try:
+            values, error = self._call({**env, **padded} if padded else env, sizes)
+        except OperatorError:  # while tracing: either the net is wrong, or these shapes cannot be padded
+            if not sizes:
+                raise
+            (values, error), sizes = self._call(env, {}), {}
+            self.pad = ragged.Padder([], [])
+        if message := error.get():
+            raise OperatorError(message.removesuffix(" (`check` failed)"))
+        outputs = dict(zip(self.outputs, values, strict=True))
+        for axis, size in ragged.with_joined(self.axes, sizes).items() if sizes else ():
+            outputs |= {v: ragged.unpad(outputs[v], size) for v in self.axes[axis].variables if v in outputs}
+        return outputs
+
+    def _call(self, env: Mapping[Var, Value], sizes: Mapping[int, Any]) -> Any:
         donated, traced = [env[var] for var in self.donated], [env[var] for var in self.traced]
+        return self.compiled(env, sizes)(donated, traced, sizes)
+
+    def compiled(self, env: Mapping[Var, Value], sizes: Collection[int] = ()) -> Callable[..., Any]:
+        """The computation for inputs like these. `sizes` are the axes that are padded."""
         keyed = {var: np.array(env[var]) for var in self.keyed}
-        key = (
-            self,
+        target = TARGET.get()
+        layouts = self._layouts(env) if target.mesh else {}
+        signature = (
+            target,
+            jax.config.jax_default_device,
+            *layouts.values(),
             tuple(sizes),
             *((getattr(env[var], "shape", None), getattr(env[var], "dtype", None)) for var in self.varying),
             *((value.shape, value.dtype, value.tobytes()) for value in keyed.values()),
         )
         with _lock:
-            function = _compiled.get(key) or _compiled.setdefault(key, self.jit(keyed))
-        values, error = function(donated, traced, sizes)
-        if message := error.get():
-            raise OperatorError(message.removesuffix(" (`check` failed)"))
-        outputs = dict(zip(self.outputs, values, strict=True))
-        for axis, size in ragged.with_joined(self.axes, sizes).items():
-            outputs |= {v: np.asarray(outputs[v])[:size] for v in self.axes[axis].variables if v in outputs}
-        return outputs
+            if found := _compiled.get((self, signature)):
+                return found
+            if len(self.signatures) == MOST_SIGNATURES:
+                _compiled.pop((self, self.signatures.popleft()), None)
+            self.signatures.append(signature)
+            return _compiled.setdefault((self, signature), self.jit(keyed, layouts))
 
-    def jit(self, keyed: Mapping[Var, np.ndarray]) -> Any:
+    def jit(self, keyed: Mapping[Var, np.ndarray], layouts: Mapping[Var, NamedSharding]) -> Any:
+        """The computation for the current target. `layouts` are those of the inputs that lie on its mesh."""
         nodes = _reads_before_updates(self.nodes, dict(zip(self.donated, self.outputs, strict=False)))
-        options = xla.compiler_options(jax.default_backend())
+        target = TARGET.get()._replace(platform=platform(), channels_last=on_cpu() and layout.pays(nodes, self.outputs))
 
         def evaluate(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> list[Value]:
             given = dict(zip(self.donated + self.traced, donated + traced, strict=True))
             sizes = ragged.with_joined(self.axes, sizes)
             joins = {
-                join: ragged.compacting(join, [sizes[part] for part in self.axes[axis].parts])
+                join: ragged.compacting(join, [sizes[part] for part in self.axes[axis].parts], self.axes[axis].per_box)
                 for axis in sizes
                 for join in self.axes[axis].joins
             }
             counts = {node: size for axis, size in sizes.items() for node in self.axes[axis].nodes}
-            env = interpret([joins.get(node, node) for node in nodes], {**given, **keyed}, counts)
-            return [as_broadcast(env[var]) for var in self.outputs]
+            with targeting(target._replace(split_rows=split_rows(given, layouts))):
+                steps: Sequence[Node] = [joins.get(node, node) for node in nodes]
+                if target.platform == "cpu" and not (target.mesh or sizes or keyed):
+                    steps = in_chunks(steps, given, self.varying, self.outputs)
+                env = interpret(steps, {**given, **keyed}, counts)
+            for axis in sizes:
+                ragged.require_rowwise(self.axes[axis], env)
+            outputs = {var: as_broadcast(env[var]) for var in self.outputs}
+            if target.mesh:
+                kept = kept_layouts(env, self.nodes, layouts, target.mesh, target.split)
+                kept |= {var: everywhere(target.mesh) for axis in sizes for var in self.axes[axis].variables}
+                outputs |= {v: jax.lax.with_sharding_constraint(x, kept[v]) for v, x in outputs.items() if v in kept}
+            return list(outputs.values())
 
         def net(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> tuple[Any, Any]:
             return checkify.checkify(evaluate)(donated, traced, sizes)[::-1]
 
+        options = xla.compiler_options(platform(), nodes, target.channels_last)
         return jax.jit(net, donate_argnums=0, compiler_options=options)
 
-    def _pad(self, env: Mapping[Var, Value]) -> tuple[dict[int, np.int32], dict[Var, np.ndarray]]:
-        """The real size of each padded axis, and the padded inputs."""
-        sizes = {}
-        for axis, variables in enumerate(self.ragged_inputs):
-            lengths = {np.shape(env[var])[:1] for var in variables}
-            if len(lengths) == 1 and () not in lengths:  # a mismatch is for the operator to report
-                sizes[axis] = lengths.pop()[0]
-        complete = len(sizes) == len(self.ragged_inputs) > 0
-        capacities = self.buckets.choose(tuple(sizes.values())) if complete else None
-        if not capacities:
-            return {}, {}
-        pairs = zip(self.ragged_inputs, capacities, strict=True)
-        padded = {var: ragged.pad(env[var], capacity) for variables, capacity in pairs for var in variables}
-        return {axis: np.int32(size) for axis, size in sizes.items()}, padded
+    def _layouts(self, env: Mapping[Var, Value]) -> dict[Var, NamedSharding]:
+        shardings = {var: getattr(env[var], "sharding", None) for var in self.donated + self.traced}
+        return {var: each for var, each in shardings.items() if isinstance(each, NamedSharding)}
 
 
 def _reads_before_updates(nodes: Sequence[Node], successors: Mapping[Var, Var]) -> list[Node]:

@@ -1,6 +1,6 @@
 """Shapes and dtypes without running a net: each operator is traced by `jax.eval_shape`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import jax
@@ -16,6 +16,11 @@ from c2jax.values import Value, is_traced, on_host, outermost
 
 _MOST_COMPUTED = 16  # elements: enough to follow the arithmetic between a Shape and a Reshape
 _ANY_STREAM = ShapeDtypeStruct((2,), np.uint32)
+
+# What the shape of its first input tells of a host operator's outputs.
+_HOST_OUTPUTS: dict[str, Callable[[ShapeDtypeStruct], list[ShapeDtypeStruct | None]]] = {
+    "Unique": lambda x: [x if x.size <= 1 else None, ShapeDtypeStruct(x.shape, np.int32)],
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,11 @@ def _evaluate(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         return apply(node, inputs)
     strings = any(map(on_host, inputs))
     valued = range(len(inputs)) if strings else node.static
-    if node.host or any(x is None for x in inputs) or not all(_has_value(inputs[i]) for i in valued):
+    unknown = [var for var, x in zip(node.inputs, inputs, strict=True) if x is None]
+    blocked = any(var.version or not node.may_lack(var) for var in unknown)
+    if node.site.type in _HOST_OUTPUTS and not (blocked or strings):
+        return _HOST_OUTPUTS[node.site.type](ShapeDtypeStruct(inputs[0].shape, inputs[0].dtype))[: len(node.outputs)]
+    if node.host or blocked or not all(_has_value(inputs[i]) for i in valued):
         return [None] * len(node.outputs)
     if strings:
         with jax.ensure_compile_time_eval():

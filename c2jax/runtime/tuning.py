@@ -1,22 +1,32 @@
 """The tuned path: a net whose weights are fixed, run through the passes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import jax
 import numpy as np
 
-from c2jax.passes.dataflow import prune, readers, single_assignment, split_constants, with_ops
-from c2jax.passes.filters import transform_filters
+from c2jax.devices import is_split
+from c2jax.kernels.target import TARGET, on_cpu
+from c2jax.ops.checks import require
+from c2jax.passes.dataflow import free_blobs, prune, readers, single_assignment, split_constants, with_ops
+from c2jax.passes.filters import round_filters, transform_filters
 from c2jax.passes.folding import fold_affine
 from c2jax.passes.layout import channels_last
 from c2jax.proto import NetDef
 from c2jax.runtime.api import gather
 from c2jax.runtime.graph import Graph, link
-from c2jax.runtime.node import needed
+from c2jax.runtime.node import Var, needed
 from c2jax.runtime.program import Program
-from c2jax.values import Value, adopt
+from c2jax.values import Value, adopt, is_traced
 from c2jax.workspace import State, read
+
+Runner: TypeAlias = Callable[[dict[str, Value]], list[Value]]
+
+RUNS: ContextVar[list[tuple[Program, dict[Var, Value]]] | None] = ContextVar("runs", default=None)
+"""Where a profiler collects the programs that a model runs, with their inputs."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,9 @@ class Predictor:
     def plain(cls, graph: Graph, outputs: Sequence[str], constants: Mapping[str, Value]) -> "Predictor":
         wanted = [graph.final[name] for name in outputs if name in graph.final and graph.final[name].version]
         bound = {var: constants[var.name] for var in graph.inputs if not var.version and var.name in constants}
-        program = Program(needed(graph.nodes, wanted), wanted, constants=bound)
+        writers = [node for node in graph.nodes if node.unsafe and not node.outputs]  # such as an allowed Save
+        kept = {*writers, *needed(graph.nodes, [*wanted, *(var for node in writers for var in node.inputs)])}
+        program = Program([node for node in graph.nodes if node in kept], wanted, constants=bound)
         return cls(program, outputs, {name: constants[name] for name in outputs if name in constants})
 
     @classmethod
@@ -39,15 +51,53 @@ class Predictor:
         once, net = split_constants(prune(single_assignment(with_ops(net, net.op, outputs))), constants)
         computed = cls.plain(link(once), once.external_output, constants)({})
         values = {**constants, **dict(zip(once.external_output, computed, strict=True))}
-        arrays = {name: np.asarray(values[name]) for name in readers(net) if isinstance(values.get(name), jax.Array)}
+        whole = [n for n in readers(net) if isinstance(values.get(n), jax.Array) and not is_split(values[n])]
+        arrays = {name: np.asarray(values[name]) for name in whole}
         net, made = channels_last(*fold_affine(net, arrays))
-        if jax.default_backend() == "cpu":
+        if TARGET.get().precision == "bfloat16":
+            net, made = round_filters(net, made)
+        elif on_cpu():
             net, made = transform_filters(net, made)
         kept = {n: values[n] if n in values else adopt(made[n]) for n in readers(net) if n in values or n in made}
         return cls.plain(link(net), net.external_output, kept)
 
     def __call__(self, inputs: dict[str, Value]) -> list[Value]:
         blobs = self.constants | inputs
-        results = self.program(gather(self.program.inputs, State(blobs, {}, {})))
+        given = gather(self.program.inputs, State(blobs, {}, {}))
+        if (runs := RUNS.get()) is not None:
+            runs.append((self.program, given))
+        results = self.program(given)
         blobs |= {var.name: value for var, value in results.items()}
         return [read(blobs, name) for name in self.outputs]
+
+
+def tuned(net: NetDef, outputs: Sequence[str], constants: Mapping[str, Value]) -> Runner:
+    """Raises `OperatorError` for a net that must run as it is written.
+
+    The passes cannot see into a subnet. But detectors keep a head inside an If that tests for boxes, so
+    each side of such an If is joined to the rest of the net and tuned, and Python chooses between them.
+    """
+    node = next((node for node in link(net).nodes if not node.plain), None)
+    if node is None:
+        return Predictor.tuned(net, outputs, constants)
+    require(node.site.type == "If" and node.has_head, "the passes cannot follow {}", node.site.type)
+    at = node.site.index
+    first, subnets = with_ops(net, net.op[:at]), {argument.name: argument.n.op for argument in net.op[at].arg}
+    sides = [with_ops(net, [*subnets.get(side, ()), *net.op[at + 1 :]]) for side in ("else_net", "then_net")]
+    written = {name for op in first.op for name in op.output}
+    taken = {name for side in sides for name in [*free_blobs(side), *_not_written(side, outputs)]}
+    require(taken.isdisjoint({var.name for var in node.outputs} - written), "one side leaves a blob unset")
+    before = Predictor.tuned(first, [node.site.inputs[0], *sorted(taken & written)], constants)
+    unchanged = {name: value for name, value in constants.items() if name not in written}
+    branches = [tuned(side, outputs, unchanged) for side in sides]
+
+    def fork(inputs: dict[str, Value]) -> list[Value]:
+        flag, *values = before(inputs)
+        require(not is_traced(flag) and getattr(flag, "dtype", None) == np.bool_ and flag.size == 1, "it needs a bool")
+        return branches[bool(flag)](inputs | dict(zip(before.outputs[1:], values, strict=True)))
+
+    return fork
+
+
+def _not_written(net: NetDef, names: Sequence[str]) -> set[str]:
+    return set(names).difference(*(op.output for op in net.op))

@@ -1,13 +1,22 @@
 """What c2jax asks of XLA's compiler."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
 import jax
 import numpy as np
 
+from c2jax.runtime.node import Node
+
 # Without the second option, YNNPACK takes the convolutions before oneDNN sees them.
 ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
+
+# YNNPACK's reductions are 4 times as fast as XLA's, but they absorb every layer before them that no barrier holds back.
+_REDUCTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+
+# The C library maps temporaries of over 32 MiB afresh for each call, and the page faults can take a fifth of a step.
+_FRUGAL: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 _CPU: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it: 10% on MobileNetV2
@@ -31,7 +40,17 @@ def has_onednn() -> bool:
     return "__onednn$" in (compiled.as_text() or "")
 
 
-def compiler_options(platform: str) -> dict[str, Any] | None:
+def compiler_options(platform: str, nodes: Sequence[Node] = (), layers_apart: bool = False) -> dict[str, Any] | None:
+    """The options for one computation of these nodes. `layers_apart` says that a barrier follows each convolution."""
     if platform != "cpu":
         return None
-    return _CPU | (ONEDNN if has_onednn() else {})
+    options = dict(_CPU)
+    differentiated = [node.origin[0] for node in nodes if node.origin]
+    if differentiated:
+        options |= _FRUGAL
+    if has_onednn():
+        options |= ONEDNN | (_REDUCTIONS if layers_apart else {})
+    # Older jaxlibs make one kernel of a small loop, and fail if an operator in it holds a barrier.
+    if jax.__version_info__ < (0, 12) and any(node.nested for node in (*nodes, *differentiated)):
+        options["xla_disable_hlo_passes"] += ",small-while-loop-hoisting"
+    return options

@@ -57,3 +57,9 @@ def test_by_default_it_leaves_out_labels_scales_and_integer_outputs():
     blobs = {"x": normal(1, 1, 1, 2), "scales": [2.0, 1.0], "labels": [[0.5, 0.25, 0.25, 0.0]]}
     report = check_gradients(soft, blobs)
     assert report.ok and report.worst.name == "x"
+
+
+def test_a_bias_of_zeros_is_checked_as_closely_as_any_blob():
+    mixed = net(op("StopGradient", "b", "held"), op("Sum", "x b held", "y"))
+    report = check_gradients(mixed, {"x": [1e5], "b": [0.0]}, outputs=["y"], wrt=["b"])
+    assert not report.ok

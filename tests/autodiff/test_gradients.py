@@ -70,3 +70,16 @@ def test_refuses_what_has_no_gradient(cotangents, wrt, message):
     lookup = net(op("Gather", "table ids", "y"), op("ArgMax", "y", "best"))
     with pytest.raises((BlobError, OperatorError), match=message):
         gradients(lookup, {"table": normal(4, 2), "ids": [0, 1, 1]}, cotangents, wrt)
+
+
+def test_a_maximum_keeps_its_gradient_when_xla_fuses_what_comes_before_it():
+    x, scale = normal(3, 4, 9, 7), normal(4)
+    pooled = net(op("AffineChannel", "x scale bias", "h"), op("MaxPool", "h", "y", global_pooling=1))
+    found = gradients(pooled, {"x": x, "scale": scale, "bias": normal(4, seed=1)}, ["y"], ["x"])["x"]
+    scaled = x * scale[:, None, None]
+    np.testing.assert_array_equal(found, (scaled == scaled.max((2, 3), keepdims=True)) * scale[:, None, None])
+
+
+def test_an_unused_part_of_a_split_has_a_gradient_of_zeros():
+    parts = net(op("Split", "x", "head tail", axis=0, split=[2, 1]))
+    assert gradients(parts, {"x": X}, ["head"], ["x"])["x"].tolist() == [1, 1, 0]

@@ -47,7 +47,11 @@ def compiled(ops, ws, outputs, donated=()):
         gather(graph.inputs, unwrap(ws)),
     )
     with outermost():
-        return segment.jit({}).lower([env[v] for v in segment.donated], [env[v] for v in segment.traced], {}).compile()
+        return (
+            segment.compiled(env)
+            .lower([env[v] for v in segment.donated], [env[v] for v in segment.traced], {})
+            .compile()
+        )
 
 
 @pytest.mark.parametrize(

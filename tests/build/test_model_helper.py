@@ -120,6 +120,8 @@ def test_a_complete_net_comes_apart_again():
         (lambda model: brew.fc(model.net, "x", "y", 1, 1), "takes a ModelHelper first"),
         (lambda model: brew.dropout(model, "x", "y"), "needs is_test"),
         (lambda model: brew.conv(model, "x", "c", 3, 4, 1, group=2), "2 groups do not divide 3"),
+        (lambda model: brew.conv(model, "x", "c", 1, 1, 1, engine="NNPACK"), "pass use_cudnn=False"),
+        (lambda model: brew.conv(model, "x", "c", 1, 1, 1, engine="CUDNN", use_cudnn=False), "pass use_cudnn=True"),
         (lambda model: model.AddGradientOperators(["loss"]), "has its gradients already"),
         (lambda model: (model.AddParameter(BlobReference("y_w")), model.Validate()), "more than once: 'y_w'"),
     ],
@@ -127,6 +129,20 @@ def test_a_complete_net_comes_apart_again():
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(ModelError, match=message):
         mistake(classifier(True))
+
+
+def test_max_pool_with_index_returns_the_maxima_and_writes_their_places():
+    model = ModelHelper()
+    assert brew.max_pool_with_index(model, "x", "y", kernel=2) == "y"
+    result = c2jax.run(model.net, {"x": np.float32([[[[1, 2], [7, 3]]]])})
+    assert (result.fetch("y").item(), result.fetch("y_index").item()) == (7, 2)
+
+
+def test_helpers_of_quantized_tables():
+    model = ModelHelper()
+    brew.fused_8bit_rowwise_quantized_to_float(model, "table", "rows")
+    brew.sparse_lengths_sum_4bit_rowwise_sparse(model, ["table", "ids", "lengths", "mapping"], "sums")
+    assert types(model.net) == ["Fused8BitRowwiseQuantizedToFloat", "SparseLengthsSum4BitRowwiseSparse"]
 
 
 def test_contexts_nest_and_stay_in_their_thread():

@@ -185,3 +185,10 @@ def test_print_and_summarize(capsys, tmp_path):
     assert (tmp_path / "x.log").read_text() == "Tensor x of type float32[2,2]: 1.5,2,3,0\n" * 2
     assert (tmp_path / "x.summary").read_text() == "0 3 1.625 1.25\n" * 2
     np.testing.assert_allclose(results[0].fetch("summary"), [0, 3, 1.625, 1.25])
+
+
+def test_a_blob_pickles_with_a_net_that_refers_back_to_it():
+    net = Net("pickled")
+    net.add_attribute("roles", {(y := net.Relu("x", "y")): "output"})
+    twin = pickle.loads(pickle.dumps(y))
+    assert twin == "y" and twin.Net().get_attributes("roles") == [{"y": "output"}]

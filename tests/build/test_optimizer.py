@@ -179,3 +179,9 @@ def test_a_mistyped_setting_warns():
     with pytest.warns(UnknownArgumentWarning, match="did you mean 'momentum'") as caught:
         optimizer.SgdOptimizer(momentun=0.9)
     assert caught[0].filename == __file__
+
+
+def test_another_optimizers_setting_warns():
+    with pytest.warns(UnknownArgumentWarning, match="SgdOptimizer has no setting 'weight_decay'") as caught:
+        optimizer.SgdOptimizer(0.1, weight_decay=1e-4, policy="cyclical", stepsize=2, decay=0.5)
+    assert len(caught) == 1

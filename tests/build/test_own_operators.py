@@ -8,7 +8,7 @@ from c2jax.build import CreateOperator, Net
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef
 from c2jax.runtime import custom
-from c2jax.runtime.api import forget_plans
+from c2jax.runtime.linked import forget_links
 
 X = np.float32([1, -2, 3])
 
@@ -20,7 +20,7 @@ def restored_registry(monkeypatch):
     yield
     OPERATORS.clear()
     OPERATORS.update(before)
-    forget_plans()
+    forget_links()
 
 
 def test_a_plain_function_gets_arguments_and_a_gradient():

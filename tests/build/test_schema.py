@@ -1,5 +1,6 @@
 import pickle
 
+import jax
 import numpy as np
 import pytest
 
@@ -90,3 +91,19 @@ def test_a_net_makes_and_fills_records():
 def test_refuses(error, message, call):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_record_is_a_pytree():
+    kind = schema.Struct(("x", np.float32), ("ids", schema.Map(np.int32, np.float32)))
+    record = schema.from_blob_list(kind, [[[1, 2]], [1], [7], [0.5]])
+    paths = [jax.tree_util.keystr(path, simple=True) for path, _ in jax.tree.leaves_with_path(record)]
+    assert paths == kind.field_names()
+    result = jax.jit(lambda given: given + schema.Struct(("twice", 2 * given.x())))(record)
+    assert result.twice().tolist() == [[2, 4]]
+    assert result[["x", "ids"]] == record
+    assert jax.tree.structure(result.ids) == jax.tree.structure(record.ids)
+
+
+def test_a_value_that_does_not_fit_names_its_field():
+    with pytest.raises(schema.SchemaError, match="Field 'a:b:values' holds int64"):
+        schema.from_blob_list(schema.Struct(("a:b", schema.List(np.int64))), [[2], [[1], [2, 3]]])

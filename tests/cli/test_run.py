@@ -100,9 +100,11 @@ def test_images_as_people_save_them(cli, save):
     Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]])).save("alpha.png")
     Image.fromarray(PIXELS[..., 0]).save("grey.png")
     Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save("deep.png")
+    Image.fromarray(PIXELS[..., 0].astype(np.int32) * 257).save("deep.pgm")  # older Pillows write 16 bits only so
+    Image.fromarray(PIXELS).quantize(24).save("palette.png")
     grey = PLANES[:, [0, 0, 0]]
-    got = fed_image(cli, "-i turned.PNG -i alpha.png -i grey.png -i deep.png")
-    np.testing.assert_array_equal(got, np.concatenate([PLANES, PLANES, grey, grey]))
+    got = fed_image(cli, "-i turned.PNG -i alpha.png -i palette.png -i grey.png -i deep.png -i deep.pgm")
+    np.testing.assert_array_equal(got, np.concatenate([PLANES] * 3 + [grey] * 3))
 
 
 @pytest.mark.parametrize(("channels", "order", "want"), [(1, "NCHW", PLANES[:, :1]), (3, "NHWC", PIXELS[None])])
@@ -154,6 +156,11 @@ def test_bad_options_are_usage_errors(cli, option):
     status, _, err = cli(f"run model {option}")
     assert status == 2
     assert option.split()[0] in err
+
+
+def test_an_earlier_result_in_the_model_folder_is_replaced(cli, linear):
+    Path("model/old.ONNX").write_text("old")
+    assert cli("run model -i x.npy -o model/old.ONNX").status == 0
 
 
 def test_a_full_disk_leaves_the_old_output(cli, linear, monkeypatch):

@@ -39,12 +39,20 @@ def address():
 def test_runs_neither_copy_nor_compile_nor_serialize(monkeypatch):
     workspace.RunNetOnce(net(LOOKUP))
     first, fetched = address(), workspace.FetchBlob("table")
-    monkeypatch.setattr(resident, "plan_for", None)
+    monkeypatch.setattr(resident, "link_once", None)
     with compilations() as seen:
         for _ in range(3):
             workspace.RunNet("train")
             assert address() == first
     assert (seen, runs(), fetched[1, 0]) == ([], 4, 1)
+
+
+def test_the_first_run_copies_no_fed_table(monkeypatch):
+    fed = np.zeros((ROWS, 4), np.float32)
+    workspace.FeedBlob("table", fed)
+    monkeypatch.setattr(resident, "admit", None)
+    workspace.RunNet("train")
+    assert (runs(), fed.any()) == (1, False)
 
 
 def test_a_snapshot_outlives_later_runs_and_commits():

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -240,3 +241,43 @@ def test_schemas():
     assert (schema.min_input, schema.max_input) == (2, 3)
     assert "kernel" in [argument.name for argument in schema.args]
     assert workspace.C.OpSchema.get("Nothing") is None
+
+
+def test_shape_inference_computes_values_only_where_a_shape_needs_them(caplog):
+    workspace.FeedBlob("x", np.zeros((1, 14), np.int16))
+    workspace.FeedBlob("half", np.int64([1, 7]))
+    with jax.log_compiles():
+        assert workspace.InferShapesAndTypes([net(op("Add", "x x", "y"))])[0]["y"] == [1, 14]
+    assert "Compiling" not in caplog.text
+    workspace.FeedBlob("more", np.int64([1, 0]))
+    reshaping = net(op("Add", "half more", "shape"), op("Reshape", "x shape", "y old"))
+    assert workspace.InferShapesAndTypes(iter([reshaping]))[0]["y"] == [2, 7]
+
+
+@pytest.mark.parametrize(("size", "distinct"), [(0, [0]), (1, [1]), (2, None)])
+def test_shapes_of_unique_are_inferred_as_far_as_no_value_decides_them(size, distinct):
+    unique = net(op("Unique", "x", "y places"), op("Negative", "places", "z"))
+    shapes, types = workspace.InferShapesAndTypes([unique], {"x": [size]}, blob_types={"x": TensorProto.INT64})
+    assert (shapes.get("y"), shapes["z"], types["z"]) == (distinct, [size], TensorProto.INT32)
+
+
+@pytest.mark.parametrize("pass_workspace", [False, True])
+def test_each_created_net_builds_its_own_python_function(pass_workspace):
+    def counter():
+        counts = iter(range(9))
+        return lambda inputs, outputs, *_: outputs[0].feed(np.array(next(counts)))
+
+    counting = core.Net("counting")
+    counting.Python((counter, [], {}), pass_workspace=pass_workspace)([], "count")
+    for runs in (3, 2):
+        workspace.CreateNet(counting, overwrite=True)
+        workspace.RunNet(counting, runs)
+        assert workspace.FetchBlob("count") == runs - 1
+
+
+def test_shapes_are_inferred_for_a_backward_net_alone():
+    forward = core.CreateOperator("Concat", ["a", "b"], ["y", "lengths"], axis=1)
+    backward = core.Net("backward")
+    backward.Proto().op.extend(core.GradientRegistry.GetGradientForOp(forward, ["y_grad", "unfed"])[0])
+    shapes, _ = workspace.InferShapesAndTypes([backward], {"a": [2, 3], "b": [2, 1], "y_grad": [2, 4]})
+    assert (shapes["a_grad"], shapes["b_grad"]) == ([2, 3], [2, 1])

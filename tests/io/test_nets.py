@@ -49,3 +49,9 @@ def test_names_the_file_and_what_is_wrong_with_it(tmp_path, data, cause):
 def test_an_empty_text_file_is_an_empty_net(tmp_path):
     (tmp_path / "init.pbtxt").touch()
     assert not load_net(tmp_path / "init.pbtxt").op
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_comment_ends_at_any_line_end(end):
+    text = end.join(['op { type: "Relu" }', "# then", 'op { type: "Tanh" }'])
+    assert [op.type for op in load_net(text.encode()).op] == ["Relu", "Tanh"]

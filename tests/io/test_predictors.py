@@ -156,6 +156,7 @@ def test_a_script_resumes_exactly():
     np.testing.assert_array_equal(train(), want)
 
 
+@pytest.mark.slow
 def test_the_mnist_example():
     script = Path(__file__).parents[2] / "examples" / "mnist.py"
     subprocess.run([sys.executable, "-m", "c2jax", "exec", script, "out"], check=True)

@@ -31,3 +31,27 @@ def test_a_tuned_model_chooses_winograd_only_where_it_applies(arguments):
 def test_cpu_options_are_for_cpus_only():
     assert xla.compiler_options("gpu") is None
     assert (xla.ONEDNN.items() <= xla.compiler_options("cpu").items()) == xla.has_onednn()
+
+
+@pytest.mark.parametrize("spread", [False, True])
+@pytest.mark.parametrize(("kernel", "size"), [((2, 3), (6, 3)), ((2, 5), (4, 2)), ((4, 2), (3, 4))])
+def test_a_spread_axis_without_padding_compiles(kernel, size, spread):
+    """These ended the process, as a transposed convolution or as the gradient of a strided one."""
+    x, w, (rows, columns) = normal(1, *size, 3), normal(*kernel, 3, 2), kernel
+    pads = ((0, 0), (columns - 1,) * 2) if spread else ((rows - 1,) * 2, (2, 2))
+    window = Window(kernel, (1, 1) if spread else (2, 2), (1, 1), pads)
+
+    def direct(x, w):
+        return convolution.direct(x, w, window, spread=(2, 2) if spread else None)
+
+    def by_taps(x, w):
+        x = jax.lax.pad(x, np.float32(0), [(0, 0, 0), *[(0, 0, int(spread))] * 2, (0, 0, 0)])
+        taps = zip(convolution.patches(x, window), w.reshape(-1, 3, 2), strict=True)
+        return sum((patch[..., None] * weights).sum(-2) for patch, weights in taps)
+
+    def with_gradients(f, x, w):
+        y, pull = jax.vjp(f, x, w)
+        return y, *pull(y)
+
+    for got, want in zip(*(jax.jit(with_gradients, static_argnums=0)(f, x, w) for f in (direct, by_taps)), strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)

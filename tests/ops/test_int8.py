@@ -4,7 +4,7 @@ import pytest
 
 from c2jax import OperatorError, Workspace, load_model, ops, run
 from c2jax.values import Int8Tensor
-from tests.nets import net, op
+from tests.nets import compilations, net, op
 
 
 def test_quantizing_rounds_to_even_and_saturates():
@@ -15,6 +15,47 @@ def test_quantizing_rounds_to_even_and_saturates():
 def test_fc_sums_exactly_where_float32_would_round():
     x = Int8Tensor(np.full((1, 1001), 255, np.uint8))
     assert ops.int8_fc(x, x, Int8Tensor(np.int32([7 - 1001 * 255 * 255]))).data.tolist() == [[7]]
+
+
+def test_convolutions_sum_exactly_where_float32_would_round():
+    x = Int8Tensor(np.full((1, 3, 3, 113), 255, np.uint8))
+    bias = Int8Tensor(np.int32([7 - 9 * 113 * 255 * 255]))
+    assert jax.jit(ops.int8_conv)(x, x, bias).data.ravel().tolist() == [7]
+
+
+def test_a_layer_rounds_twice_as_caffe2_does():
+    """3/32 is 3/4 and a shift by 3. So 5 becomes 3.75, then 4, then 0.5, then 1, though 5 * 3/32 is nearer to 0."""
+    sums = np.int32([-6, -5, -4, 4, 5, 16, -16])
+    blobs = {"x": Int8Tensor(np.uint8([[0]]), 3.0), "w": Int8Tensor(np.zeros((7, 1), np.uint8)), "b": Int8Tensor(sums)}
+    y = run(net(op("Int8FC", "x w b", "y", Y_scale=32.0, Y_zero_point=10)), blobs)["y"]
+    assert (np.asarray(y.data, int) - 10).tolist() == [[-1, -1, 0, 0, 1, 2, -2]]
+
+
+def test_sums_and_means_round_ties_away_from_zero_and_padding_counts():
+    x = Int8Tensor(np.uint8([7, 9, 11, 13]).reshape(1, 1, 1, 4), 1.0, 10)
+    sums = op("Int8Add", "x x", "sum", Y_scale=4.0, Y_zero_point=10)
+    means = op("Int8AveragePool", "x", "mean", kernels=[1, 2], pads=[0, 1, 0, 0], Y_zero_point=10)
+    ws = run(net(sums, means), {"x": x})
+    assert ws["sum"].data.ravel().tolist() == ws["mean"].data.ravel().tolist() == [8, 9, 11, 12]
+
+
+def test_concat_requantizes_what_differs_from_its_output():
+    y, _ = jax.jit(ops.int8_concat)(Int8Tensor(np.uint8([0, 255]), 0.5, 3), Int8Tensor(np.uint8([1, 4]), 1.0, 2))
+    assert (y.data.tolist(), y.scale, y.zero_point) == ([0, 255, 1, 7], 0.5, 3)
+
+
+def test_a_quantized_head_takes_any_number_of_boxes_without_compiling_for_each():
+    head = net(
+        op("Int8RoIAlign", "x rois", "pooled", sampling_ratio=1),
+        op("Int8ConvRelu", "pooled w", "y", Y_scale=2.0),
+        op("Int8Dequantize", "y", "out"),
+    )
+    blobs = {"x": Int8Tensor(np.uint8([0, 8]).reshape(1, 1, 2, 1)), "w": Int8Tensor(np.full((1, 1, 1, 1), 3, np.uint8))}
+    with compilations() as seen:
+        for count in 1, 0, 3, 7:
+            out = run(head, blobs | {"rois": np.tile(np.float32([0, 0, 0, 1, 1]), (count, 1))}).fetch("out")
+            np.testing.assert_array_equal(out, np.full((count, 1, 1, 1), 12, np.float32), strict=True)
+    assert len(seen) <= 2
 
 
 def test_a_quantized_tensor_passes_through_jit():
@@ -57,6 +98,11 @@ def test_a_quantized_model_runs(tmp_path):
         (lambda: ops.int8_relu(np.float32([1])), "pass it through Int8Quantize"),
         (lambda: ops.int8_relu(Int8Tensor(np.uint8([1])), Y_scale=2.0), "must be those of its input"),
         (lambda: ops.int8_quantize(np.float32([1]), Y_scale=0.0), "must be positive"),
+        (lambda: ops.int8_quantize(np.float32([1]), Y_zero_point=256), "from 0 to 255"),
+        (lambda: ops.int8_add(Int8Tensor(np.uint8([1])), Int8Tensor(np.uint8([1, 2]))), "does not broadcast"),
+        (lambda: ops.int8_softmax(Int8Tensor(np.uint8([[1]])), Y_scale=0.5), "must be 1/256"),
+        (lambda: ops.int8_max_pool(Int8Tensor(np.uint8([[1]])), kernel=1), "must have 4 dimensions"),
+        (lambda: run(net(op("Int8MaxPool", "x", "y", order="NCHW")), {"x": [1.0]}), "must be 'NHWC'"),
         (lambda: ops.int8_given_tensor_fill(values=b"ab", shape=(3,)), "needs 3 values"),
         (lambda: ops.int8_fc(*[Int8Tensor(np.uint8([[1]]))] * 3), "'b' must hold int32"),
     ],

@@ -67,7 +67,7 @@ def test_a_count_beyond_float32_is_exact():
     [
         ({"policy": "cyclic"}, "did you mean 'cyclical'"),
         ({"policy": "zzz"}, "use one of 'fixed'"),
-        ({"policy": "step"}, "positive stepsize"),
+        ({"policy": "step"}, "stepsize must be positive"),
         ({"policy": "exp", "gamma": b"0.5"}, "'gamma' must be a number"),
         ({"policy": "alter"}, "active_period"),
         ({"policy": "composite"}, "sub_policy_num_iters"),

@@ -11,7 +11,7 @@ from c2jax import ops
 from c2jax.errors import OperatorError
 from c2jax.ops.registry import OPERATORS, positions
 from c2jax.runtime.ragged import pad
-from tests.nets import net, op
+from tests.nets import compilations, net, op
 from tests.ops.cases.segments import CASES
 
 f32, i32 = np.float32, np.int32
@@ -97,3 +97,13 @@ def test_refusals(name, inputs, message):
 def test_traced_segment_ids_need_num_segments():
     with pytest.raises(OperatorError, match="num_segments"):
         jax.jit(ops.unsorted_segment_sum)(DATA, i32([0, 1, 0]))
+
+
+def test_sorted_segments_of_varying_size_compile_once():
+    made = net(op("SortedSegmentMean", "x ids", "y"))
+    for size in (5, 6, 9):
+        blobs = c2jax.Workspace({"x": np.ones((size, 2), np.float32), "ids": np.arange(size) // 2})
+        with compilations() as seen:
+            found = c2jax.gradients(made, blobs, {"y": np.ones((-(-size // 2), 2), np.float32)}, ["x"])["x"]
+        assert size == 5 or not seen
+        np.testing.assert_allclose(np.asarray(found)[:, 0], [0.5] * (size - 1) + [0.5 + size % 2 / 2])

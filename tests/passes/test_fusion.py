@@ -78,6 +78,7 @@ def evaluate(graph, blobs):
     return ws
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(graphs())
 def test_no_rewrite_changes_an_answer(before):

@@ -55,6 +55,7 @@ def types(ops, outputs):
     return [node.site.type.removeprefix("c2jax::") for node in tuned(ops, outputs).program.nodes]
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.data())
 def test_no_pass_changes_an_answer(data):

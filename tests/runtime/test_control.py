@@ -189,3 +189,9 @@ def test_a_gradient_if_in_the_form_that_caffe2_writes():
     assert_allclose(c2jax.run(net(*forward, backward), {"x": X, "dy": X})["dx"], X * np.cos(X), rtol=1e-6)
     backward = nested(op("If", "c y_grad", "x_grad"), gradient=True, then_net=[op("SinGradient", "x y_grad", "x_grad")])
     assert_allclose(c2jax.run(net(SIN_OR_SQUARE, backward), {"c": False, "x": X, "y_grad": X})["x_grad"], 2 * X**2)
+
+
+def test_a_small_loop_may_hold_an_optimization_barrier():
+    body = op("Rowwise8BitQuantizedToFloat", "bytes x", "x")  # bytes * scale + bias, with a barrier between them
+    blobs = {"bytes": np.uint8([[2, 3]]), "x": np.float32([[1, 1]]), "n": np.int32(2)}
+    assert_array_equal(c2jax.run(net(*repeat(body)), blobs)["x"], [[10, 13]])

@@ -65,6 +65,12 @@ def test_buckets_stay_few(sizes):
     assert len({buckets.choose(tuple(map(int, row))) for row in sizes}) <= 8
 
 
+def test_the_first_batch_is_padded_only_if_its_lists_cannot_have_fixed_lengths():
+    assert Buckets().choose((96, 32, 640, 224)) is None
+    buckets = Buckets()
+    assert buckets.choose((301, 322, 315, 330)) == buckets.choose((325, 298, 340, 311)) == (512,) * 4
+
+
 def test_the_joined_gradients_of_a_shared_table_are_padded_too():
     step = [
         *(op("SparseLengthsSum", f"table ids{i} lengths{i}", f"pooled{i}") for i in (0, 1)),
@@ -81,7 +87,7 @@ def test_the_joined_gradients_of_a_shared_table_are_padded_too():
     with compilations() as seen:
         results = [run(net(*step), fed, donate=True) for fed in feeds]
     assert len(seen) == 2
-    for index in 1, 3:  # a net's first batch is never padded
+    for index in 1, 3:  # a first batch of few lists is not padded
         for name, want in run(net(*step, name=str(index)), feeds[index]).items():
             np.testing.assert_allclose(results[index][name], want, atol=1e-6, strict=True)
 

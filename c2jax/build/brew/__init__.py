@@ -1,4 +1,7 @@
-"""Layers for a `ModelHelper`: `brew.fc(model, "x", "y", 784, 10)` adds the operator, its parameters and their fills."""
+"""Layers for a `ModelHelper`: `brew.fc(model, "x", "y", 784, 10)` adds the operator, its parameters and their fills.
+
+`layers` has the helpers that make parameters, `plain` the others, and `scoping` gives all their default arguments.
+"""
 
 from c2jax.build.brew import layers, plain
 from c2jax.build.brew.layers import *  # noqa: F403

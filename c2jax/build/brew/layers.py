@@ -5,7 +5,7 @@ from typing import Any
 
 from c2jax.build.brew.scoping import helper
 from c2jax.build.errors import ModelError
-from c2jax.build.initializers import ExternalInitializer, Fill, Initializer, update_initializer
+from c2jax.build.initializers import ExternalInitializer, Fill, Initializer, constant, update_initializer
 from c2jax.build.model_helper import ModelHelper
 from c2jax.build.parameters import ParameterTags
 
@@ -28,10 +28,6 @@ Kind = type[Initializer] | None
 WEIGHT, BIAS, COMPUTED = ParameterTags.WEIGHT, ParameterTags.BIAS, ParameterTags.COMPUTED_PARAM
 XAVIER: Fill = ("XavierFill", {})
 ZERO: Fill = ("ConstantFill", {})
-
-
-def _constant(value: float) -> Fill:
-    return "ConstantFill", {"value": float(value)}
 
 
 def _param(model: ModelHelper, name: Any, shape: Sequence[int], tag: str | None, fill: Fill, kind: Kind = None) -> Any:
@@ -92,6 +88,12 @@ def _convolution(
     out = blob_out or model.net.NextName()
     if dim_in % group or dim_out % group:
         raise ModelError(f"{str(out)!r}: {group} groups do not divide {dim_in} input and {dim_out} output channels")
+    use_cudnn = bool(kwargs.get("use_cudnn"))
+    if "engine" in kwargs and (kwargs["engine"] == "CUDNN") != use_cudnn:
+        raise ModelError(
+            f"{str(out)!r}: engine={kwargs['engine']!r} contradicts use_cudnn={use_cudnn}; "
+            f"leave the engine out, or pass use_cudnn={not use_cudnn}"
+        )
     shape = [dim_out, dim_in // group, *window] if order == "NCHW" else [dim_out, *window, dim_in // group]
     inputs = [blob_in, _param(model, out + "_w", shape, WEIGHT, weight_init or XAVIER, WeightInitializer)]
     if not no_bias:
@@ -208,8 +210,8 @@ def elementwise_linear(
 ) -> Any:
     """Scales and shifts each column, with parameters `<out>_w` and `<out>_b`."""
     out = blob_out or model.net.NextName()
-    w = _param(model, out + "_w", [dim], WEIGHT, weight_init or _constant(1))
-    b = _param(model, out + "_b", [dim], BIAS, bias_init or _constant(0))
+    w = _param(model, out + "_w", [dim], WEIGHT, weight_init or constant(1))
+    b = _param(model, out + "_b", [dim], BIAS, bias_init or constant(0))
     return model.net.ElementwiseLinear([blob_in, w, b], out, **kwargs)
 
 
@@ -224,7 +226,7 @@ def prelu(
     **kwargs: Any,
 ) -> Any:
     """A leaky Relu whose slope, `<out>_slope`, is learned."""
-    slope = _param(model, blob_out + "_slope", [num_channels], None, slope_init or _constant(0.25))
+    slope = _param(model, blob_out + "_slope", [num_channels], None, slope_init or constant(0.25))
     return model.net.PRelu([blob_in, slope], blob_out, **({} if order == "NCHW" else {"order": order}))
 
 
@@ -232,16 +234,16 @@ def _affine(
     model: ModelHelper, out: Any, size: int, scale: float = 1, bias: float = 0, kinds: tuple[Kind, Kind] = (None, None)
 ) -> list[Any]:
     return [
-        _param(model, out + "_s", [size], WEIGHT, _constant(scale), kinds[0]),
-        _param(model, out + "_b", [size], BIAS, _constant(bias), kinds[1]),
+        _param(model, out + "_s", [size], WEIGHT, constant(scale), kinds[0]),
+        _param(model, out + "_b", [size], BIAS, constant(bias), kinds[1]),
     ]
 
 
 def _running(model: ModelHelper, out: Any, size: int, kinds: tuple[Kind, Kind]) -> list[Any]:
     # Despite its name, `_riv` holds the running variance and not its inverse.
     return [
-        _param(model, out + "_rm", [size], COMPUTED, _constant(0), kinds[0]),
-        _param(model, out + "_riv", [size], COMPUTED, _constant(1), kinds[1]),
+        _param(model, out + "_rm", [size], COMPUTED, constant(0), kinds[0]),
+        _param(model, out + "_riv", [size], COMPUTED, constant(1), kinds[1]),
     ]
 
 
@@ -318,7 +320,7 @@ def layer_norm(
 ) -> Any:
     """Layer normalization, with parameters `<out>_scale` and `<out>_bias`. Returns the result, mean and deviation."""
     shape = list(dim_in) if isinstance(dim_in, Sequence) else [dim_in]
-    scale = _param(model, blob_out + "_scale", shape, WEIGHT, _constant(initial_scale))
-    bias = _param(model, blob_out + "_bias", shape, BIAS, _constant(initial_bias))
+    scale = _param(model, blob_out + "_scale", shape, WEIGHT, constant(initial_scale))
+    bias = _param(model, blob_out + "_bias", shape, BIAS, constant(initial_bias))
     outputs = [blob_out, blob_out + "_mean", blob_out + "_std"]
     return model.net.LayerNorm([blob_in, scale, bias], outputs, axis=axis, epsilon=epsilon, elementwise_affine=True)

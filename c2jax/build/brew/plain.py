@@ -21,14 +21,17 @@ __all__ = [
     "db_input",
     "depth_concat",
     "dropout",
+    "fused_8bit_rowwise_quantized_to_float",
     "iter",
     "loop",
     "lrn",
     "mat_mul",
     "max_pool",
+    "max_pool_with_index",
     "reduce_sum",
     "relu",
     "softmax",
+    "sparse_lengths_sum_4bit_rowwise_sparse",
     "sub",
     "sum",
     "tanh",
@@ -59,10 +62,25 @@ max_pool = _one_operator("max_pool", "MaxPool", cudnn=True)
 reduce_sum = _one_operator("reduce_sum", "ReduceSum")
 relu = _one_operator("relu", "Relu", cudnn=True)
 softmax = _one_operator("softmax", "Softmax", cudnn=True)
+sparse_lengths_sum_4bit_rowwise_sparse = _one_operator(
+    "sparse_lengths_sum_4bit_rowwise_sparse", "SparseLengthsSum4BitRowwiseSparse"
+)
 sub = _one_operator("sub", "Sub")
 sum = _one_operator("sum", "Sum")
 tanh = _one_operator("tanh", "Tanh", cudnn=True)
 transpose = _one_operator("transpose", "Transpose", cudnn=True)
+
+
+@helper
+def fused_8bit_rowwise_quantized_to_float(model: ModelHelper, blob_in: Any, blob_out: Any) -> Any:
+    """The floats that a table of 8-bit rows stands for."""
+    return model.net.Fused8BitRowwiseQuantizedToFloat(blob_in, blob_out)
+
+
+@helper
+def max_pool_with_index(model: ModelHelper, blob_in: Any, blob_out: Any, order: str = "NCHW", **kwargs: Any) -> Any:
+    """`max_pool`, which also writes the place of each maximum to `<out>_index`."""
+    return model.net.MaxPoolWithIndex(blob_in, [blob_out, blob_out + "_index"], order=order, **kwargs)[0]
 
 
 @helper

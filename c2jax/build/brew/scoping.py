@@ -10,17 +10,11 @@ from typing import Any
 
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
-
-__all__ = ["arg_scope", "get_current_scope", "helper"]
+from c2jax.build.scopes import setting
 
 Helper = Callable[..., Any]
 
 _scope: ContextVar[Mapping[str, Mapping[str, Any]]] = ContextVar("arg_scope", default=MappingProxyType({}))
-
-
-def get_current_scope() -> Mapping[str, Mapping[str, Any]]:
-    """The default arguments in force, by helper name."""
-    return _scope.get()
 
 
 @contextmanager
@@ -30,11 +24,8 @@ def arg_scope(single_helper_or_list: Helper | Sequence[Helper], **kwargs: Any) -
     if not all(map(callable, helpers)):
         raise ModelError(f"arg_scope takes helpers such as brew.conv, not {single_helper_or_list!r}")
     outer = _scope.get()
-    token = _scope.set({**outer, **{f.__name__: {**outer.get(f.__name__, {}), **kwargs} for f in helpers}})
-    try:
+    with setting(_scope, {**outer, **{f.__name__: {**outer.get(f.__name__, {}), **kwargs} for f in helpers}}):
         yield
-    finally:
-        _scope.reset(token)
 
 
 def helper(function: Helper) -> Helper:

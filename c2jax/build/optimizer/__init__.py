@@ -1,4 +1,7 @@
-"""Optimizers, and the `build_*` functions that append their updates to a model."""
+"""Optimizers, and the `build_*` functions that append their updates to a model.
+
+`rules` has a class for each optimizer, `base` what they share, and `builders` applies one to all of a model.
+"""
 
 from c2jax.build.optimizer.base import Optimizer
 from c2jax.build.optimizer.builders import add_weight_decay, builder

@@ -1,6 +1,5 @@
 """What all optimizers share: a learning rate, named state, and one update for each parameter."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -8,17 +7,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from c2jax.build.arguments import argument_hint, caller
+from c2jax.build import reruns
+from c2jax.build.arguments import argument_hint, warn_of_unknown
 from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
-from c2jax.build.errors import ModelError, UnknownArgumentWarning
+from c2jax.build.errors import ModelError
 from c2jax.build.iteration import BuildUniqueMutexIter
 from c2jax.build.net import Net
 from c2jax.build.parameters import ParameterInfo
-from c2jax.build.scopes import CurrentDeviceScope
-from c2jax.proto import DeviceOption, caffe2_pb2
+from c2jax.build.scopes import GPU_TYPES, CurrentDeviceScope
+from c2jax.proto import DeviceOption
 
 Kind = TypeVar("Kind", bound=type["Optimizer"])
+
+_of_any_optimizer: set[str] = set()  # the names of their settings
+_ALSO_OF_LEARNING_RATE = {"decay", "engine"}
 
 
 class AuxOptimizerParams(NamedTuple):
@@ -45,8 +48,8 @@ class Optimizer:
         for name in given:
             if name.endswith("_options") and given[name]:
                 raise ModelError(f"{kind} does not support {name}; leave it out")
-            if hint := argument_hint(name, names):
-                warnings.warn(f"{kind} has no setting {name!r}{hint}", UnknownArgumentWarning, stacklevel=caller()[1])
+            if (hint := argument_hint(name, names)) or name in _of_any_optimizer - _ALSO_OF_LEARNING_RATE:
+                warn_of_unknown(f"{kind} has no setting {name!r}{hint}")
         self.init_kwargs = {name: value for name, value in given.items() if not name.endswith("_options")}
         self._aux_params = AuxOptimizerParams([], [])
         self._instance_num: int | None = None
@@ -59,6 +62,7 @@ class Optimizer:
             param = ParameterInfo(None, BlobReference(param), grad=grad)
         if not isinstance(param, ParameterInfo) or param.grad is None:
             raise ModelError(f"parameter {str(param)!r} has no gradient; pass one, or call AddGradientOperators first")
+        reruns.edit(net)
         if self._instance_num is None:
             self._instance_num = self._free_number(net)
         self._run(net, param_init_net, param)
@@ -102,7 +106,7 @@ class Optimizer:
     def make_unique_blob_name(self, base_str: str) -> str:
         """A name that belongs to this optimizer and to the current device."""
         device = CurrentDeviceScope() or DeviceOption()
-        if device.device_type in (caffe2_pb2.PROTO_CUDA, caffe2_pb2.PROTO_HIP):
+        if device.device_type in GPU_TYPES:
             return self.get_gpu_blob_name(base_str, device.device_id, device.node_name)
         return self.get_cpu_blob_name(base_str, device.node_name)
 
@@ -139,6 +143,7 @@ class Optimizer:
 def settings(kind: Kind) -> Kind:
     """Makes an optimizer's annotated attributes its arguments. Other arguments go to the LearningRate operator."""
     kind._settings = tuple(kind.__annotations__)
+    _of_any_optimizer.update(kind._settings)
     return kind
 
 

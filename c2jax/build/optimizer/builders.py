@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from c2jax.build import reruns
 from c2jax.build.backward import GradientSlice
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
@@ -42,6 +43,7 @@ def optimize(
     allow_lr_injection: bool = False,
 ) -> Optimizer:
     """Appends each parameter's update. A parameter that was made under `UseOptimizer` keeps its own optimizer."""
+    reruns.edit(model.net)
     model.Validate()
     devices = blob_devices(model)
     infos = [info for info in model.GetOptimizationParamInfo() if not weights_only or info.blob in model.weights]

@@ -34,7 +34,7 @@ def _in_float32(step: Step, weight_decay: float = 0.0) -> None:
 
 
 def _reports(step: Step) -> list[Any]:
-    """The outputs in which dense Adagrad and Wngrad tell what they did, if asked to."""
+    """The optional outputs of dense Adagrad and Wngrad: the effective learning rate, and the update."""
     asked = 2 if step.optimizer.output_effective_lr_and_update else int(step.optimizer.output_effective_lr)
     return [] if step.sparse else [step.name("_effective_lr"), step.name("_update")][:asked]
 

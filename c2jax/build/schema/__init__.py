@@ -1,4 +1,7 @@
-"""Schemas: nested structs, lists and maps, stored as flat columns with one blob each."""
+"""Schemas: nested structs, lists and maps, stored as flat columns with one blob each.
+
+`fields` and `containers` are the tree, `conversions` makes and compares trees, and `records` gives them a net's blobs.
+"""
 
 from c2jax.build.schema.containers import (
     List,

@@ -1,10 +1,13 @@
 """The tree that a schema is, and its leaves."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass, field
 from itertools import accumulate
 from textwrap import indent
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from c2jax.build.blobs import BlobReference
@@ -21,8 +24,35 @@ class SchemaError(Error, AssertionError):
     """A schema is malformed, or its values do not fit it. Caffe2 asserts these things."""
 
 
+@dataclass(frozen=True)
+class _Layout:
+    """A schema in the hashable form that the static half of a pytree needs."""
+
+    text: str
+    schema: "Field" = field(compare=False, repr=False)
+
+
+def _flatten(record: "Field") -> tuple[list[tuple[Any, Any]], _Layout]:
+    schema = record.clone_schema()
+    leaves = [(jax.tree_util.DictKey(name), scalar._blob) for name, scalar in record._columns()]
+    return leaves, _Layout(repr(schema), schema)
+
+
+def _unflatten(layout: _Layout, blobs: Iterable[Any]) -> Any:
+    record = layout.schema.clone()
+    for scalar, blob in zip(record.all_scalars(), blobs, strict=True):
+        scalar._hold(blob)
+    return record
+
+
 class Field:
-    """A node of a schema. Each leaf is one column, and columns are numbered depth first."""
+    """A node of a schema. Each leaf is one column, and columns are numbered depth first.
+
+    A record is a pytree whose leaves are its columns' blobs.
+    """
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_pytree_with_keys(cls, _flatten, _unflatten)
 
     def __init__(self, children: Iterable["Field"]) -> None:
         children = list(children)
@@ -72,12 +102,22 @@ class Field:
 
     def _at(self, path: str) -> "Field":
         """The field that a name such as "a:values:keys" leads to."""
-        field = self
+        found = self
         for name in path.split(FIELD_SEPARATOR):
-            if name not in field._children():
+            if name not in found._children():
                 raise KeyError(f"The schema has no field {path!r}. Its columns are {self.field_names()}.")
-            field = field._children()[name]
-        return field
+            found = found._children()[name]
+        return found
+
+    def _path(self) -> str:
+        """The name that leads to this field from the top of its schema."""
+        parent, position = self._parent
+        names = [] if parent is None else [parent._path(), list(parent._children())[position]]
+        return FIELD_SEPARATOR.join(filter(None, names))
+
+    def _subject(self) -> str:
+        """How a message begins."""
+        return f"Field {path!r}" if (path := self._path()) else "This field"
 
     def __eq__(self, other: object) -> bool:
         """Names, types and metadata count. Blobs do not."""
@@ -108,7 +148,10 @@ class Scalar(Field):
         yield "", self
 
     def clone(self, keep_blobs: bool = True) -> "Scalar":
-        return Scalar(self._declared, self._blob if keep_blobs else None, self._metadata)
+        twin = copy(self)
+        twin._parent = (None, 0)
+        twin._hold(self._blob if keep_blobs else None)
+        return twin
 
     def field_type(self) -> np.dtype:
         return self.dtype
@@ -120,7 +163,7 @@ class Scalar(Field):
     def get(self) -> Any:
         """The blob."""
         if self._blob is None:
-            raise SchemaError("This field has no blob. Give the schema blobs with NewRecord or from_blob_list.")
+            raise SchemaError(f"{self._subject()} has no blob. Give the schema blobs with NewRecord or from_blob_list.")
         return self._blob
 
     __call__ = get
@@ -147,7 +190,7 @@ class Scalar(Field):
         """Replace the blob. An array is cast to the declared type unless `throw_on_type_mismatch` forbids it."""
         strict = throw_on_type_mismatch and isinstance(blob, np.ndarray) and self.dtype.base.kind != "V"
         if strict and blob.dtype.type != self.dtype.base.type:
-            raise SchemaError(f"This column holds {self.dtype.base}, not {blob.dtype}.")
+            raise SchemaError(f"{self._subject()} holds {self.dtype.base}, not {blob.dtype}.")
         self.set(self._declared, blob)
 
     def set(self, dtype: Any = None, blob: Any = None, metadata: Metadata | None = None, unsafe: bool = False) -> None:
@@ -155,20 +198,28 @@ class Scalar(Field):
         if isinstance(blob, str | bytes):
             raise ValueError(f"{blob!r} may be a name or a value. Pass a BlobReference or an array.")
         self.set_type(dtype)
-        if blob is not None and not isinstance(blob, BlobReference):
-            blob = self._as_column(blob)
-            if blob.ndim > 1 and self.dtype.base.kind not in "VUS":
-                self.dtype = np.dtype((self.dtype.base, blob.shape[1:]))
-        self._blob = blob
+        self._hold(blob if blob is None or isinstance(blob, BlobReference) else self._as_column(blob))
         if metadata is not None:
             self.set_metadata(metadata)
 
-    def _as_column(self, value: Any) -> np.ndarray:
-        if self.dtype.base.kind == "V":
+    def _hold(self, blob: Any) -> None:
+        """Take the blob as it is. An array's rows decide the shape in `dtype`."""
+        self._blob, self.dtype = blob, self._declared
+        if isinstance(blob, np.ndarray | jax.Array) and blob.ndim > 1 and self.dtype.base.kind not in "VUS":
+            self.dtype = np.dtype((self.dtype.base, blob.shape[1:]))
+
+    def _as_column(self, value: Any) -> Any:
+        unknown = self.dtype.base.kind == "V"
+        if isinstance(value, jax.Array):  # it may be traced
+            return value if unknown else value.astype(jax.dtypes.canonicalize_dtype(self.dtype.base))
+        if unknown:
             if not hasattr(value, "dtype"):
                 raise SchemaError(f"The type of {value!r:.60} is unclear. State a dtype, or pass an array.")
             return np.atleast_1d(np.asarray(value))
-        column = np.array(value, self.dtype.base, ndmin=1)
+        try:
+            column = np.array(value, self.dtype.base, ndmin=1)
+        except (TypeError, ValueError) as error:
+            raise SchemaError(f"{self._subject()} holds {self.dtype.base}, and cannot take this: {error}") from error
         no_rows = column.size == 0 and not hasattr(value, "shape")
         return column.reshape(0, *self.dtype.shape) if no_rows else column
 

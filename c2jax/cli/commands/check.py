@@ -3,21 +3,16 @@
 from collections.abc import Mapping
 from typing import Annotated
 
-import numpy as np
-from jax import ShapeDtypeStruct
 from typer import Exit, Option
 
 from c2jax.autodiff.check import check_gradients
 from c2jax.cli import options
-from c2jax.cli.assumptions import assume_shapes
+from c2jax.cli.examples import with_examples
 from c2jax.cli.feeds import Feeder
-from c2jax.cli.survey import survey
 from c2jax.cli.terminal import progress, say
-from c2jax.errors import MissingBlobError, listing
-from c2jax.model import Model, load_model, require_safe
-from c2jax.runtime.graph import link
+from c2jax.model import Model, load_model
 from c2jax.runtime.shapes import infer_shapes
-from c2jax.values import Value, describe, is_float
+from c2jax.values import Value, is_float
 
 
 def command(
@@ -36,6 +31,7 @@ def command(
     scale: options.Scale = "1",
     std: options.Std = "1",
     bgr: options.Bgr = False,
+    allow: options.Allow = None,
 ) -> None:
     """Check a model's gradients against finite differences.
 
@@ -43,22 +39,9 @@ def command(
     """
     pixels = options.parse_size(size), options.parse_preprocessing(mean, scale, std, bgr)
     with progress("Loading the model"):
-        model = load_model(*paths)
-        require_safe(link(model.net).nodes)
+        model = load_model(*paths, allow=allow or ())
         fed = Feeder(model.net, model.inputs, model.params, *pixels).read(inputs, shapes)
-        missing = [name for name in model.inputs if name not in fed]
-        assumed = assume_shapes(model.net, missing, model.params | fed, survey(paths).examples) if missing else {}
-    fed |= assumed
-    if missing := [name for name in missing if name not in fed]:
-        raise MissingBlobError(
-            f"The model needs {listing(missing)}, and its files give no hint of a shape. "
-            f"Add --input {missing[0]}=FILE or --shape {missing[0]}=DIMS[:DTYPE]."
-        )
-    rng = np.random.default_rng(seed)
-    for name, value in fed.items():
-        if isinstance(value, ShapeDtypeStruct):
-            fed[name] = _random(value, rng)
-            say(f"Input {name!r} is random, {describe(value)}{' (assumed)' if name in assumed else ''}.")
+    fed = with_examples(model, paths, fed, model.inputs, seed)
     with progress("Checking gradients") as update:
         outputs, workspace = blobs or _float_outputs(model, fed), model.params | fed
         report = check_gradients(
@@ -67,13 +50,6 @@ def command(
     say(str(report))
     if not report.ok:
         raise Exit(1)
-
-
-def _random(like: ShapeDtypeStruct, rng: np.random.Generator) -> np.ndarray:
-    """Bytes are taken for pixels. Other integers are labels or ids, for which 0 and 1 are in range."""
-    if is_float(like):
-        return rng.standard_normal(like.shape).astype(like.dtype)
-    return rng.integers(256 if like.dtype == np.uint8 else 2, size=like.shape).astype(like.dtype)
 
 
 def _float_outputs(model: Model, fed: Mapping[str, Value]) -> list[str]:

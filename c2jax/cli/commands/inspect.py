@@ -3,7 +3,7 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,11 +14,12 @@ from c2jax.cli.assumptions import assume_shapes
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.survey import Survey, survey
 from c2jax.cli.terminal import progress, say, table
-from c2jax.errors import near
 from c2jax.model import Model
+from c2jax.ops.absent import advice
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef
 from c2jax.runtime.graph import unknown_operators
+from c2jax.runtime.safety import require_safe
 from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import Value, admit
 
@@ -31,6 +32,7 @@ def command(
     shapes: options.Shapes = None,
     size: options.Size = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON and nothing else.")] = False,
+    allow: options.Allow = None,
 ) -> None:
     """List a model's inputs, outputs, parameters and operators.
 
@@ -38,17 +40,19 @@ def command(
     """
     with progress("Reading the nets"):
         found = survey(paths)
+        require_safe([*found.inits, found.net or NetDef()], allow or ())
         feeder = Feeder(found.net or NetDef(), found.inputs, found.params, options.parse_size(size))
         fed = feeder.read(inputs, shapes)
     with progress("Inferring shapes"):
-        report = _report(found, {name: admit(name, x) if hasattr(x, "flat") else x for name, x in fed.items()})
+        fed = {name: admit(name, x) if hasattr(x, "flat") else x for name, x in fed.items()}
+        report = _report(found, fed, allow or ())
     if as_json:
         print(json.dumps(report, indent=2))
     else:
         _print(report)
 
 
-def _report(found: Survey, fed: Mapping[str, Value]) -> Report:
+def _report(found: Survey, fed: Mapping[str, Value], allow: Sequence[str]) -> Report:
     known = {**found.params, **fed}
     net = found.net or NetDef(name=found.inits[0].name, op=[op for init in found.inits for op in init.op])
     assumed = assume_shapes(net, [name for name in found.inputs if name not in fed], known, found.examples)
@@ -62,10 +66,10 @@ def _report(found: Survey, fed: Mapping[str, Value]) -> Report:
         operators.append({"type": step.site.type, "inputs": read, "outputs": [_blob(*each) for each in written]})
         errors += [step.error] if step.error else []
         blobs.update(written)
-    outputs = Model(net, {}, inputs=found.inputs).outputs if found.net else []
+    outputs = Model(net, {}, inputs=found.inputs, allow=allow).outputs if found.net else []
     lacking = sum(map(unknown_operators, [net, *(found.inits if found.net else ())]), Counter[str]())
     return {
-        "name": _text(net.name),
+        "name": net.name,
         "kind": found.kind,
         "inputs": inputs,
         "outputs": [_blob(name, blobs.get(name)) for name in outputs],
@@ -78,16 +82,11 @@ def _report(found: Survey, fed: Mapping[str, Value]) -> Report:
     }
 
 
-def _text(name: str | bytes) -> str:
-    """Protobuf gives a name that is not UTF-8 as bytes."""
-    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
-
-
 def _blob(name: str, value: Value) -> Report:
     if not hasattr(value, "dtype"):
-        return {"name": _text(name), "dtype": None, "shape": None}
+        return {"name": name, "dtype": None, "shape": None}
     dtype = "string" if value.dtype.kind == "O" else value.dtype.name
-    return {"name": _text(name), "dtype": dtype, "shape": list(value.shape)}
+    return {"name": name, "dtype": dtype, "shape": list(value.shape)}
 
 
 def _type(blob: Report) -> str:
@@ -115,7 +114,7 @@ def _print(report: Report) -> None:
     sized = [blob["shape"] is not None for blob in parameters]
     amount = f", {'' if all(sized) else 'at least '}{report['parameter_count']:,} values" if any(sized) else ""
     counts = ", ".join(f"{count} {op_type}" for op_type, count in report["operator_counts"].items())
-    lacking = [f"{count} {name}{near(name, OPERATORS)}" for name, count in report["unsupported"].items()]
+    lacking = [f"{count} {name}{advice(name, OPERATORS)}" for name, count in report["unsupported"].items()]
     summary = [
         *(["Input", f"{b['name']} {_type(b)}{' (assumed)' if b['assumed'] else ''}"] for b in report["inputs"]),
         *(["Output", f"{blob['name']} {_type(blob)}"] for blob in report["outputs"]),

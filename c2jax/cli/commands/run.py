@@ -1,7 +1,6 @@
 """`c2jax run`."""
 
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,10 @@ from typer import Option
 
 from c2jax.cli import options
 from c2jax.cli.feeds import Feeder
+from c2jax.cli.outputs import require_spare
 from c2jax.cli.terminal import progress, say, table
-from c2jax.errors import Error, MissingBlobError, OperatorError, UnknownOperatorError, listing
+from c2jax.errors import MissingBlobError, OperatorError, UnknownOperatorError, listing
+from c2jax.export.cuts import Cut
 from c2jax.io.arrays import write_arrays
 from c2jax.io.labels import read_labels
 from c2jax.model import load_model
@@ -26,15 +27,21 @@ def command(
         Path | None, Option("--output", "-o", metavar="FILE", help="Write the results to this .npz file.")
     ] = None,
     blobs: options.Blobs = None,
+    all_blobs: Annotated[
+        bool, Option("--all-blobs", help="The inputs too, and every value on the way to the results.")
+    ] = False,
     labels: Annotated[
         Path | None, Option(metavar="FILE", help="Print the top classes, named by this file's lines.")
     ] = None,
     top: Annotated[int, Option(min=1, metavar="N", help="How many classes to print.")] = 5,
+    device: options.Device = None,
+    precision: options.Precision = "float32",
     size: options.Size = None,
     mean: options.Mean = "0",
     scale: options.Scale = "1",
     std: options.Std = "1",
     bgr: options.Bgr = False,
+    allow: options.Allow = None,
 ) -> None:
     """Run a model on arrays or images.
 
@@ -43,15 +50,18 @@ def command(
     pixels = options.parse_size(size), options.parse_preprocessing(mean, scale, std, bgr)
     files = [options.parse_input(text)[1] for text in inputs or ()]
     if output:
-        _require_spare(output, [*paths, *files, *([labels] if labels else [])])
+        require_spare(output, [*paths, *files, *([labels] if labels else [])])
     with progress("Loading the model"):
-        model = load_model(*paths)
+        model = load_model(*paths, device=device, precision=precision, allow=allow or ())
         fed = Feeder(model.net, model.inputs, model.params, *pixels).read(inputs)
     if model.inputs and not fed:
         raise MissingBlobError(f"The model needs {listing(model.inputs)}. Add --input {model.inputs[0]}=FILE.")
     try:
         with progress("Compiling and running"):
-            results = jax.block_until_ready(model(fed, outputs=blobs or None))
+            if all_blobs:
+                results = Cut(model, blobs or None).every_value(fed)
+            else:
+                results = jax.block_until_ready(model(fed, outputs=blobs or None))
     except OperatorError as error:
         if isinstance(error, UnknownOperatorError):
             raise
@@ -65,17 +75,6 @@ def command(
         _print_classes(results, labels, top)
     elif not output:
         table(["Blob", "Type", "Min", "Mean", "Max", "Values"], [_summary(*item) for item in results.items()])
-
-
-def _require_spare(output: Path, sources: Sequence[Path]) -> None:
-    if not output.exists():
-        output.parent.stat()  # a missing folder is better found before the work than after
-        return
-    for source in filter(Path.exists, sources):
-        # Any file in a model's folder may be one of its nets, except for the results of an earlier run.
-        within = source.is_dir() and any(map(output.samefile, filter(Path.exists, source.iterdir())))
-        if output.samefile(source) or (within and not zipfile.is_zipfile(output)):
-            raise Error(f"{output} is among the files that this run reads. Choose another --output.")
 
 
 def _summary(name: str, value: Value) -> list[str]:

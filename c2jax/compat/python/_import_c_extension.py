@@ -6,13 +6,13 @@ from typing import Any
 from c2jax.build.operators import registered_operators
 from c2jax.compat import current, devices
 from c2jax.compat.blobs import Blob, TensorCPU
-from c2jax.compat.databases import DB, Cursor, Mode, Transaction, create_db, registered_dbs
 from c2jax.compat.nets import BackgroundPlan, Net, created_net
+from c2jax.compat.op_schema import OpSchema
 from c2jax.compat.predictor import Predictor
-from c2jax.compat.schemas import OpSchema
 from c2jax.compat.store import Store
 from c2jax.compat.workspaces import Workspace
 from c2jax.errors import Error
+from c2jax.io.cursors import DB, Cursor, Mode, Transaction, create_db, registered_dbs
 
 __all__ = [
     "DB",

@@ -1,6 +1,6 @@
 """`caffe2.python.brew`: the built-in helpers, and those that a script registers."""
 
-from c2jax.build import brew
+from c2jax.build import brew, reruns
 from c2jax.build.brew.scoping import Helper
 from c2jax.errors import near
 
@@ -9,7 +9,7 @@ _helpers: dict[str, Helper] = {name: getattr(brew, name) for name in brew.__all_
 
 def Register(helper: Helper) -> None:
     """Makes `helper(model, ...)` available as `brew.<its name>`, with `arg_scope`."""
-    if has_helper(helper):
+    if has_helper(helper) and (helper.__name__ in brew.__all__ or not reruns.interactive()):
         raise AttributeError(f"brew already has a helper called {helper.__name__!r}; rename yours")
     _helpers[helper.__name__] = brew.helper(helper)
 

@@ -12,7 +12,7 @@ from c2jax.build.operators import CreateOperator, DeviceOption, IsOperator
 from c2jax.build.plans import ExecutionStep, Plan, execution_step, scoped_execution_step, to_execution_step
 from c2jax.build.python import CreatePythonOperator
 from c2jax.build.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
-from c2jax.build.scopes import DeviceScope, NameScope
+from c2jax.build.scopes import GPU_TYPES, DeviceScope, NameScope
 from c2jax.compat.protos import net_name as get_net_name
 from c2jax.compat.python import _import_c_extension as C
 from c2jax.compat.python import scope, utils, workspace
@@ -39,7 +39,7 @@ def IsOperatorWithEngine(op_type: str, engine: str) -> bool:
 
 
 def IsGPUDeviceType(device_type: int) -> bool:
-    return device_type in (caffe2_pb2.PROTO_CUDA, caffe2_pb2.PROTO_HIP)
+    return device_type in GPU_TYPES
 
 
 def device_option_equal(opt1: Any, opt2: Any, ignore_node_name: bool = True, ignore_random_seed: bool = True) -> bool:

@@ -6,16 +6,15 @@ from typing import Any
 
 import hypothesis
 import hypothesis.strategies as st
-import numpy as np
 
 from c2jax import gradients, run
-from c2jax.compat.checking import assert_close, assert_inferred, feed, on_device, outputs_of
 from c2jax.compat.python import workspace
-from c2jax.compat.python.device_checker import DeviceChecker
-from c2jax.compat.python.gradient_checker import GradientChecker
 from c2jax.compat.python.test_util import TestCase
-from c2jax.compat.strategies import *  # noqa: F403
 from c2jax.proto import DeviceOption, OperatorDef, caffe2_pb2
+from c2jax.testing.devices import DeviceChecker
+from c2jax.testing.gradients import GradientChecker
+from c2jax.testing.running import assert_close, assert_inferred, feed, on_device, outputs_of, scattered
+from c2jax.testing.strategies import *  # noqa: F403
 
 cpu_do = DeviceOption()
 gpu_do = cuda_do = DeviceOption(device_type=caffe2_pb2.PROTO_CUDA)
@@ -156,7 +155,8 @@ class HypothesisTestCase(TestCase):
             checked = {name: want for name, want in zip(op.input, references, strict=False) if want is not None}
             for name, gradient in gradients(net, ws, {str(output_to_grad): cotangent}, checked).items():
                 what = f"The gradient of {name!r} differs from the reference."
-                assert_close(gradient, _dense(checked[name], gradient), threshold, threshold, what)
+                want = scattered(checked[name], gradient) if isinstance(checked[name], tuple) else checked[name]
+                assert_close(gradient, want, threshold, threshold, what)
         return got
 
     def assertValidationChecks(
@@ -191,12 +191,3 @@ class HypothesisTestCase(TestCase):
         net, ws = on_device(op, device_option), feed(op.input, inputs)
         with self.assertRaisesRegex(exception, regexp or ""):
             run(net, ws)
-
-
-def _dense(gradient: Any, like: Any) -> Any:
-    if not isinstance(gradient, tuple):
-        return gradient
-    values, indices = gradient
-    dense = np.zeros(like.shape, like.dtype)
-    np.add.at(dense, indices, values)
-    return dense

@@ -18,7 +18,9 @@ def FeedRecord(blob_record: Field, arrays: Any, ws: Any = None) -> None:
     """Feed the record's blobs from a record of arrays, or from a list with an array for each column."""
     names, arrays = _names(blob_record), arrays.field_blobs() if isinstance(arrays, Field) else arrays
     if len(names) != len(arrays):
-        raise SchemaError(f"The record has the blobs {names}, but there are {len(arrays)} arrays.")
+        raise SchemaError(
+            f"The record has the columns {blob_record.field_names()}, but there are {len(arrays)} arrays."
+        )
     for name, array in zip(names, arrays, strict=True):
         if ws is None:
             workspace.FeedBlob(name, array)

@@ -11,16 +11,18 @@ from typing import Any
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from c2jax.build import operators as _operators
+from c2jax.autodiff.shapes import shapes_and_types
+from c2jax.build.operators import on_create
 from c2jax.build.scopes import CurrentNameScope
-from c2jax.compat import analysis, current, devices, nets
 from c2jax.compat import blobs as _blobs
-from c2jax.compat.protos import blob_name, message, net_name
+from c2jax.compat import current, devices, nets
+from c2jax.compat.protos import blob_name, message, net_name, proto_of
 from c2jax.compat.python import _import_c_extension as C
 from c2jax.compat.store import Store
 from c2jax.errors import Error, listing, near
 from c2jax.passes.transforms import TRANSFORMS
 from c2jax.proto import NetDef, OperatorDef, TensorProto
+from c2jax.runtime.costs import Cost, operator_cost
 from c2jax.values import DTYPES, Int8Tensor
 
 Workspace, Predictor, RegisteredOperators = C.Workspace, C.Predictor, C.registered_operators
@@ -41,7 +43,7 @@ def GlobalInit(args: Sequence[str]) -> None:
 
 
 def StringifyProto(obj: Any) -> bytes:
-    return obj if isinstance(obj, bytes) else (obj.Proto() if hasattr(obj, "Proto") else obj).SerializeToString()
+    return obj if isinstance(obj, bytes) else proto_of(obj).SerializeToString()
 
 
 # Devices
@@ -56,7 +58,8 @@ GetCUDAVersion = GetHIPVersion = GetCuDNNVersion
 
 
 def GetGpuPeerAccessPattern() -> np.ndarray:
-    return np.eye(NumGpuDevices(), dtype=bool)
+    """True throughout: JAX copies between any two of its GPUs."""
+    return np.ones((NumGpuDevices(),) * 2, bool)
 
 
 def GetDeviceProperties(x: int) -> dict[str, Any] | None:
@@ -128,7 +131,7 @@ def ResetBlob(name: Any) -> None:
 
 def FeedBlob(name: Any, arr: Any, device_option: Any = None) -> bool:
     """Arrays and strings are copied. A torch tensor is shared with the blob."""
-    _blobs.feed(current.store(), blob_name(name), arr)
+    _blobs.feed(current.store(), blob_name(name), arr, device_option)
     return True
 
 
@@ -263,20 +266,20 @@ def InferShapesAndTypes(
     protos = [message(NetDef, net) for net in nets]
     if blob_dimensions is None:
         with current.store().lock:
-            return analysis.shapes_and_types(protos, current.store().state().blobs)
+            return shapes_and_types(protos, current.store().state().blobs)
     types = {blob_name(name): code for name, code in (blob_types or {}).items()}
     given = {
         blob_name(name): ShapeDtypeStruct(tuple(dims), DTYPES[types.get(blob_name(name), TensorProto.FLOAT)])
         for name, dims in blob_dimensions.items()
     }
-    return analysis.shapes_and_types(protos, given)
+    return shapes_and_types(protos, given)
 
 
-def GetOperatorCost(operator: Any, blobs: Iterable[Any]) -> analysis.Cost:
+def GetOperatorCost(operator: Any, blobs: Iterable[Any]) -> Cost:
     """The flops, bytes written and bytes read of an operator, given these blobs as its inputs."""
     with current.store().lock:
         inputs = [current.store().peek(blob_name(name)) for name in blobs]
-        return analysis.operator_cost(message(OperatorDef, operator), inputs)
+        return operator_cost(message(OperatorDef, operator), inputs)
 
 
 def ApplyTransform(transform_key: str, net: Any) -> NetDef:
@@ -319,7 +322,7 @@ def StartImmediate(i_know: bool = False) -> None:
     StopImmediate()
     _immediate_root_folder = tempfile.mkdtemp()
     current.stores[_IMMEDIATE] = Store(_immediate_root_folder)
-    _operators.on_create.set(RunOperatorImmediate)
+    on_create.set(RunOperatorImmediate)
     if not i_know:
         print("Immediate mode: operators now run as they are created. Give them their inputs with FeedImmediate.")
 
@@ -327,7 +330,7 @@ def StartImmediate(i_know: bool = False) -> None:
 def StopImmediate() -> None:
     global _immediate_root_folder
     if IsImmediate():
-        _operators.on_create.set(None)
+        on_create.set(None)
         current.stores[_IMMEDIATE] = Store()
         shutil.rmtree(_immediate_root_folder, ignore_errors=True)
         _immediate_root_folder = ""
@@ -350,4 +353,4 @@ def FetchImmediate(name: Any) -> Any:
 
 
 def FeedImmediate(name: Any, arr: Any, device_option: Any = None) -> bool:
-    return C.Blob(_immediate(), blob_name(name)).feed(arr)
+    return C.Blob(_immediate(), blob_name(name)).feed(arr, device_option)

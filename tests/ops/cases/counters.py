@@ -1,7 +1,6 @@
 import numpy as np
 
-from c2jax.ops.counters import AtomicBool
-from c2jax.ops.schedules import Mutex
+from c2jax.ops.counters import AtomicBool, Mutex
 from c2jax.values import Counter
 from tests.ops.cases import case
 

@@ -26,7 +26,32 @@ def to_space(x):
     return y[:, :, 1:-1, 1:-1]
 
 
+NOISE = [-8.547415, 0.20107552, 2.2601364, 1.4041786]  # as Caffe2 draws it under seed 0
+MEAN = np.float32([1.5, 20, 30])
 CASES = [
+    case("IntegralImage", X, want=lambda x: np.pad(x, [(0, 0), (0, 0), (1, 0), (1, 0)]).cumsum(2).cumsum(3)),
+    case(
+        "ResizeNearest3D",
+        floats(1, 1, 2, 2, 3),
+        temporal_scale=2.0,
+        width_scale=2.0,
+        want=lambda x: np.kron(x, np.ones((2, 1, 2))),
+    ),
+    case("NormalizePlanarYUV", floats(2, 3, 1, 2), MEAN[None], MEAN[None], want=lambda x, m, s: x / s.T[..., None] - 1),
+    case(
+        "PackedInt8BGRANHWCToNCHWCStylizerPreprocess",
+        np.uint8([[[[1, 2, 3, 4], [5, 6, 7, 8]]]]),
+        MEAN,
+        noise_std=5.0,
+        noise_size=4,
+        want=lambda x, mean: (x[..., :3] - mean + np.resize(NOISE, (2, 3))).transpose(0, 3, 1, 2),
+    ),
+    case(
+        "BRGNCHWCToPackedInt8BGRAStylizerDeprocess",
+        np.float32([0.4, -30, 300]).reshape(1, 3, 1, 1),
+        MEAN,
+        want=lambda *_: np.uint8([[[[1, 0, 255, 255]]]]),
+    ),
     case("NCHW2NHWC", X, want=lambda x: x.transpose(0, 2, 3, 1)),
     case("NHWC2NCHW", floats(2, 3, 4), want=lambda x: x.transpose(0, 2, 1)),
     case("ChannelShuffle", X, group=2, want=lambda x: x[:, [0, 3, 1, 4, 2, 5]]),

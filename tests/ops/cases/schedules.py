@@ -1,6 +1,6 @@
 import numpy as np
 
-from c2jax.ops.schedules import Mutex
+from c2jax.ops.counters import Mutex
 from tests.ops.cases import case
 
 CASES = [

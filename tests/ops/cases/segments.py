@@ -46,6 +46,9 @@ CASES = [
     row("UnsortedSegment", "Sum", UNSORTED),
     row("Lengths", "Max", LENGTHS),
     case(
+        "SparseLengthsMax", TABLE, np.int64([4, 0, 1, 4, 2, 0]), LENGTHS, want=row("Lengths", "Max", LENGTHS, True).want
+    ),
+    case(
         "SparseLengthsPositionalWeightedSum",
         TABLE,
         floats(3),

@@ -1,0 +1,91 @@
+"""The training models as one would write them in eager PyTorch, with the same initial parameters."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from benchmarks import data
+
+
+def seeded(name: str, layer: nn.Conv2d | nn.Linear) -> nn.Module:
+    layer.weight.data = torch.from_numpy(data.weight(name + "_w", layer.weight.shape))
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def normed(name: str, inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(seeded(name, conv), nn.BatchNorm2d(outputs))
+
+
+class Classifier(nn.Module):
+    def __init__(self, *layers: nn.Module) -> None:
+        super().__init__()
+        self.layers = nn.Sequential(*layers)
+
+    def forward(self, data: Tensor, label: Tensor) -> Tensor:
+        return functional.cross_entropy(self.layers(data), label.long())
+
+
+def lenet() -> nn.Module:
+    return Classifier(
+        *(seeded("conv1", nn.Conv2d(1, 20, 5)), nn.MaxPool2d(2)),
+        *(seeded("conv2", nn.Conv2d(20, 50, 5)), nn.MaxPool2d(2), nn.Flatten()),
+        *(seeded("hidden", nn.Linear(800, 500)), nn.ReLU(inplace=True)),
+        seeded("logits", nn.Linear(500, 10)),
+    )
+
+
+class Block(nn.Module):
+    def __init__(self, name: str, inputs: int, outputs: int) -> None:
+        super().__init__()
+        stride = outputs // inputs
+        first, second = normed(name + "_a", inputs, outputs, 3, stride), normed(name + "_b", outputs, outputs, 3)
+        self.branch = nn.Sequential(first, nn.ReLU(inplace=True), second)
+        self.skip = nn.Identity() if stride == 1 else normed(name + "_skip", inputs, outputs, 1, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.branch(x) + self.skip(x)).relu_()
+
+
+def resnet20() -> nn.Module:
+    return Classifier(
+        *(normed("stem", 3, 16, 3), nn.ReLU(inplace=True)),
+        *(Block(f"res{i}", 16 << max(i - 1, 0) // 3, 16 << i // 3) for i in range(9)),
+        *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), seeded("logits", nn.Linear(64, 10))),
+    )
+
+
+class Recurrent(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lstm = nn.LSTM(data.LSTM_WIDTH, data.LSTM_WIDTH, 2)
+        for name, parameter in self.lstm.named_parameters():
+            kind, source, layer = name.split("_")
+            blob = f"lstm/layer_{layer[1:]}/{'i2h' if source == 'ih' else 'gates_t'}_w"
+            values = data.weight(blob.replace("layer_0/i2h", "i2h"), parameter.shape) * (kind == "weight")
+            gates = values.reshape(4, -1)[[0, 1, 3, 2]]  # Caffe2 has the output gate third
+            parameter.data = torch.from_numpy(gates.reshape(values.shape))
+        self.start = nn.Parameter(torch.zeros(2, 2, 1, data.LSTM_WIDTH))  # Caffe2 learns the first states
+
+    def forward(self, data: Tensor, target: Tensor, lengths: Tensor) -> Tensor:
+        y = self.lstm(data, tuple(self.start.expand(-1, -1, len(lengths), -1)))[0]
+        return functional.mse_loss(y, target, reduction="sum") / (2 * len(data) * data.shape[2])
+
+
+def trainer(model: str) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
+    module = {"lenet": lenet, "resnet20": resnet20, "lstm": Recurrent}[model]()
+    optimizer = torch.optim.SGD(module.parameters(), data.LEARNING_RATE, data.MOMENTUM, nesterov=True)
+
+    def step(batch: dict[str, np.ndarray]) -> np.ndarray:
+        optimizer.zero_grad()
+        loss = module(**{name: torch.from_numpy(value) for name, value in batch.items()})
+        loss.backward()
+        optimizer.step()
+        return loss.detach().numpy()
+
+    return step

@@ -1,0 +1,198 @@
+"""What each contestant does. An entry takes a row's settings and returns one call's work, which gives an answer.
+
+Each runs in a process of its own and imports only its own library, so that counts towards its first answer.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import data
+
+
+def _as_caffe2() -> None:
+    import c2jax.compat
+
+    c2jax.compat.install()
+
+
+def _inputs(path: str, batch: int | None) -> dict[str, np.ndarray]:
+    return {name: x[:batch] for name, x in np.load(path).items()}
+
+
+def write_model(*, model: str, folder: str, operators: int = 0) -> Callable[[], Any]:
+    _as_caffe2()
+    from benchmarks import models
+
+    side = 8 if operators else 224
+    np.savez(Path(folder, "inputs.npz"), data=data.uniform("data", (8, 3, side, side), -2, 2))
+    return lambda: models.save(model, Path(folder), *[operators] * bool(operators))
+
+
+def write_onnx(*, folder: str, inputs: str, outputs: list[str], onnx: str) -> Callable[[], Any]:
+    import c2jax
+
+    def export() -> None:
+        c2jax.export_onnx(c2jax.load_model(folder), onnx, _inputs(inputs, 1), outputs)
+
+    return export
+
+
+def c2jax_predict(
+    *, folder: str, inputs: str, outputs: list[str], batch: int | None, precision: Any = "float32", cache: str = ""
+) -> Callable[[], Any]:
+    import c2jax
+
+    if cache:
+        c2jax.use_compile_cache(cache)
+    model, fed = c2jax.load_model(folder, precision=precision), _inputs(inputs, batch)
+
+    def predict() -> np.ndarray:
+        results = model(fed, outputs=outputs)
+        return next(iter([np.asarray(results[name]) for name in outputs]))
+
+    return predict
+
+
+def caffe2_predict(
+    *, folder: str, inputs: str, outputs: list[str], batch: int | None, ideep: bool = False
+) -> Callable[[], Any]:
+    from caffe2.proto import caffe2_pb2
+    from caffe2.python import core, transformations, workspace
+
+    predict_file, init_file = sorted(Path(folder).glob("*.pb"), key=lambda path: "init" in path.name)
+    net, fed = core.Net(caffe2_pb2.NetDef.FromString(predict_file.read_bytes())), _inputs(inputs, batch)
+    device = core.DeviceOption(caffe2_pb2.IDEEP if ideep else caffe2_pb2.CPU)
+    workspace.RunNetOnce(init_file.read_bytes())
+    for name in workspace.Blobs() if ideep else ():
+        workspace.FeedBlob(name, workspace.FetchBlob(name), device)
+    for name, value in fed.items():
+        workspace.FeedBlob(name, value, device)
+    if ideep:
+        for op in net.Proto().op:
+            op.device_option.CopyFrom(device)
+        transformations.optimizeForMKLDNN(net)
+    workspace.CreateNet(net)
+
+    def predict() -> np.ndarray:
+        for name, value in fed.items():
+            workspace.FeedBlob(name, value, device)
+        workspace.RunNet(net)
+        return workspace.FetchBlobs(outputs)[0]
+
+    return predict
+
+
+def onnxruntime_predict(*, onnx: str, inputs: str, outputs: list[str], batch: int | None) -> Callable[[], Any]:
+    import onnxruntime
+
+    options, fed = onnxruntime.SessionOptions(), _inputs(inputs, batch)
+    options.intra_op_num_threads = cores()  # it would count the whole machine's
+    session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
+    return lambda: session.run(outputs, fed)[0]
+
+
+def c2jax_train(*, model: str, batch: int) -> Callable[[], Any]:
+    _as_caffe2()
+    import c2jax
+    from benchmarks import models
+
+    m, ws = models.build(model), c2jax.Workspace()
+    for name, value in models.take_weights(m):
+        ws |= {name: value}
+    ws = c2jax.run(m.param_init_net, ws)
+
+    def step(fed: dict[str, np.ndarray]) -> np.ndarray:
+        nonlocal ws
+        ws = c2jax.run(m.net, ws | fed, keep=["loss"], donate=True)
+        return ws.fetch("loss")
+
+    return _cycle(step, model, batch)
+
+
+def caffe2_train(*, model: str, batch: int) -> Callable[[], Any]:
+    from caffe2.python import workspace
+
+    from benchmarks import models
+
+    m = models.build(model)
+    for name, value in itertools.chain(models.take_weights(m), data.batches(model, batch)[0].items()):
+        workspace.FeedBlob(name, value)
+    workspace.RunNetOnce(m.param_init_net)
+    workspace.CreateNet(m.net)
+
+    def step(fed: dict[str, np.ndarray]) -> np.ndarray:
+        for name, value in fed.items():
+            workspace.FeedBlob(name, value)
+        workspace.RunNet(m.net)
+        return workspace.FetchBlob("loss")
+
+    return _cycle(step, model, batch)
+
+
+def script_train(*, model: str, batch: int) -> Callable[[], Any]:
+    """Caffe2's own script on c2jax. It has to leave every activation and gradient in the workspace."""
+    _as_caffe2()
+    return caffe2_train(model=model, batch=batch)
+
+
+def torch_train(*, model: str, batch: int) -> Callable[[], Any]:
+    from benchmarks import eager
+
+    return _cycle(eager.trainer(model), model, batch)
+
+
+def _cycle(step: Callable[[dict[str, np.ndarray]], Any], model: str, batch: int) -> Callable[[], Any]:
+    batches = itertools.cycle(data.batches(model, batch))
+    return lambda: step(next(batches))
+
+
+def small_call(*, bare: bool) -> Callable[[], Any]:
+    """Ten operators, in a workspace of 1,000 blobs or as a jitted function of the 11 that they read."""
+    import jax
+
+    import c2jax
+    from c2jax.proto import NetDef
+
+    net, blobs = NetDef(), {"h0": data.weight("h0", (4, 8))}
+    for i in range(5):
+        net.op.add(type="FC", input=[f"h{i}", f"w{i}", f"b{i}"], output=[f"z{i}"])
+        net.op.add(type="Relu", input=[f"z{i}"], output=[f"h{i + 1}"])
+        blobs.update({name: data.weight(name, shape) for name, shape in [(f"w{i}", (8, 8)), (f"b{i}", (8,))]})
+    ws = c2jax.Workspace({**blobs, **{f"other{i}": [0.0] for i in range(1000 - len(blobs))}})
+    function, read = jax.jit(c2jax.as_function(net, [op.output[0] for op in net.op])), {n: ws[n] for n in blobs}
+    return lambda: np.asarray((function(read) if bare else c2jax.run(net, ws))["h5"])
+
+
+class _Lowered(BaseException):
+    """Ends a call where XLA would take over. It is no Exception, so that nothing on its way handles it."""
+
+
+def load_and_trace(*, folder: str, inputs: str) -> Callable[[], Any]:
+    """From the files to the program that XLA would compile."""
+    import jax
+
+    import c2jax
+
+    def stop(event: str, duration_secs: float, **details: Any) -> None:
+        if event.endswith("/jaxpr_to_mlir_module_duration") and details["fun_name"] == "jit(net)":
+            raise _Lowered
+
+    def prepare() -> None:
+        with suppress(_Lowered):
+            c2jax.load_model(folder)(_inputs(inputs, 1))
+            raise AssertionError("The net was compiled, so this would time XLA too.")
+
+    jax.monitoring.register_event_duration_secs_listener(stop)
+    return prepare
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,115 @@
+"""The rows of the tables: what is raced, and against whom."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks import data
+from benchmarks.race import Entry, Race, once
+
+CAFFE2, IDEEP, ONNX_RUNTIME, PYTORCH, SCRIPT = "Caffe2", "IDEEP", "ONNX Runtime", "PyTorch", "c2jax as Caffe2"
+MODELS = {"resnet50": "ResNet-50", "mobilenet_v2": "MobileNetV2", "squeezenet": "SqueezeNet 1.1"}
+
+
+@dataclass(frozen=True)
+class Field:
+    """The peers that take part, each with its Python, and a folder for the models."""
+
+    pythons: Mapping[str, str]
+    scratch: Path
+
+    def peers(self, entries: Mapping[str, tuple[str, Mapping[str, Any]]]) -> dict[str, Entry]:
+        # IDEEP's fused convolutions give wrong answers with AVX-512 on some processors.
+        return {
+            name: Entry(*entry, self.pythons[name], if_wrong={"DNNL_MAX_CPU_ISA": "AVX2"} if name == IDEEP else {})
+            for name, entry in entries.items()
+            if name in self.pythons
+        }
+
+    def files(self, model: str, operators: int = 0) -> dict[str, Any]:
+        folder = self.scratch / f"{model}{operators or ''}"
+        if not folder.exists():
+            folder.mkdir()
+            once(Entry("write_model", {"model": model, "folder": str(folder), "operators": operators}))
+        return {"folder": str(folder), "inputs": str(folder / "inputs.npz")}
+
+
+class Row(NamedTuple):
+    table: str
+    title: str
+    race: Callable[[Field], Race]
+    most_rounds: int | None = None
+
+
+def predicting(
+    field: Field, files: Mapping[str, Any], outputs: Sequence[str], batch: int | None, tolerance: float, **own: Any
+) -> Race:
+    """The first of `outputs` is compared."""
+    asked = {"inputs": files["inputs"], "outputs": outputs}
+    both, onnx = {**files, **asked, "batch": batch}, field.scratch / f"{Path(files['folder']).name}.onnx"
+    if ONNX_RUNTIME in field.pythons and not onnx.exists():
+        once(Entry("write_onnx", {**files, **asked, "onnx": str(onnx)}))
+    peers = {
+        CAFFE2: ("caffe2_predict", both),
+        IDEEP: ("caffe2_predict", both | {"ideep": True}),
+        ONNX_RUNTIME: ("onnxruntime_predict", asked | {"onnx": str(onnx), "batch": batch}),
+    }
+    return Race({"c2jax": Entry("c2jax_predict", both | own), **field.peers(peers)}, tolerance)
+
+
+def _only(field: Field, *peers: str) -> Field:
+    return Field({name: python for name, python in field.pythons.items() if name in peers}, field.scratch)
+
+
+def _inference(model: str, batch: int, field: Field) -> Race:
+    return predicting(field, field.files(model), ["prob"], batch, 1e-4)
+
+
+def _bfloat16(field: Field) -> Race:
+    fast = _only(field, IDEEP, ONNX_RUNTIME)
+    return predicting(fast, field.files("resnet50"), ["prob"], 1, 0.02, precision="bfloat16")
+
+
+def _training(model: str, batch: int, field: Field) -> Race:
+    settings = {"model": model, "batch": batch}
+    peers = {CAFFE2: ("caffe2_train", settings)} | ({} if model == "dlrm" else {PYTORCH: ("torch_train", settings)})
+    own = {"c2jax": Entry("c2jax_train", settings), SCRIPT: Entry("script_train", settings)}
+    return Race(own | field.peers(peers), 1e-3, calls=16 if model == "dlrm" else 4)
+
+
+def _start(warm: bool, field: Field) -> Race:
+    cache = str(field.scratch / "cache") if warm else ""
+    entries = predicting(_only(field, CAFFE2), field.files("resnet50"), ["prob"], 1, 1e-4, cache=cache).entries
+    if warm:
+        once(entries["c2jax"])
+    return Race(entries, fresh=True)
+
+
+def _call(field: Field) -> Race:
+    return Race({name: Entry("small_call", {"bare": name != "c2jax"}) for name in ("c2jax", "a bare jitted call")})
+
+
+def _size(field: Field) -> Race:
+    sizes = {"c2jax": 5000, "500 operators": 500}
+    return Race({name: Entry("load_and_trace", field.files("chain", n)) for name, n in sizes.items()}, None)
+
+
+_TABLES_GB = data.TABLES * data.TABLE_ROWS * data.TABLE_WIDTH * 4 / 1e9
+ROWS = {
+    **{
+        f"{model}-{batch}": Row("inference", f"{title}, batch {batch}", partial(_inference, model, batch))
+        for batch in (1, 8)
+        for model, title in MODELS.items()
+    },
+    "bfloat16": Row("inference", "ResNet-50 in bfloat16, batch 1", _bfloat16),
+    "lenet": Row("training", "LeNet, batch 64", partial(_training, "lenet", 64)),
+    "resnet20": Row("training", "ResNet-20, batch 64", partial(_training, "resnet20", 64)),
+    "lstm": Row("training", f"LSTM, 2 layers of {data.LSTM_WIDTH}, batch 32", partial(_training, "lstm", 32)),
+    "dlrm": Row("training", f"DLRM, {_TABLES_GB:.1f} GB of tables, batch 256", partial(_training, "dlrm", 256)),
+    "cold": Row("overhead", "ResNet-50's first answer", partial(_start, False), 3),
+    "warm": Row("overhead", "ResNet-50's first answer, with a warm cache", partial(_start, True), 3),
+    "call": Row("overhead", "A cached call of 10 operators among 1,000 blobs", _call),
+    "size": Row("overhead", "Load, passes and tracing of 5,000 operators", _size, 3),
+}

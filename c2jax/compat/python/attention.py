@@ -1,0 +1,3 @@
+"""`caffe2.python.attention`."""
+
+from c2jax.build.rnn.attention import *  # noqa: F403

@@ -1,0 +1,5 @@
+"""`caffe2.python.layer_model_helper`."""
+
+from c2jax.layers import LayerModelHelper
+
+__all__ = ["LayerModelHelper"]

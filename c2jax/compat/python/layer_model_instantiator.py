@@ -1,0 +1,3 @@
+"""`caffe2.python.layer_model_instantiator`."""
+
+from c2jax.layers.instantiator import *  # noqa: F403

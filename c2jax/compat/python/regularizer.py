@@ -1,0 +1,3 @@
+"""`caffe2.python.regularizer`."""
+
+from c2jax.build.regularizers import *  # noqa: F403

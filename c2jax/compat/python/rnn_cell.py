@@ -1,0 +1,72 @@
+"""`caffe2.python.rnn_cell`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from c2jax.build.rnn.attention import AttentionType
+from c2jax.build.rnn.base import RNNCell, UnrolledCell
+from c2jax.build.rnn.cells import (
+    BasicRNNCell,
+    LayerNormLSTMCell,
+    LayerNormMILSTMCell,
+    LSTMCell,
+    LSTMInitializer,
+    MILSTMCell,
+)
+from c2jax.build.rnn.decoders import AttentionCell, LSTMWithAttention, LSTMWithAttentionCell, MILSTMWithAttentionCell
+from c2jax.build.rnn.stacks import (
+    LSTM,
+    MILSTM,
+    BasicRNN,
+    DropoutCell,
+    LayerNormLSTM,
+    LayerNormMILSTM,
+    MultiRNNCell,
+    MultiRNNCellInitializer,
+    layered_LSTM,
+)
+from c2jax.compat.python import workspace
+
+__all__ = [
+    "LSTM",
+    "MILSTM",
+    "AttentionCell",
+    "AttentionType",
+    "BasicRNN",
+    "BasicRNNCell",
+    "DropoutCell",
+    "GetLSTMParamNames",
+    "InitFromLSTMParams",
+    "LSTMCell",
+    "LSTMInitializer",
+    "LSTMWithAttention",
+    "LSTMWithAttentionCell",
+    "LayerNormLSTM",
+    "LayerNormLSTMCell",
+    "LayerNormMILSTM",
+    "LayerNormMILSTMCell",
+    "MILSTMCell",
+    "MILSTMWithAttentionCell",
+    "MultiRNNCell",
+    "MultiRNNCellInitializer",
+    "RNNCell",
+    "UnrolledCell",
+    "layered_LSTM",
+]
+
+
+def GetLSTMParamNames() -> dict[str, list[str]]:
+    """The parts of an LSTM's weights and biases, in the order in which they are stacked."""
+    gates = ["input_gate", "forget_gate", "output_gate", "cell"]
+    return {"weights": [f"{gate}_w" for gate in gates], "biases": [f"{gate}_b" for gate in gates]}
+
+
+def InitFromLSTMParams(lstm_pblobs: Mapping[str, Any], param_values: Mapping[str, Any]) -> None:
+    """Feed the blobs that `LSTM(return_params=True)` names, from `param_values["input" or "recurrent"][part]`."""
+    for side, values in param_values.items():
+        for kind, parts in GetLSTMParamNames().items():
+            old = workspace.FetchBlob(blob := lstm_pblobs[side][kind])
+            stacked = np.concatenate([np.ravel(values[part]) for part in parts])
+            workspace.FeedBlob(blob, stacked.reshape(old.shape).astype(old.dtype))

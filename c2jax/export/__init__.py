@@ -1,0 +1,9 @@
+"""Ways out of Caffe2: exports that check themselves, and the comparison of a model with its port.
+
+- `onnx`, `stablehlo`, `caffe2` and `weights` each write one kind of file.
+- `cuts` picks the part of a model to export, `checking` holds the result to c2jax's answers, and `staging` gives
+  the file its name only after that.
+- `comparing` finds where a port diverges, and `distance` says when two arrays agree.
+
+Optional packages are imported only on use, through `extras`.
+"""

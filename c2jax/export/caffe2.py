@@ -1,0 +1,87 @@
+"""Caffe2's own formats: an init net beside a predict net, binary or text, or a predictor minidb."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from google.protobuf import text_format
+
+from c2jax.errors import BlobError
+from c2jax.export.checking import Check, check_answers, check_arrays
+from c2jax.export.cuts import Cut, as_array
+from c2jax.export.staging import staged
+from c2jax.io.checkpoints import write_checkpoint
+from c2jax.io.predictors import CONSTANTS, given_fill
+from c2jax.model import Model, load_model
+from c2jax.proto import NetDef
+from c2jax.proto.metanet_pb2 import MetaNetDef
+from c2jax.runtime.graph import all_operators, unknown_operators
+from c2jax.values import Value
+
+MOST_VALUES = 2**31 // 5  # an init net spends five bytes on a float, and a protocol buffer ends at 2 GB
+
+
+def export_caffe2(
+    model: Model,
+    path: Path,
+    example_inputs: Mapping[str, Any] | None,
+    outputs: Iterable[str] | None = None,
+    *,
+    kind: str,
+    tolerance: float | None = None,
+) -> Check:
+    """`kind` is "pb", "pbtxt" or "minidb". These hold any operator, so a net that cannot be run is still written."""
+    cut = Cut(model, outputs) if outputs else Cut.whole(model)
+    net = cut.net if outputs else model.net
+    params = {name: x for name, x in cut.params.items() if name in cut.free or not outputs}
+    inputs = cut.inputs if outputs else model.inputs
+    net.external_input[:] = dict.fromkeys([*inputs, *net.external_input, *params])
+    with staged(path, folder=kind != "minidb") as draft:
+        if kind == "minidb":
+            description = _meta_net_def(net, params, inputs, list(outputs or model.outputs)).SerializeToString()
+            write_checkpoint(draft, "minidb", {CONSTANTS.META_NET_DEF: description} | params, {})
+            files = [draft]
+        else:
+            files = net_files(draft, kind)
+            for file, each in zip(files, [_init_net(net, params, inputs), net], strict=True):
+                data = each.SerializeToString() if kind == "pb" else text_format.MessageToBytes(each, as_utf8=True)
+                file.write_bytes(data)
+        allowed = {op.type for op in all_operators(net)}  # they are all the model's own
+        loaded, cut = load_model(*files, inputs=inputs, allow=allowed), Cut(model, outputs)
+        if example_inputs is not None and not unknown_operators(cut.net):
+            fed = cut.admit(example_inputs)
+            return check_answers(cut, fed, Cut(loaded, cut.outputs).answers, (), tolerance)
+        check = check_arrays({name: x for name, x in params.items() if hasattr(x, "shape")}, loaded.params, 1e-6)
+        lack = "an example of each input" if example_inputs is None else "operators that c2jax lacks"
+        return check.noting(f"Only the weights were compared: running the net takes {lack}.")
+
+
+def net_files(folder: Path, extension: str) -> list[Path]:
+    return [folder / f"{role}_net.{extension}" for role in ("init", "predict")]
+
+
+def _stubs(name: str, blobs: Iterable[str]) -> NetDef:
+    """A net that fills each input with a zero, since Caffe2 refuses to create a net whose inputs do not exist."""
+    return NetDef(name=name, op=[given_fill(blob, np.zeros((1, 1), np.float32)) for blob in blobs])
+
+
+def _init_net(net: NetDef, params: Mapping[str, Value], inputs: Iterable[str]) -> NetDef:
+    if sum(as_array(x).size for x in params.values()) > MOST_VALUES:
+        raise BlobError("The weights exceed the 2 GB that an init net holds. Use --to minidb.")
+    init = _stubs(f"{net.name}_init", inputs)
+    init.op.extend(given_fill(name, x) for name, x in params.items())
+    return init
+
+
+def _meta_net_def(net: NetDef, params: Iterable[str], inputs: list[str], outputs: list[str]) -> MetaNetDef:
+    meta, reader, names = MetaNetDef(), [CONSTANTS.PREDICTOR_DBREADER], list(params)
+    load = NetDef(name="global-init", external_input=reader, external_output=names)
+    load.op.add(type="Load", input=reader, output=names)
+    meta.nets.add(key=CONSTANTS.PREDICT_INIT_NET_TYPE, value=_stubs("predict-init", inputs))
+    meta.nets.add(key=CONSTANTS.GLOBAL_INIT_NET_TYPE, value=load)
+    meta.nets.add(key=CONSTANTS.PREDICT_NET_TYPE, value=net)
+    meta.blobs.add(key=CONSTANTS.PARAMETERS_BLOB_TYPE, value=names)
+    meta.blobs.add(key=CONSTANTS.INPUTS_BLOB_TYPE, value=inputs)
+    meta.blobs.add(key=CONSTANTS.OUTPUTS_BLOB_TYPE, value=outputs)
+    return meta

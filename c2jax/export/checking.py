@@ -1,0 +1,105 @@
+"""Checking an export against c2jax's own answers."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from c2jax.errors import Error, OperatorError, listing
+from c2jax.export.cuts import Cut, as_array, doubled
+from c2jax.export.distance import TOLERANCE, agree, distance
+from c2jax.ops.registry import OPERATORS
+from c2jax.runtime.node import Node, Var
+from c2jax.values import Value, describe
+
+Arrays = Mapping[str, np.ndarray]
+
+_HALF_TOLERANCE = 2e-2
+_INT8_TOLERANCE = 0.25  # one value that rounds the other way moves many in the next layer: 0.16 after 51 layers
+
+
+@dataclass(frozen=True)
+class Check:
+    """What an export found when it checked itself."""
+
+    difference: float  # the largest, in absolute terms
+    blob: str  # where that is
+    notes: tuple[str, ...] = ()
+
+    def noting(self, *notes: str) -> "Check":
+        return replace(self, notes=(*self.notes, *notes))
+
+    def __str__(self) -> str:
+        return " ".join([f"The largest difference from c2jax is {self.difference:.3g}, in {self.blob!r}.", *self.notes])
+
+
+class OtherBatchError(Error):
+    """An export is right for the example, but not for a batch of another size."""
+
+
+def batched_inputs(cut: Cut, fed: Arrays) -> list[str]:
+    """The inputs whose first axis may vary: all but those that serve only as weights or to state a shape."""
+
+    def fixes(node: Node, slot: int) -> bool:
+        operator = OPERATORS.get(node.site.type)
+        marks = operator.signature.parameters(len(node.site.inputs) or 1)[slot].marks if operator else ()
+        return slot in node.static or ("weight" in marks and slot not in node.lookup)
+
+    def varies(name: str) -> bool:
+        uses = [fixes(node, slot) for node in cut.nodes for slot, var in enumerate(node.inputs) if var == Var(name)]
+        return not uses or not all(uses)
+
+    return [name for name, x in fed.items() if x.ndim and name not in cut.params and varies(name)]
+
+
+def check_answers(
+    cut: Cut, fed: Arrays, run: Callable[[Arrays], Arrays], batched: Sequence[str], tolerance: float | None
+) -> Check:
+    """Hold `run` to the model's answers on the examples and, if some are `batched`, on a batch twice the size."""
+    tolerance = _usual_tolerance(cut, fed) if tolerance is None else tolerance
+    random = cut.random
+    notes = [f"Of the random blobs {listing(sorted(random))}, only the shapes were compared."] if random else []
+
+    def trial(inputs: Arrays, wanted: Mapping[str, Value]) -> Check:
+        def settled(blobs: Mapping[str, Value]) -> dict[str, Value]:
+            return {name: np.zeros_like(as_array(x)) if name in random else x for name, x in blobs.items()}
+
+        return check_arrays(settled(wanted), settled(run(inputs)), tolerance)
+
+    check = trial(fed, cut.answers(fed)).noting(*notes)
+    if not batched:
+        return check
+    try:
+        wanted = cut.answers(more := doubled(fed, batched))
+    except OperatorError:
+        return check.noting("No other batch size was tried, since the net itself refuses one of twice the size.")
+    try:
+        second = trial(more, wanted).noting(*notes)
+    except Error as error:
+        raise OtherBatchError(str(error)) from None
+    return max(check, second, key=lambda each: each.difference).noting("That includes a batch of twice the size.")
+
+
+def check_arrays(wanted: Mapping[str, Value], got: Mapping[str, Value], tolerance: float) -> Check:
+    """The largest difference between two sets of blobs, or an error if any exceeds the tolerance."""
+    distances = {}
+    for name in wanted:
+        ours, theirs = as_array(wanted[name]), as_array(got[name])
+        if ours.shape != theirs.shape:
+            raise Error(f"The export gives {describe(theirs)} for {name!r}, not {describe(ours)}. Nothing was written.")
+        distances[name] = distance(ours, theirs)
+        if not agree(ours, theirs, tolerance):
+            raise Error(
+                f"The export differs from c2jax by {distances[name]:.3g} in {name!r}, so nothing was written. "
+                f"If rounding explains that, give another example or a tolerance above {tolerance:g}."
+            )
+    blob = max(distances, key=distances.__getitem__, default="")
+    return Check(distances.get(blob, 0.0), blob)
+
+
+def _usual_tolerance(cut: Cut, fed: Arrays) -> float:
+    types = {node.site.type for node in cut.nodes}
+    if any(op_type.startswith("Int8") for op_type in types):
+        return _INT8_TOLERANCE
+    half = "FloatToHalf" in types or any(x.dtype == np.float16 for x in fed.values())
+    return _HALF_TOLERANCE if half else TOLERANCE

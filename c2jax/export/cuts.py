@@ -1,0 +1,159 @@
+"""The part of a model that some blobs need, with a name for every value in it."""
+
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from c2jax import limits
+from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
+from c2jax.model import Model
+from c2jax.passes.dataflow import with_ops
+from c2jax.proto import NetDef
+from c2jax.runtime.api import as_names, gather
+from c2jax.runtime.graph import link
+from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
+from c2jax.runtime.program import Program
+from c2jax.values import Int8Tensor, Value, admit
+from c2jax.workspace import State, read
+
+
+class Cut:
+    """A model up to `outputs`, which default to its own."""
+
+    def __init__(self, model: Model, outputs: Iterable[str] | None = None) -> None:
+        if not isinstance(model, Model):
+            raise TypeError(f"Expected a Model, not a {type(model).__name__}. c2jax.load_model reads one from files.")
+        self.model, self.params, self.graph = model, model.params, link(model.net)
+        names = model.outputs if outputs is None else as_names(outputs)
+        if not names:
+            raise MissingBlobError(f"No blob of model {self.graph.name!r} was asked for. Name some as outputs.")
+        unread = {*self.params, *model.inputs} - self.graph.final.keys()
+        self.outputs = {name: Var(name) if name in unread else self.graph.var(name) for name in names}
+        self.nodes = needed(self.graph.nodes, self.outputs.values())
+        self.free = [var.name for var in [*free_variables(self.nodes), *self.outputs.values()] if not var.version]
+        self.inputs = [name for name in model.inputs if name in self.free]
+        self._programs: dict[tuple[Var, ...], Program] = {}
+
+    @classmethod
+    def whole(cls, model: Model) -> Self:
+        """The whole model, including the blobs that no output needs."""
+        return cls(model, [*(name for name, var in cls(model).graph.final.items() if var.version), *model.outputs])
+
+    @property
+    def net(self) -> NetDef:
+        whole = self.model.net
+        return with_ops(whole, [whole.op[node.site.index] for node in self.nodes], list(self.outputs))
+
+    def admit(self, inputs: Any) -> dict[str, np.ndarray]:
+        """A caller's inputs as the model takes them. A lone array is for its only input."""
+        if not isinstance(inputs, Mapping):
+            if len(self.inputs) != 1:
+                raise BlobError(f"The model's inputs are {listing(self.inputs)}. Pass a dict of arrays by name.")
+            inputs = {self.inputs[0]: inputs}
+        known = [*self.model.inputs, *self.params]
+        if stray := [name for name in map(str, inputs) if name not in known]:
+            raise MissingBlobError(f"The model has no input {stray[0]!r}{near(stray[0], known)}.")
+        if quantized := [str(name) for name, value in inputs.items() if isinstance(value, Int8Tensor)]:
+            raise BlobError(f"Input {quantized[0]!r} is quantized. Put an Int8Quantize before it, and feed floats.")
+        fed = {str(name): np.asarray(admit(str(name), value)) for name, value in inputs.items()}
+        return {name: x.astype(np.float32) if x.dtype == np.float64 and not self.wide else x for name, x in fed.items()}
+
+    @property
+    def wide(self) -> bool:
+        """Whether any weight is float64."""
+        return any(getattr(value, "dtype", None) == np.float64 for value in self.params.values())
+
+    def names(self, fed: Collection[str]) -> dict[Var, str]:
+        """A distinct name for each value. A blob's fed value, or else its last, keeps the name; others get `name#1`."""
+        names, taken = {}, {*self.graph.final, *self.params, *fed}
+        for var in dict.fromkeys([*map(Var, [*fed, *self.free]), *(v for node in self.nodes for v in node.outputs)]):
+            name = var.name
+            if var != (Var(name) if name in fed else self.graph.final.get(name, var)):
+                while name in taken:
+                    name += f"#{var.version}"
+                taken.add(name)
+            names[var] = name
+        return names
+
+    @limits.enforced()
+    def evaluate(self, fed: Mapping[str, Value], wanted: Collection[Var]) -> dict[Var, Value]:
+        """Compute the wanted values, overwritten ones too, by running the net without any passes."""
+        made, blobs = tuple(var for var in wanted if var.version), {**self.params, **fed}
+        if made not in self._programs:
+            self._programs[made] = Program(needed(self.nodes, made), made)
+        program = self._programs[made]
+        if missing := [name for name in self.inputs if name not in fed and Var(name) in {*program.inputs, *wanted}]:
+            raise MissingBlobError(f"Model {self.graph.name!r} also needs {listing(missing)}.")
+        results = program(gather(program.inputs, State(blobs, {}, {})))
+        return {var: results[var] if var.version else read(blobs, var.name) for var in wanted}
+
+    def answers(self, fed: Mapping[str, Value]) -> dict[str, Value]:
+        values = self.evaluate(fed, self.outputs.values())
+        return {name: values[var] for name, var in self.outputs.items()}
+
+    def every_value(self, inputs: Any) -> dict[str, np.ndarray]:
+        """The inputs and each tensor that an operator writes, in the net's order."""
+        fed = self.admit(inputs)
+        names = {var: name for var, name in self.names(fed).items() if var.version or var.name in fed}
+        return {names[var]: as_array(x) for var, x in self.evaluate(fed, names).items() if hasattr(x, "shape")}
+
+    def reached(self, starts: Collection[Node]) -> set[Var]:
+        """All that these nodes write, and all that depends on it."""
+        found: set[Var] = set()
+        for node in self.nodes:
+            if node in starts or not found.isdisjoint(node.inputs):
+                found.update(node.outputs)
+        return found
+
+    @property
+    def random(self) -> set[str]:
+        """The outputs that no two runs agree on."""
+        drawn = self.reached({node for node in self.nodes if is_random(node)})
+        return {name for name, var in self.outputs.items() if var in drawn}
+
+    def refuse(self, destination: str, reasons: Mapping[Node, str]) -> None:
+        """List every operator that cannot be exported, and the blobs at which a cut would leave them all out."""
+        if not reasons:
+            return
+        kinds: dict[tuple[str, str], list[Node]] = {}
+        for node, reason in reasons.items():
+            kinds.setdefault((node.site.type, reason), []).append(node)
+        lines = [
+            f"  {op_type}: {reason}; {len(found)} in all, "
+            f"the first being operator {found[0].site.index}, which reads {listing(found[0].site.inputs)}"
+            for (op_type, reason), found in kinds.items()
+        ]
+        cure = "No blob comes before them all. Remove them from the net, and feed what they compute."
+        if blobs := self._frontier(self.reached(reasons)):
+            options = " ".join(f"--blob {shlex.quote(name)}" for name in blobs)
+            cure = f"To export what comes before them, cut the net with outputs={blobs}, or with {options}"
+        heading = f"Net {self.graph.name!r} has operators that cannot be exported to {destination}:"
+        raise OperatorError("\n".join([heading, *lines, cure]))
+
+    def _frontier(self, lost: Collection[Var]) -> list[str]:
+        """Where to cut: on each path to the outputs, the last blob that is neither `lost` nor overwritten later."""
+        fed = self.reached({node for node in self.nodes if any(Var(name) in node.inputs for name in self.inputs)})
+        live, found = set(self.outputs.values()), []
+        for node in reversed(self.nodes):
+            for var in [var for var in reversed(node.outputs) if var in live]:
+                if var in lost or var != self.graph.final[var.name]:
+                    live.update(node.inputs)
+                elif var in fed:
+                    found.append(var.name)
+        return found[::-1]
+
+
+def is_random(node: Node) -> bool:
+    return any(var.version == STREAM for var in node.inputs)
+
+
+def as_array(value: Value) -> np.ndarray:
+    """A blob as NumPy. A quantized tensor gives its integers."""
+    return np.asarray(value.data if isinstance(value, Int8Tensor) else value)
+
+
+def doubled(fed: Mapping[str, np.ndarray], batched: Sequence[str]) -> dict[str, np.ndarray]:
+    """The same examples twice over, which also keeps ids in step with their lengths."""
+    return {name: np.concatenate([x, x]) if name in batched else x for name, x in fed.items()}

@@ -1,0 +1,194 @@
+"""What converters write with: `g("Relu", x)` adds a node, and tensors have arithmetic. Nothing here needs onnx."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from c2jax.ops.tensors import Order
+
+END = np.iinfo(np.int64).max  # where a Slice ends that takes all the rest
+
+Converter: TypeAlias = Callable[..., "Tensor | Sequence[Tensor]"]
+"""Takes the builder, the operator's inputs, and those of its bound arguments that it names.
+
+The keyword `outputs` gets what the operator writes, for the dtypes, shapes and number of those. The results are
+cast to these dtypes, and nodes that nothing reads are dropped, so a converter may build every output.
+"""
+
+_RESULT_TYPES = {
+    **dict.fromkeys(["Shape", "Size", "ArgMax", "ArgMin", "NonZero"], np.dtype(np.int64)),
+    **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN"], np.dtype(bool)),
+}
+# On constants these are done at once, so that one converter serves for an argument and for an input.
+_FOLDS: dict[str, Callable[..., Any]] = {
+    "Add": np.add,
+    "Cast": lambda x, to: x.astype(to),
+    "Concat": lambda *xs, axis: np.concatenate(xs, axis),
+    "Equal": np.equal,
+    "Less": np.less,
+    "Max": np.maximum,
+    "Mod": np.mod,
+    "Mul": np.multiply,
+    "Reshape": lambda x, dims: x.reshape([x.shape[i] if n == 0 and i < x.ndim else n for i, n in enumerate(dims)]),
+    "Sub": np.subtract,
+    "Transpose": lambda x, perm: x.transpose(perm),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
+    "Where": np.where,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A value in the graph. `shape` is that for the example inputs, and is set only for blobs and constants.
+
+    Any dimension may follow the batch size, so converters rely on ranks, on the shapes of weights, and on the
+    channels and size of an image. The rest they ask for in the graph.
+    """
+
+    builder: "Builder"
+    name: str
+    dtype: np.dtype
+    shape: tuple[int, ...] = ()
+    value: np.ndarray | None = None  # of a constant
+    scale: float = 1.0  # of a quantized blob
+    zero_point: int = 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __add__(self, other: Any) -> "Tensor":
+        return self.builder("Add", self, other)
+
+    def __sub__(self, other: Any) -> "Tensor":
+        return self.builder("Sub", self, other)
+
+    def __mul__(self, other: Any) -> "Tensor":
+        return self.builder("Mul", self, other)
+
+    def __truediv__(self, other: Any) -> "Tensor":
+        return self.builder("Div", self, other)
+
+
+@dataclass(frozen=True)
+class Step:
+    """One ONNX node."""
+
+    type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any]
+
+
+@dataclass
+class Builder:
+    taken: set[str]
+    stem: str = ""  # the blob that is being computed, after which values on the way are named
+    steps: list[Step] = field(default_factory=list)
+    constants: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def __call__(self, op_type: str, *inputs: Any, dtype: DTypeLike | None = None, **attributes: Any) -> Tensor:
+        """Add a node. A Python number takes the dtype of the tensor beside it, a list is int64, None is left out."""
+        operands = inputs[1:] if op_type == "Where" else inputs
+        like = next((x.dtype for x in operands if hasattr(x, "dtype")), np.dtype(np.int64))
+        tensors = [self._operand(x, like) for x in inputs]
+        if op_type in _FOLDS and all(x and x.value is not None for x in tensors):
+            weight = next((x.name for x in inputs if isinstance(x, Tensor)), self.stem)
+            return self.constant(_FOLDS[op_type](*(x and x.value for x in tensors), **attributes), weight)
+        return self.several(op_type, [dtype or _RESULT_TYPES.get(op_type, like)], *tensors, **attributes)[0]
+
+    def several(self, op_type: str, dtypes: Sequence[DTypeLike], *inputs: Any, **attributes: Any) -> list[Tensor]:
+        """Add a node with an output for each of `dtypes`."""
+        tensors = [self._operand(x, np.int64) for x in inputs]
+        while tensors and tensors[-1] is None:
+            tensors.pop()
+        made = [Tensor(self, self._fresh(f"{self.stem}#{op_type}"), np.dtype(dtype)) for dtype in dtypes]
+        names = tuple(x.name if x else "" for x in tensors)
+        self.steps.append(Step(op_type, names, tuple(y.name for y in made), attributes))
+        return made
+
+    def constant(self, value: Any, stem: str | None = None) -> Tensor:
+        name = self._fresh(f"{(stem or self.stem).partition('#')[0]}#const")
+        self.constants[name] = array = np.asarray(value)
+        return Tensor(self, name, array.dtype, array.shape, array)
+
+    def cast(self, x: Tensor, dtype: DTypeLike) -> Tensor:
+        dtype = np.dtype(dtype)
+        return x if x.dtype == dtype else replace(self("Cast", x, dtype=dtype, to=dtype), shape=x.shape)
+
+    def wide(self, x: Tensor) -> Tensor:
+        """x as float32 if it is float16, which squares and long sums overflow."""
+        return self.cast(x, np.float32) if x.dtype == np.float16 else x
+
+    def integers(self, given: Tensor | None, otherwise: Any = None) -> Tensor:
+        """An int64 vector from an input or, failing that, from an argument."""
+        if given:
+            return self.vector(self.cast(given, np.int64))
+        return self.constant(np.array(otherwise, np.int64).ravel())
+
+    def vector(self, x: Tensor) -> Tensor:
+        return x if x.ndim == 1 else self("Reshape", x, [-1])
+
+    def scalar(self, x: Tensor) -> Tensor:
+        return self("Reshape", x, [])
+
+    def dim(self, x: Tensor, axis: int) -> Tensor:
+        """The length of an axis, counted from the front, as a vector of one."""
+        return self("Shape", x, start=axis, end=axis + 1)
+
+    def join(self, *parts: Tensor | Sequence[int]) -> Tensor:
+        """A shape from its parts."""
+        return self("Concat", *filter(None, parts), axis=0)
+
+    def unsqueeze(self, x: Tensor, axes: Iterable[int]) -> Tensor:
+        return self("Unsqueeze", x, chosen) if (chosen := list(axes)) else x
+
+    def transpose(self, x: Tensor, order: Iterable[int]) -> Tensor:
+        perm = list(order)
+        if perm == sorted(perm):
+            return x
+        y = self("Transpose", x, perm=perm)
+        return replace(x, name=y.name, value=y.value, shape=tuple(x.shape[i] for i in perm) if x.shape else ())
+
+    def channels_first(self, x: Tensor, order: Order = "NHWC") -> Tensor:
+        return x if order == "NCHW" else self.transpose(x, [0, x.ndim - 1, *range(1, x.ndim - 1)])
+
+    def in_order(self, x: Tensor, order: Order, ndim: int) -> Tensor:
+        """The inverse of `channels_first`."""
+        return x if order == "NCHW" else self.transpose(x, [0, *range(2, ndim), 1])
+
+    def per_channel(self, values: Tensor, order: Order, ndim: int) -> Tensor:
+        """One value for each channel, shaped to broadcast against an image."""
+        return self.vector(values) if order == "NHWC" or ndim == 2 else self("Reshape", values, [-1, *[1] * (ndim - 2)])
+
+    def matrix(self, x: Tensor, axis: int) -> Tensor:
+        return x if x.ndim == 2 and axis in (1, -1) else self("Flatten", x, axis=axis)
+
+    def _operand(self, x: Any, like: DTypeLike) -> Tensor | None:
+        if x is None or isinstance(x, Tensor):
+            return x
+        return self.constant(x if hasattr(x, "dtype") else np.array(x, like if np.isscalar(x) else np.int64))
+
+    def _fresh(self, stem: str) -> str:
+        name, serial = stem, 1
+        while name in self.taken:
+            name, serial = f"{stem}{serial}", serial + 1
+        self.taken.add(name)
+        return name
+
+
+def same(op_type: str) -> Converter:
+    """For an operator that ONNX has too, with the same inputs and no attributes."""
+    return lambda g, *inputs: g(op_type, *inputs)
+
+
+def call(convert: Converter, g: Builder, inputs: Sequence[Tensor], arguments: Mapping[str, Any]) -> Sequence[Tensor]:
+    """The results of a converter, given those of `arguments` that it takes."""
+    parameters = inspect.signature(convert).parameters
+    takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    results = convert(g, *inputs, **{name: x for name, x in arguments.items() if takes_all or name in parameters})
+    return [results] if isinstance(results, Tensor) else results

@@ -1,0 +1,137 @@
+"""ONNX files, and ONNX Runtime. Only this module needs those packages."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from c2jax.errors import Error, FormatError, listing
+from c2jax.export.onnx.builder import Step, Tensor
+from c2jax.export.onnx.translation import Translation
+
+OPSET, IR_VERSION = 18, 8  # the first with bitwise operators and ScatterElements' maximum: ONNX 1.13
+MOST_INLINE = 2**31 - 2**26  # bytes of weights: a protocol buffer ends at 2 GB
+_SMALL = 1024  # bytes: such constants state shapes, which inference must be able to read
+
+
+def write(graph: Translation, batched: Collection[str], path: Path) -> None:
+    """Write and validate an ONNX file. Weights over 2 GB go beside it, in a file with `.data` added to the name."""
+    large = {name: x for name, x in graph.constants.items() if x.nbytes > _SMALL and x.dtype != object}
+    batch = {name: "batch" if len(batched) == 1 else f"{name}_batch" for name in batched}
+    proto = helper.make_graph(
+        list(map(_node, graph.steps)),
+        graph.name or "net",
+        [_declared(x, [batch[x.name], *x.shape[1:]] if x.name in batch else x.shape) for x in graph.inputs],
+        [_declared(y, [None] * y.ndim) for y in graph.outputs.values()],
+        [_hollow(n, x) if n in large else numpy_helper.from_array(x, n) for n, x in graph.constants.items()],
+    )
+    opsets = [helper.make_opsetid("", OPSET)]
+    model = helper.make_model(proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="c2jax")
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)  # before the weights are in, to copy less
+    del model.graph.value_info[:]
+    hollow = [(tensor, large[tensor.name]) for tensor in model.graph.initializer if tensor.name in large]
+    if sum(x.nbytes for x in large.values()) <= MOST_INLINE:
+        for tensor, x in hollow:
+            tensor.raw_data = x.tobytes()
+    else:
+        _write_beside(hollow, path.with_name(path.name + ".data"))
+    path.write_bytes(model.SerializeToString())
+    with _reporting("The export is not valid ONNX"):
+        onnx.checker.check_model(path, full_check=True)
+
+
+def _node(step: Step) -> onnx.NodeProto:
+    attributes: dict[str, Any] = {
+        k: helper.np_dtype_to_tensor_dtype(v) if isinstance(v, np.dtype) else v for k, v in step.attributes.items()
+    }
+    return helper.make_node(step.type, step.inputs, step.outputs, step.outputs[0], **attributes)
+
+
+def _declared(x: Tensor, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
+def _hollow(name: str, x: np.ndarray) -> onnx.TensorProto:
+    """A weight's name, shape and dtype, without its data."""
+    return onnx.TensorProto(name=name, dims=x.shape, data_type=helper.np_dtype_to_tensor_dtype(x.dtype))
+
+
+def _write_beside(weights: Sequence[tuple[onnx.TensorProto, np.ndarray]], path: Path) -> None:
+    with path.open("wb") as file:
+        for tensor, x in weights:
+            offset = file.seek(-file.tell() % 2**16, 1)  # so that a runtime can map it into memory
+            file.write(np.ascontiguousarray(x).data)
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+            for key, value in {"location": path.name, "offset": offset, "length": x.nbytes}.items():
+                tensor.external_data.add(key=key, value=str(value))
+
+
+@contextmanager
+def _reporting(what: str) -> Iterator[None]:
+    """Raise any failure as c2jax's error. Neither onnx nor ONNX Runtime has a base class for its own."""
+    try:
+        yield
+    except Exception as error:
+        raise Error(f"{what}: {str(error).strip()}") from error
+
+
+def runner(source: Path | bytes, what: str, folder: Path | None = None) -> Callable[..., dict[str, np.ndarray]]:
+    """A function from inputs to all outputs. `folder` is where a model given as bytes has its weights."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    if folder:
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
+    with _reporting(f"ONNX Runtime cannot load {what}"):
+        session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+    def run(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        with _reporting(f"ONNX Runtime cannot run {what}"):
+            results = session.run(None, {name: _strings(bytes.decode, x) for name, x in inputs.items()})
+        return {y.name: _strings(str.encode, value) for y, value in zip(session.get_outputs(), results, strict=True)}
+
+    return run
+
+
+def _strings(convert: Callable[[Any], Any], x: Any) -> np.ndarray:
+    """ONNX Runtime has `str` where c2jax has `bytes`."""
+    x = np.asarray(x)
+    return np.vectorize(convert, [object])(x) if x.dtype == object else x
+
+
+def values_in(
+    path: Path, fed: Mapping[str, np.ndarray], wanted: Collection[str]
+) -> tuple[dict[str, np.ndarray], list[str]]:
+    """Run any ONNX file for its outputs and those of `wanted` that it computes. Also the names of its outputs.
+
+    Inputs are matched by name or else in order, and an image goes in with its channels where the file wants them.
+    """
+    try:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.graph.output:
+        raise FormatError(f"{path} is neither a .npz file nor a whole ONNX model.")
+    graph, outputs = model.graph, [y.name for y in model.graph.output]
+    inner = [name for node in graph.node for name in node.output if name in wanted and name not in outputs]
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)
+    weights = {tensor.name for tensor in graph.initializer}
+    inputs = [x for x in graph.input if x.name not in weights]
+    names = [x.name for x in inputs]
+    if not fed.keys() >= set(names) and len(names) != len(fed):
+        raise FormatError(f"{path} takes the inputs {listing(names)}, but the model was given {listing(fed)}.")
+    spare = (x for name, x in fed.items() if name not in names)
+    feeds = {x.name: _laid_out(fed[x.name] if x.name in fed else next(spare), x) for x in inputs}
+    return runner(model.SerializeToString(), str(path), path.parent)(feeds), outputs
+
+
+def _laid_out(x: np.ndarray, declared: onnx.ValueInfoProto) -> np.ndarray:
+    """x with its channels first or last, whichever fits the declared shape."""
+    dims = [dim.dim_value for dim in declared.type.tensor_type.shape.dim]
+    layouts = [x, np.moveaxis(x, 1, -1), np.moveaxis(x, -1, 1)] if x.ndim > 2 else []
+    return next((y for y in layouts if all(m in (0, n) for m, n in zip(dims, y.shape, strict=False))), x)

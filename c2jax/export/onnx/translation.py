@@ -1,0 +1,133 @@
+"""From a model's nodes to ONNX nodes, one converter after another."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from jax import ShapeDtypeStruct
+
+from c2jax.errors import BlobError, OperatorError
+from c2jax.export.cuts import Cut, as_array, is_random
+from c2jax.export.onnx import elementwise, images, int8, layers, reductions, segments, shapes
+from c2jax.export.onnx.builder import Builder, Converter, Step, Tensor, call
+from c2jax.ops.registry import OPERATORS
+from c2jax.runtime.graph import rule_for
+from c2jax.runtime.node import STREAM, Node, Var
+from c2jax.runtime.shapes import infer_shapes
+from c2jax.values import Int8Tensor, Value, describe
+
+CONVERTERS: dict[str, Converter] = {
+    name: convert
+    for family in (elementwise, images, int8, layers, reductions, segments, shapes)
+    for name, convert in family.CONVERTERS.items()
+}
+
+
+@dataclass(frozen=True)
+class Translation:
+    name: str
+    inputs: Sequence[Tensor]
+    outputs: Mapping[str, Tensor]  # by blob
+    steps: Sequence[Step]
+    constants: Mapping[str, np.ndarray]
+
+
+def converter_for(op_type: str) -> Converter | None:
+    """The converter for an operator or for one of its aliases, if there is one."""
+    if op_type not in OPERATORS:
+        return None
+    aliases = (name for name, other in OPERATORS.items() if other.function is OPERATORS[op_type].function)
+    return CONVERTERS.get(op_type) or next(filter(None, map(CONVERTERS.get, aliases)), None)
+
+
+def require_converters(cut: Cut, fed: Collection[str]) -> None:
+    """Refuse the operators that have no converter. This needs no example input."""
+    cut.refuse("ONNX", _lacking(_varying(cut, fed)))
+
+
+def translate(cut: Cut, fed: Mapping[str, np.ndarray]) -> Translation:
+    """The cut as ONNX nodes. What depends on weights alone is computed here and stored, so it needs no converter."""
+    names, nodes = cut.names(fed), _varying(cut, fed)
+    read = {*(var for node in nodes for var in node.inputs if var.version != STREAM), *cut.outputs.values()}
+    made = [*map(Var, fed), *(var for node in nodes for var in node.outputs)]
+    fixed = [var for var in names if var in read.difference(made)]
+    values = _shapes(cut, fed)
+    refusals = _lacking(nodes)
+    if refusals and set(cut.inputs) <= fed.keys():
+        lost = cut.reached(refusals)  # these may not run, so only inferred shapes serve to find more refusals
+        made = [var for var in made if var not in lost or hasattr(values[var], "shape")]
+    else:
+        cut.refuse("ONNX", refusals)
+        cut.answers(fed)  # raises if the examples do not suit the net
+    values |= cut.evaluate(fed, [*fixed, *(var for var in made if values[var] is None)])
+    g = Builder(set(names.values()))
+    tensors = {var: _tensor(g, names[var], values[var]) for var in [*made, *fixed]}
+    for var in fixed:
+        g.constants[names[var]] = as_array(values[var])
+        tensors[var] = replace(tensors[var], value=g.constants[names[var]])
+    for node in nodes:
+        if node in refusals or any(v not in tensors for v in (*node.inputs, *node.outputs) if v.version != STREAM):
+            continue
+        try:
+            _convert(g, node, tensors, read)
+        except OperatorError as error:
+            refusals[node] = str(error)
+    cut.refuse("ONNX", {node: refusals[node] for node in nodes if node in refusals})
+    outputs = {name: tensors[var] for name, var in cut.outputs.items()}
+    live, steps = {y.name for y in outputs.values()}, []
+    for step in reversed(g.steps):
+        if not live.isdisjoint(step.outputs):
+            steps.append(step)
+            live.update(step.inputs)
+    constants = {name: value for name, value in g.constants.items() if name in live}
+    return Translation(cut.graph.name, [tensors[Var(name)] for name in fed], outputs, steps[::-1], constants)
+
+
+def _lacking(nodes: Sequence[Node]) -> dict[Node, str]:
+    lacking = [node for node in nodes if not converter_for(node.site.type)]
+    return {node: "it has no ONNX form" if rule_for(node.site.type) else "c2jax lacks it" for node in lacking}
+
+
+def _varying(cut: Cut, fed: Collection[str]) -> list[Node]:
+    """The nodes that cannot be computed from the weights."""
+    inputs = {Var(name) for name in cut.free if name in fed or name not in cut.params}
+    starts = {n for n in cut.nodes if is_random(n) or not rule_for(n.site.type) or not inputs.isdisjoint(n.inputs)}
+    reached = cut.reached(starts)
+    return [node for node in cut.nodes if not reached.isdisjoint(node.outputs)]
+
+
+def _shapes(cut: Cut, fed: Mapping[str, np.ndarray]) -> dict[Var, Value]:
+    """Each value's shape and dtype, or None where the shape depends on data."""
+    known = {name: x if x.dtype == object else ShapeDtypeStruct(x.shape, x.dtype) for name, x in fed.items()}
+    values: dict[Var, Value] = {Var(name): x for name, x in known.items()}
+    for node, inferred in zip(cut.nodes, infer_shapes(cut.net, cut.params | known), strict=True):
+        values |= dict.fromkeys(node.outputs) | dict(zip(node.outputs[::-1], inferred.outputs[::-1], strict=False))
+    return values
+
+
+def _tensor(g: Builder, name: str, value: Value) -> Tensor:
+    if isinstance(value, Int8Tensor):
+        return replace(_tensor(g, name, value.data), scale=value.scale, zero_point=value.zero_point)
+    if not hasattr(value, "dtype"):
+        raise BlobError(f"Blob {name!r} is a {describe(value)}, which ONNX cannot hold. Ask for other blobs.")
+    return Tensor(g, name, np.dtype(value.dtype), tuple(value.shape))
+
+
+def _convert(g: Builder, node: Node, tensors: Mapping[Var, Tensor], read: Collection[Var]) -> None:
+    """Add a node's steps, and give their results the names and dtypes of its blobs."""
+    inputs, outputs = ([tensors[v] for v in each if v.version != STREAM] for each in (node.inputs, node.outputs))
+    g.stem, start = outputs[0].name, len(g.steps)
+    convert = converter_for(node.site.type)
+    assert convert
+    results = call(convert, g, inputs, {**node.arguments, "outputs": outputs})
+    if lost := [var.name for var in node.outputs[len(results) :] if var in read]:
+        raise OperatorError(f"its output {lost[0]!r} has no ONNX form")
+    renamed: dict[str, str] = {}
+    for blob, result in zip(outputs, results, strict=False):
+        result = g.cast(result, blob.dtype)
+        if result.name in renamed or not any(result.name in step.outputs for step in g.steps[start:]):
+            result = g("Identity", result)
+        renamed[result.name] = blob.name
+    for index, step in enumerate(g.steps[start:], start):
+        reads, writes = (tuple(renamed.get(name, name) for name in each) for each in (step.inputs, step.outputs))
+        g.steps[index] = replace(step, inputs=reads, outputs=writes)

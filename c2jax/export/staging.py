@@ -1,0 +1,29 @@
+"""Writing an export under another name, so that a failure leaves the old files whole."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from c2jax.errors import Error
+from c2jax.io.atomic import replacing
+
+
+@contextmanager
+def staged(path: Path, *, folder: bool = False) -> Iterator[Path]:
+    """A stand-in for the file or folder `path`. What is written at or beside it moves in if the block ends well."""
+    if folder and path.is_file():
+        raise Error(f"{path} is a file. Name a folder to write to.")
+    if not folder and path.is_dir():
+        raise Error(f"{path} is a folder. Name a file to write.")
+    near = path if path.is_dir() else path.parent
+    near.stat()
+    with TemporaryDirectory(prefix=".c2jax-", dir=near) as scratch:
+        yield Path(scratch) if folder else Path(scratch, path.name)
+        home = path if folder else path.parent
+        home.mkdir(exist_ok=True)
+        with ExitStack() as drafts:  # every file is whole before any takes its place
+            for file in Path(scratch).iterdir():
+                with file.open("rb") as source:
+                    shutil.copyfileobj(source, drafts.enter_context(replacing(home / file.name)))

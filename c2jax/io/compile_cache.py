@@ -1,0 +1,66 @@
+"""JAX's persistent cache of compiled programs, with checksums.
+
+JAX keys a program by its code, the compiler's version and options, and the processor, so an entry never goes stale.
+But it neither writes entries atomically nor always checks them, and machine code with a flipped bit would still run.
+"""
+
+import atexit
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import jax
+import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
+
+_MOST_BYTES = 2**27
+
+
+def use_compile_cache(folder: str | os.PathLike[str] | None = None) -> Path:
+    """Keep compiled programs on disk for later processes, and return the folder that holds them.
+
+    They go under `folder`, by default $C2JAX_CACHE or else the user's cache folder. This sets JAX's own cache, so
+    it serves all that the process compiles from now on. Entries are machine code: let no stranger write there.
+    """
+    root = folder or os.environ.get("C2JAX_CACHE") or platformdirs.user_cache_dir("c2jax")
+    programs = Path(root, "compiled").absolute()
+    programs.mkdir(mode=0o700, parents=True, exist_ok=True)
+    atexit.register(_seal, programs, _sweep(programs))
+    jax.config.update("jax_compilation_cache_dir", str(programs))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    compilation_cache.reset_cache()
+    return programs
+
+
+def _sweep(programs: Path) -> set[Path]:
+    """Delete the entries that fail their checksum or lack one, and the oldest if they take too much room."""
+    sound, room = set(), _MOST_BYTES
+    for entry in sorted(programs.glob("*-cache"), key=_age):
+        with suppress(FileNotFoundError):  # another process may be sweeping too
+            room -= entry.stat().st_size
+            if room >= 0 and _seal_of(entry).exists():
+                sound.add(entry)
+            else:
+                entry.unlink()
+    for seal in programs.glob("*.sha256"):
+        if seal.with_name(seal.name.rsplit(".", 2)[0]) not in sound:
+            seal.unlink(missing_ok=True)
+    return sound
+
+
+def _seal(programs: Path, sealed: set[Path]) -> None:
+    for entry in set(programs.glob("*-cache")) - sealed:
+        with suppress(OSError):
+            _seal_of(entry).touch()
+
+
+def _seal_of(entry: Path) -> Path:
+    """An empty file whose name holds the entry's checksum, so that it needs no atomic write."""
+    return entry.with_name(f"{entry.name}.{hashlib.sha256(entry.read_bytes()).hexdigest()[:32]}.sha256")
+
+
+def _age(entry: Path) -> float:
+    with suppress(FileNotFoundError):
+        return -entry.stat().st_mtime
+    return 0

@@ -1,0 +1,89 @@
+"""Exact int32 sums of products of quantized tensors, each counted from its zero point.
+
+XLA's integer convolution is up to 60 times slower than its float one, so matrix products run in float32. That
+holds every integer up to 2**24, and a sum of `n` products no larger than `bound` is exact in any order while
+`n * bound <= 2**24`. Longer sums are cut into such runs, which are added in int32. No library convolution is
+called, because it might choose Winograd or an FFT, and those round.
+
+Weights stay uint8 and are widened in each call, in the layout they have.
+"""
+
+import math
+from dataclasses import replace
+from functools import reduce
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import DTypeLike
+
+from c2jax.kernels.convolution import depthwise, patches
+from c2jax.kernels.target import on_cpu
+from c2jax.kernels.window import Window
+from c2jax.values import Int8Tensor
+
+_EXACT = 2**24
+
+
+def matmul(x: Int8Tensor, w: Int8Tensor) -> Array:
+    """`x @ w.mT`. A factor has 8 bits and a sign, so it loses nothing even where JAX rounds it to bfloat16."""
+    bound = math.prod(max(int(each.zero_point), 255 - int(each.zero_point)) for each in (x, w))
+    runs = max(math.ceil(x.shape[-1] / (_EXACT // bound)), 1)
+    pairs = zip(*(jnp.array_split(_centred(each, jnp.float32), runs, -1) for each in (x, w)), strict=True)
+    precision = None if on_cpu() else lax.Precision.HIGHEST
+    sums = (jnp.einsum("...mk,...nk->...mn", *pair, precision=precision) for pair in pairs)
+    return reduce(jnp.add, (each.astype(jnp.int32) for each in sums))
+
+
+def convolve(x: Int8Tensor, w: Int8Tensor, window: Window, groups: int = 1) -> Array:
+    """Convolve channels-last images with filters laid out as [outputs, *kernel, inputs per group]."""
+    shape, outputs, inputs = (x.shape[0], *window.output_size(x.shape[1:-1])), w.shape[0], w.shape[-1]
+    x, window = _padded(x, window), replace(window, pads=((0, 0),) * len(window.pads))
+    if groups == x.shape[-1] == outputs > 1:
+        filters = _barrier(jnp.moveaxis(_centred(w, jnp.int32), 0, -1))
+        return depthwise(_centred(x, jnp.int32), filters, window)
+    rows = jnp.concatenate([each.reshape(math.prod(shape), groups, inputs) for each in patches(x.data, window)], -1)
+    filters = w.data.reshape(groups, outputs // groups, rows.shape[-1])
+    if groups == 1:
+        return matmul(replace(x, data=rows[:, 0]), replace(w, data=filters[0])).reshape(*shape, outputs)
+    by_group = matmul(replace(x, data=rows.swapaxes(0, 1)), replace(w, data=filters))
+    return by_group.swapaxes(0, 1).reshape(*shape, outputs)
+
+
+def convolve_transposed(x: Int8Tensor, w: Int8Tensor, window: Window, extra: tuple[int, ...]) -> Array:
+    """For filters laid out as [inputs, height, width, outputs]. `extra` rows and columns go at the far edges.
+
+    Output pixels that lie a whole stride apart meet the same weights, so each such phase is a plain convolution.
+    """
+    (down, across), (inputs, _, _, outputs) = window.strides, w.shape
+    spare = tuple((0, -k % s) for k, s in zip(window.kernel, window.strides, strict=True))
+    whole = _padded(w, replace(window, pads=spare)).data
+    kernel = (whole.shape[1] // down, whole.shape[2] // across)
+    filters = jnp.flip(whole.reshape(inputs, kernel[0], down, kernel[1], across, outputs), (1, 3))
+    filters = lax.collapse(filters.transpose(2, 4, 5, 1, 3, 0), 0, 3)
+    phases = convolve(
+        x, replace(w, data=filters), Window(kernel, (1, 1), (1, 1), tuple((k - 1, k - 1) for k in kernel))
+    )
+    images, height, width, _ = phases.shape
+    y = phases.reshape(images, height, width, down, across * outputs).swapaxes(2, 3)
+    y = y.reshape(images, height * down, width * across, outputs)
+    edges = [
+        (-low, more - high - cut, 0) for (low, high), more, (_, cut) in zip(window.pads, extra, spare, strict=True)
+    ]
+    return lax.pad(y, jnp.int32(0), [(0, 0, 0), *edges, (0, 0, 0)])
+
+
+def _centred(x: Int8Tensor, dtype: DTypeLike) -> Array:
+    return jnp.asarray(x.data).astype(dtype) - int(x.zero_point)
+
+
+def _padded(x: Int8Tensor, window: Window) -> Int8Tensor:
+    """x padded with its zero point. The barriers stop XLA from requantizing the previous layer for every tap."""
+    data = _barrier(x.data)
+    if any(map(any, window.pads)):
+        edges = [(0, 0, 0), *((*pad, 0) for pad in window.pads), (0, 0, 0)]
+        data = _barrier(lax.pad(data, jnp.uint8(x.zero_point), edges))
+    return replace(x, data=data)
+
+
+def _barrier(x: Array) -> Array:
+    return lax.optimization_barrier(x) if on_cpu() else x

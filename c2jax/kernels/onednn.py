@@ -1,0 +1,46 @@
+"""Guards against wrong fusions, which XLA makes on a CPU after it has handed a product to oneDNN.
+
+1. It fuses `y * sigmoid(y)`, and the tanh form of GELU, into the product `y`, even if `y` has other readers.
+2. It takes a vector of the right length that is added to a product for its bias, whichever axis the vector lies
+   along. A product that has its bias already is safe.
+3. It folds both a sum and a transpose into a batch of matrix products, and then reads outside the addend.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from c2jax.kernels.precision import matmul_precision
+from c2jax.kernels.target import TARGET
+
+
+@jax.custom_jvp
+def sigmoid(x: Array) -> Array:
+    """The usual formula with both its parts halved, which rounds alike and which XLA does not recognize."""
+    return 0.5 / (0.5 + 0.5 * jnp.exp(-x))
+
+
+sigmoid.defjvps(lambda tangent, y, x: tangent * (y * (1 - y)))
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b`, of which neither the result nor a gradient takes part in a fusion."""
+    return unfused(jnp.matmul(with_unfused_gradient(a), with_unfused_gradient(b), precision=matmul_precision()))
+
+
+def unfused(y: Array) -> Array:
+    """For the result of a product that has no bias."""
+    return lax.optimization_barrier(y) if TARGET.get().platform == "cpu" else y
+
+
+def with_unfused_gradient(x: Array) -> Array:
+    """For an operand of a product, whose gradient is a product that has no bias."""
+    return _holding_tangent(x) if TARGET.get().platform == "cpu" else x
+
+
+@jax.custom_jvp
+def _holding_tangent(x: Array) -> Array:
+    return x
+
+
+_holding_tangent.defjvps(lambda tangent, y, x: lax.optimization_barrier(tangent))

@@ -1,0 +1,48 @@
+"""What the code being traced is compiled for. Kernels choose their form by it, and never their answer."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import jax
+from jax.sharding import Mesh
+
+Precision: TypeAlias = Literal["float32", "tf32", "bfloat16"]
+
+
+class Target(NamedTuple):
+    """A part of every compiled program's key. The defaults mean that JAX decides."""
+
+    precision: Precision = "float32"
+    device: Any = None
+    mesh: Mesh | None = None
+    split: frozenset[str] = frozenset()  # the blobs that are spread over the mesh by rows
+    # The rest is known only while c2jax traces a program of its own.
+    platform: str | None = None
+    split_rows: frozenset[int] = frozenset()  # how many rows the split inputs have
+    channels_last: bool = False  # operators on NCHW images work on them as NHWC
+
+
+DEFAULT = Target()
+TARGET: ContextVar[Target] = ContextVar("target", default=DEFAULT)
+
+
+@contextmanager
+def targeting(target: Target) -> Iterator[None]:
+    token = TARGET.set(target)
+    try:
+        yield
+    finally:
+        TARGET.reset(token)
+
+
+def platform() -> str:
+    """JAX's name for the kind of device. In a caller's own trace, that is the kind that JAX uses by default."""
+    target = TARGET.get()
+    chosen = target.mesh.devices.flat[0] if target.mesh else target.device or jax.config.jax_default_device
+    return target.platform or getattr(chosen, "platform", chosen) or jax.default_backend()
+
+
+def on_cpu() -> bool:
+    return platform() == "cpu"

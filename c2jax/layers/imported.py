@@ -1,0 +1,93 @@
+"""A `Model` as a Flax module, to be fine-tuned or given a new head."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import Any
+
+import jax.numpy as jnp
+from flax import nnx
+
+from c2jax.autodiff.check import held_variables
+from c2jax.errors import BlobError, MissingBlobError, listing, near
+from c2jax.model import Model
+from c2jax.proto import NetDef
+from c2jax.runtime.api import as_names
+from c2jax.runtime.function import as_function
+from c2jax.runtime.graph import link
+from c2jax.runtime.interpret import known_while_tracing
+from c2jax.runtime.node import STREAM, Var, free_variables, needed
+from c2jax.values import is_float
+
+
+class Frozen(nnx.Variable):
+    """A weight that `nnx.grad` and optimizers pass over, since it is no `nnx.Param`."""
+
+
+class ImportedModel(nnx.Module):
+    """The part of a model that computes `outputs`, by default its own, with a copy of the weights that it needs.
+
+    `weights` maps blob names to variables. Running statistics are `nnx.BatchStat`s. The others are `nnx.Param`s,
+    unless `trainable` is false, or is a function that is false for their name. The net runs as it is written,
+    whatever `train()` and `eval()` say, and needs `rngs` only if it draws random numbers.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        outputs: Iterable[str] | None = None,
+        *,
+        trainable: bool | Callable[[str], bool] = True,
+        rngs: nnx.Rngs | None = None,
+    ) -> None:
+        if not isinstance(model, Model):
+            raise TypeError(f"Expected a c2jax.Model, not a {type(model).__name__}. c2jax.load_model makes one.")
+        graph, params = link(model.net), model.params
+        self.outputs = tuple(model.outputs if outputs is None else as_names(outputs))
+        ends = [graph.var(name) for name in self.outputs]
+        nodes = needed(graph.nodes, ends)
+        read = {*free_variables(nodes), *ends}
+        random = any(var.version == STREAM for var in read)
+        if random and rngs is None:
+            raise BlobError(f"Net {graph.name!r} draws random numbers. Pass rngs=nnx.Rngs(0).")
+        held, shaping = held_variables(nodes), known_while_tracing(nodes)[1]
+
+        def variable(name: str) -> nnx.Variable:
+            learns = trainable(name) if callable(trainable) else trainable
+            kind = nnx.BatchStat if Var(name) in held else nnx.Param if learns else Frozen
+            return kind(jnp.array(params[name]))
+
+        # Integers, and whatever decides a shape, stay in the model, where tracing cannot reach them.
+        names = [name for name, x in params.items() if Var(name) in read and Var(name) not in shaping and is_float(x)]
+        self.weights = nnx.data({name: variable(name) for name in names})
+        self.inputs = tuple(name for name in model.inputs if Var(name) in read)
+        self.rngs = nnx.data(rngs.fork() if rngs and random else None)
+        written = {var for node in nodes for var in node.outputs}
+        self._updated = tuple(name for name in names if Var(name) in held and graph.final[name] in written)
+        self._model = model
+
+    def __call__(self, *inputs: Any) -> Any:
+        """Takes an array for each of `self.inputs`, or a dict. Gives the one output, or else a dict of them."""
+        by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
+        if not by_name and len(inputs) != len(self.inputs):
+            raise BlobError(f"The module takes the inputs {listing(self.inputs)}, but was given {len(inputs)}.")
+        fed = dict(inputs[0] if by_name else zip(self.inputs, inputs, strict=True))
+        if stray := [name for name in fed if name not in self._model.inputs]:
+            raise MissingBlobError(f"The module has no input {stray[0]!r}{near(str(stray[0]), self.inputs)}.")
+        function = _function(self._model.net.SerializeToString(), self.outputs + self._updated)
+        results = function(self._model.params | self._values() | fed, key=self.rngs() if self.rngs else None)
+        for name in self._updated:
+            self.weights[name][...] = results[name]
+        return results[self.outputs[0]] if len(self.outputs) == 1 else {name: results[name] for name in self.outputs}
+
+    def to_model(self) -> Model:
+        """The whole model, with the weights as they are now."""
+        return self._model.with_params(self._values())
+
+    def _values(self) -> dict[str, Any]:
+        return {name: variable[...] for name, variable in self.weights.items()}
+
+
+@lru_cache(32)
+def _function(net: bytes, outputs: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
+    """Kept outside the module, which may then be pickled, and whose copies share one compilation."""
+    return as_function(NetDef.FromString(net), outputs)

@@ -1,0 +1,12 @@
+"""`c2jax.train`: the loop around a net that updates its own parameters.
+
+`loop` drives it, `batches` cuts the data, `step` runs the net, `divergence` explains a NaN, and `store` keeps the
+checkpoint folder. Writing such a net, with its layers and optimizer, belongs in `c2jax.build`.
+"""
+
+from c2jax.training.divergence import DivergedError
+from c2jax.training.history import Training
+from c2jax.training.loop import train
+from c2jax.training.store import load_checkpoint
+
+__all__ = ["DivergedError", "Training", "load_checkpoint", "train"]

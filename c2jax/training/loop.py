@@ -1,0 +1,172 @@
+"""`train`: epochs of steps, with evaluation and checkpoints between them."""
+
+import os
+from collections.abc import Iterable, Mapping
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from c2jax.devices import Device
+from c2jax.errors import Error
+from c2jax.kernels.target import Precision
+from c2jax.proto import NetDef
+from c2jax.runtime.api import as_names
+from c2jax.runtime.parallel import hosts
+from c2jax.runtime.parallel.placement import target_for
+from c2jax.training import store
+from c2jax.training.batches import Data, Epoch, Rows, own_batches
+from c2jax.training.divergence import Watch
+from c2jax.training.history import Log, Training, append
+from c2jax.training.progress import progress_bar
+from c2jax.training.step import Step
+from c2jax.values import describe
+from c2jax.workspace import Workspace, unwrap
+
+
+def train(
+    net: NetDef,
+    workspace: Mapping[str, Any],
+    data: Data,
+    *,
+    epochs: int = 1,
+    batch_size: int = 32,
+    shuffle: bool = True,
+    seed: int = 0,
+    ragged: Mapping[str, str] | None = None,
+    loss: str = "loss",
+    metrics: Iterable[str] = (),
+    eval_net: NetDef | None = None,
+    eval_data: Data | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    checkpoint_every: int | None = None,
+    progress: bool = True,
+    device: Device | str | None = None,
+    mesh: Mesh | None = None,
+    split: Iterable[str] = (),
+    precision: Precision = "float32",
+) -> Training:
+    """Run a net that updates its own parameters on each batch of `data`. `workspace` is left as it is.
+
+    `data` is a dict of arrays with a row for each example, where `ragged` maps each blob of lists to the blob of
+    their lengths. It is shuffled by `seed` and cut into whole batches. Or it is a list of batches, or a function
+    from an epoch's number to its batches, and those are used as they come.
+
+    The means of `loss` and `metrics` are recorded at each step, and after each epoch for `eval_net` on `eval_data`.
+    The folder `checkpoint` is written after each epoch and every `checkpoint_every` steps. If it holds a
+    checkpoint already, the run goes on from there, to the same result as if it had never stopped.
+
+    `device`, `mesh` and `precision` are as for `run`. A mesh splits each batch, and the tables named in `split`.
+
+    If the loss turns NaN, a `c2jax.training.DivergedError` names the first operator that produced one.
+    """
+    _require_counts(1, epochs=epochs, batch_size=batch_size)
+    _require_counts(0, seed=seed)
+    if checkpoint_every is not None:
+        _require_counts(1, checkpoint_every=checkpoint_every)
+        if checkpoint is None:
+            raise Error("checkpoint_every needs a folder to write to. Pass one as `checkpoint`.")
+    if (eval_net is None) != (eval_data is None):
+        raise Error("eval_net and eval_data go together. If the net has no Dropout or SpatialBN, it can be both nets.")
+    measured = list(dict.fromkeys([str(loss), *as_names(metrics)]))
+    target = target_for(device, mesh, as_names(split), precision)
+    mesh, share = target.mesh, hosts.own_share(target.mesh)
+    step, eval_step = Step(net, measured, target), None if eval_net is None else Step(eval_net, measured, target)
+    if not step.updated:
+        raise Error(
+            f"Net {step.net.name!r} updates no blob that it reads, so it would learn nothing. "
+            "Call AddGradientOperators and an optimizer, such as c2jax.build.optimizer.build_sgd, on its model first."
+        )
+    rows, eval_rows = (
+        Rows(each, ragged or {}, share) if isinstance(each, Mapping) else None for each in (data, eval_data)
+    )
+    order = int(seed) % 2**32 if shuffle else None
+
+    settings: dict[str, Any] = {"measured": measured, "evaluated": eval_net is not None}
+    settings |= {"rows": rows.count, "batch_size": int(batch_size), "seed": order} if rows else {}
+    state, log = Workspace(workspace), Log(settings)
+    folder = None if checkpoint is None else Path(checkpoint)
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+        if stored := store.load(folder, mesh):
+            _require_same_run(folder, *stored, step, state, settings, epochs)
+            state, log = state | stored[0], stored[1]
+    if share[1] > 1:
+        _require_agreement(mesh, log, rows)
+    state = step.place(state)
+    watch, state = Watch(step, state, log.steps), step.own(state)
+
+    def save() -> None:
+        watch.vouch(state)  # so that NaN never replaces a good checkpoint
+        if folder:
+            store.save(folder, state, log, mesh)
+
+    with progress_bar(progress and share[0] == 0) as show:
+        show(_caption(log, len(log.epoch_ends), epochs), log.steps, log.steps or None)
+        for number in range(len(log.epoch_ends), epochs):
+            epoch = rows.for_training(batch_size, order, number) if rows else own_batches(data, number)
+            total = epoch.length and log.steps - log.steps_in_epoch + epoch.length * (epochs - number)
+            for batch, _ in islice(epoch.batches, log.steps_in_epoch, None):
+                state, measures = step.train(state, batch)
+                watch.after(batch, state, measures)
+                append(log.history, measures)
+                show(_caption(log, number + 1, epochs), log.steps, total)
+                if checkpoint_every and log.steps % checkpoint_every == 0:
+                    save()
+            if not log.steps_in_epoch:
+                raise Error(f"The data has no batch for epoch {number}. A function must give them anew at each call.")
+            if eval_step and eval_data is not None:
+                held_out = eval_rows.for_evaluation(batch_size) if eval_rows else own_batches(eval_data, number)
+                append(log.evaluations, _evaluate(eval_step, state, held_out))
+            log.epoch_ends.append(log.steps)
+            show(_caption(log, number + 1, epochs), log.steps, total)
+            if folder or number + 1 == epochs:
+                save()
+    return Training.of(state, log)
+
+
+def _evaluate(step: Step, state: Workspace, epoch: Epoch) -> dict[str, float]:
+    found = [(step.evaluate(state, batch), weight) for batch, weight in epoch.batches]
+    if not found:
+        raise Error("eval_data has no batch. A function must give them anew at each call.")
+    measures, weights = zip(*found, strict=True)
+    return {name: float(np.average([each[name] for each in measures], weights=weights)) for name in step.measured}
+
+
+def _caption(log: Log, epoch: int, epochs: int) -> str:
+    """The latest loss, and the latest evaluation of the last metric."""
+    parts = [f"{name} {values[-1]:.4g}" for name, values in list(log.history.items())[:1]]
+    parts += [f"eval {name} {values[-1]:.4g}" for name, values in list(log.evaluations.items())[-1:]]
+    return ", ".join([f"epoch {epoch}/{epochs}", *parts])
+
+
+def _require_counts(least: int, **counts: Any) -> None:
+    for name, value in counts.items():
+        if not isinstance(value, int | np.integer) or value < least:
+            raise Error(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def _require_agreement(mesh: Mesh | None, log: Log, rows: Rows | None) -> None:
+    """The processes compare their steps so far and, since the data may be large, only its first and last rows."""
+    ends = [end for x in rows.arrays.values() for end in (x[:1], x[-1:])] if rows else []
+    if np.ptp(hosts.told(mesh, log.steps, rows.count if rows else 0, hosts.digest(ends)), axis=0).any():
+        raise Error("The processes differ in their data or checkpoints. Give each the same folder, and the whole dict.")
+
+
+def _require_same_run(
+    folder: Path, stored: Workspace, log: Log, step: Step, given: Workspace, settings: Mapping[str, Any], epochs: int
+) -> None:
+    """A changed learning rate is welcome. Changed parameters or batches mean that the folder is another run's."""
+    then, now = dict(log.settings), dict(settings)
+    for name in step.updated:
+        if name in given and np.size(value := unwrap(given).blobs[name]):  # an empty blob is one that will grow
+            now[f"blob {name!r}"] = describe(value)
+            then[f"blob {name!r}"] = describe(unwrap(stored).blobs[name]) if name in stored else "absent"
+    cure = "Name another folder, or delete this one to start again."
+    for key in now | then:
+        if then.get(key) != now.get(key):
+            raise Error(f"{folder} holds another run: {key} was {then.get(key)} and is now {now.get(key)}. {cure}")
+    if (begun := len(log.epoch_ends) + bool(log.steps_in_epoch)) > epochs:
+        raise Error(f"{folder} holds a run that has reached epoch {begun}, but epochs is {epochs}. {cure}")

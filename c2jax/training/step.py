@@ -1,0 +1,111 @@
+"""One run of a net on a batch. Every call that training makes to the runtime is here."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from c2jax.errors import BlobError
+from c2jax.kernels.target import Target
+from c2jax.proto import NetDef
+from c2jax.runtime.api import run
+from c2jax.runtime.graph import net_of
+from c2jax.runtime.linked import link_once
+from c2jax.runtime.node import Var
+from c2jax.runtime.parallel import hosts
+from c2jax.runtime.parallel.meshes import Spreader
+from c2jax.runtime.parallel.placement import Placer
+from c2jax.training.batches import Batch
+from c2jax.values import Value, describe, is_at_hand, on_host, outermost
+from c2jax.workspace import Workspace, read, unwrap, with_blobs
+
+
+class Step:
+    """A net, and the blobs to measure after each run of it. The first is the loss."""
+
+    def __init__(self, net: NetDef, measured: Sequence[str], target: Target) -> None:
+        self.net, self.measured, self.target = net_of(net), measured, target
+        self.graph = link_once(self.net, {}).graph
+        for name in measured:
+            self.graph.var(name)  # raises if the net has no such blob
+        self.updated = [var.name for var in self.graph.inputs if self.graph.final.get(var.name, var).version > 0]
+        """What the net both reads and writes: parameters, statistics and the optimizer's state."""
+
+    def place(self, state: Workspace) -> Workspace:
+        """Tables are split before anything copies them."""
+        blobs, names = unwrap(state).blobs, sorted({*self.updated, *self.target.split})
+        given = {Var(name): read(blobs, name) for name in names if name in blobs}
+        placed = Placer(self.graph.nodes)(given, self.target)
+        return with_blobs(state, {var.name: x for var, x in placed.items()})
+
+    def target_for(self, batch: Batch) -> Target:
+        """The batch is split, less blobs such as a learning rate that have one number at most."""
+        if not self.target.mesh:
+            return self.target
+        rows = {str(name) for name, x in batch.items() if np.ndim(x) and np.asarray(x[:0]).dtype.kind not in "OSUT"}
+        sizes = {str(name): len(x) for name, x in batch.items() if str(name) in rows - self.lists}
+        whole = {name for name, size in sizes.items() if size == 1 < max(sizes.values())}
+        return self.target._replace(split=self.target.split | (rows - whole))
+
+    @cached_property
+    def lists(self) -> set[str]:
+        """The blobs that hold lists of ids, whose lengths have nothing to do with the batch size."""
+        return {var.name for var in Spreader(self.graph.nodes).lists}
+
+    def own(self, state: Workspace) -> Workspace:
+        """A workspace that may be donated at no cost to this one."""
+        shared = {name: read(unwrap(state).blobs, name) for name in self.updated if name in state}
+        arrays = {name: x for name, x in shared.items() if not on_host(x)}
+        _, processes = hosts.own_share(self.target.mesh)
+        with outermost():
+            return with_blobs(state, _copy(arrays) if processes > 1 else jax.device_put(arrays, may_alias=False))
+
+    def train(self, state: Workspace, batch: Batch) -> tuple[Workspace, dict[str, float]]:
+        """The next state and the measures. `state` is given up."""
+        after = self._run(state | dict(batch), self.target_for(batch), donate=True)
+        return after.without(*batch), self._measures(after)
+
+    def evaluate(self, state: Workspace, batch: Batch) -> dict[str, float]:
+        """A batch that does not divide is run whole on every device."""
+        fed, target = state | dict(batch), self.target_for(batch)
+        if mesh := target.mesh:
+            parts = {Var(name): unwrap(fed).blobs[name] for name in sorted(target.split - self.target.split)}
+            sizes = hosts.told(mesh, max((len(x) for var, x in parts.items() if var.name not in self.lists), default=0))
+            if sizes.min() != sizes.max() or sizes.max() % len(mesh.local_devices):
+                whole = hosts.assemble(mesh, parts, parts.keys(), set()) if mesh.is_multi_process else parts
+                fed, target = with_blobs(fed, {var.name: x for var, x in whole.items()}), self.target
+        return self._measures(self._run(fed, target, donate=False))
+
+    def _run(self, fed: Workspace, target: Target, donate: bool) -> Workspace:
+        keep, split = [*self.measured, *self.updated], tuple(target.split)
+        return run(
+            self.net,
+            fed,
+            keep=keep,
+            donate=donate,
+            device=target.device,
+            mesh=target.mesh,
+            split=split,
+            precision=target.precision,
+        )
+
+    def _measures(self, after: Workspace) -> dict[str, float]:
+        found = {name: read(unwrap(after).blobs, name) for name in self.measured}
+        with outermost():
+            means = {name: float(jnp.mean(x, dtype=np.float64)) for name, x in found.items() if not is_at_hand(x)}
+        return {name: means[name] if name in means else _mean(name, after.fetch(name)) for name in found}
+
+
+@jax.jit
+def _copy(arrays: dict[str, Value]) -> dict[str, Value]:
+    """`device_put` cannot copy an array of which other processes hold a part."""
+    return jax.tree.map(jnp.copy, arrays)
+
+
+def _mean(name: str, value: Value) -> float:
+    if not isinstance(value, np.ndarray) or on_host(value) or not value.size:
+        raise BlobError(f"Blob {name!r} is {describe(value)}, which has no mean. A loss or metric must hold numbers.")
+    with np.errstate(invalid="ignore"):
+        return float(value.mean(dtype=np.float64))

@@ -1,0 +1,48 @@
+import atexit
+
+import jax
+import numpy as np
+import pytest
+from jax.experimental.compilation_cache import compilation_cache
+
+import c2jax
+from tests.nets import net, op
+
+
+@pytest.fixture
+def process(tmp_path, monkeypatch):
+    """Runs a net as a new process would, and says whether its program came from the disk."""
+    exits, events = [], []
+    monkeypatch.setattr(atexit, "register", lambda *call: exits.append(call))
+
+    def listen(event, **details):
+        events.append(event)
+
+    def run():
+        events.clear()
+        c2jax.use_compile_cache(tmp_path)
+        y = c2jax.Model(net(op("Scale", "x", "y", scale=2.5)), {})(np.float32([2]))
+        assert y.tolist() == [5]
+        function, *arguments = exits.pop()
+        function(*arguments)
+        return "/jax/compilation_cache/cache_hits" in events
+
+    before = {
+        n: jax.config.values[n] for n in ["jax_compilation_cache_dir", "jax_persistent_cache_min_compile_time_secs"]
+    }
+    jax.monitoring.register_event_listener(listen)
+    yield run
+    jax.monitoring.unregister_event_listener(listen)
+    for name, value in before.items():
+        jax.config.update(name, value)
+    compilation_cache.reset_cache()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:99] + b"?" + data[100:]])
+def test_a_damaged_entry_is_compiled_again_and_replaced(process, tmp_path, damage):
+    assert [process(), process()] == [False, True]
+    (entry,) = tmp_path.glob("compiled/*-cache")
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert [process(), process()] == [False, True]
+    assert len(list(entry.parent.iterdir())) == 2

@@ -1,0 +1,17 @@
+import numpy as np
+
+import c2jax
+from c2jax.runtime import segment
+from tests.nets import compilations, net, op
+
+
+def test_a_net_keeps_only_its_latest_programs(monkeypatch):
+    monkeypatch.setattr(segment, "MOST_SIGNATURES", 2)
+    model = c2jax.Model(net(op("Tanh", "x", "y")), {})
+
+    def compiles(size):
+        with compilations() as seen:
+            model(np.ones(size, np.float32))
+        return bool(seen)
+
+    assert [compiles(size) for size in (1, 2, 1, 3, 2, 3, 1)] == [True, True, False, True, False, False, True]
