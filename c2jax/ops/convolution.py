@@ -150,4 +150,4 @@ def _add_bias(y: Array, b: Array | None) -> Array:
     if b is None:
         return unfused(y)
     require(b.shape == y.shape[-1:], "its bias must have one value for each of {} outputs", y.shape[-1])
-    return y + b.astype(y.dtype)
+    return y + unfused(b.astype(y.dtype))

@@ -67,7 +67,7 @@ def _affine(x: Array, w: Array, b: Array, axis: int, axis_w: int, *, outputs_fir
     message = "its weights take {} features, but its input has {} from axis {} on; check the input's size"
     require(rows.shape[1] == features, message, features, rows.shape[1], axis)
     require(b.shape == (outputs,), "its bias must be a vector of {}, one for each output", outputs)
-    y = _product(rows, w, False, outputs_first)
+    y, b = _product(rows, w, False, outputs_first), onednn.unfused(b)
     y = _add_to_rows(y, b) if len(x.shape[:axis]) > 1 and on_cpu() else y + b[None]
     return y.reshape(*x.shape[:axis], outputs)
 

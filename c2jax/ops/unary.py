@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from c2jax.kernels.onednn import opaque
 from c2jax.ops.checks import require, require_numbers
 from c2jax.ops.elementwise import clamp, magnitude, pointwise
 from c2jax.ops.tensors import Bool, Float, Int, widest
@@ -101,13 +102,13 @@ def cube(x: Array) -> Array:
 @pointwise("Erf")
 def erf(x: Float) -> Array:
     """The error function."""
-    return lax.erf(x)
+    return lax.erf(opaque(x))
 
 
 @pointwise("Exp")
 def exp(x: Float) -> Array:
     """e to the power x."""
-    return jnp.exp(x)
+    return jnp.exp(opaque(x))
 
 
 @pointwise("Floor", differentiable=False)
@@ -199,7 +200,7 @@ def tan(x: Float) -> Array:
 @pointwise("Tanh")
 def tanh(x: Float) -> Array:
     """The hyperbolic tangent."""
-    return jnp.tanh(x)
+    return jnp.tanh(opaque(x))
 
 
 @pointwise("Scale")

@@ -9,6 +9,7 @@ from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef
 from c2jax.runtime import custom
 from c2jax.runtime.linked import forget_links
+from tests import nets
 
 X = np.float32([1, -2, 3])
 
@@ -100,3 +101,18 @@ def test_python_operator_with_the_workspace():
 def test_a_net_cannot_name_a_function_by_itself():
     with pytest.raises(c2jax.OperatorError, match="this process"):
         c2jax.run(NetDef(op=[CreateOperator("Python", [], [], token="square")]), {})
+
+
+@pytest.mark.parametrize("activation", [jax.nn.silu, jax.nn.gelu])
+def test_an_activation_leaves_the_product_before_it_alone(activation):
+    c2jax.operator("Mine")(lambda x: activation(x))
+    blobs = {"x": nets.normal(512, 512), "w": nets.normal(512, 512) / 16, "b": nets.normal(512)}
+    got = c2jax.run(nets.net(nets.op("FC", "x w b", "y"), nets.op("Mine", "y", "z")), blobs, keep=["y", "z"])
+    np.testing.assert_allclose(got["y"], blobs["x"] @ blobs["w"].T + blobs["b"], atol=1e-4)
+
+
+def test_a_vector_along_the_rows_of_a_product_is_no_bias():
+    c2jax.operator("Mine")(lambda x, w: (x @ w).reshape(64, 64, 64))
+    blobs = {"x": nets.normal(64, 64), "w": nets.normal(64, 4096), "v": nets.normal(1, 64, 1)}
+    got = c2jax.run(nets.net(nets.op("Mine", "x w", "y"), nets.op("Add", "y v", "y")), blobs)["y"]
+    np.testing.assert_allclose(got, (blobs["x"] @ blobs["w"]).reshape(64, 64, 64) + blobs["v"], atol=1e-4)

@@ -6,9 +6,19 @@ from tests.nets import net, normal, op
 
 CONV = op("Conv", "x w", "y", kernel=3, pad=1, order="NHWC")
 IMAGES = {"x": normal(8, 8, 8, 8), "w": normal(8, 3, 3, 8) / 8, "b": normal(8), "v": normal(8, seed=1)}
+MATRICES = {"x": normal(512, 512), "w": normal(512, 512) / 16, "b": normal(512)}
 PRODUCTS = [
     (op("Conv", "x w b", "y", kernel=3, order="NHWC"), IMAGES),
-    (op("MatMul", "x w", "y"), {"x": normal(512, 512), "w": normal(512, 512) / 16}),
+    (op("MatMul", "x w", "y"), MATRICES),
+    (op("FC", "x w b", "y"), MATRICES),
+]
+PLUS_ONE = [op("ConstantFill", "s", "one", value=1.0), op("Add", "s one", "s")]
+GELU_END = [*PLUS_ONE, op("Scale", "s", "s", scale=0.5), op("Mul", "y s", "z")]
+CUBIC = [
+    op("Cube", "y", "s"),
+    op("Scale", "s", "s", scale=0.044715),
+    op("Add", "y s", "s"),
+    op("Scale", "s", "s", scale=(2 / np.pi) ** 0.5),
 ]
 GATES = [
     [op("Swish", "y", "z")],
@@ -18,6 +28,22 @@ GATES = [
     [op("Elu", "y", "z")],
     [op("Selu", "y", "z")],
     [op("ATen", "y", "z", operator="silu")],
+    [op("ATen", "y", "z", operator="gelu")],
+    [
+        op("ConstantFill", "y", "zero"),
+        op("GT", "y zero", "positive"),
+        op("ATen", "y", "s", operator="expm1"),
+        op("Where", "positive y s", "z"),
+    ],
+    *([*CUBIC, tanh, *GELU_END] for tanh in (op("Tanh", "s", "s"), op("ATen", "s", "s", operator="tanh"))),
+    *(
+        [op("Scale", "y", "s", scale=0.5**0.5), erf, *GELU_END]
+        for erf in (op("Erf", "s", "s"), op("ATen", "s", "s", operator="erf"))
+    ),
+    *(
+        [op("Negative", "y", "s"), exp, *PLUS_ONE, op("Reciprocal", "s", "s"), op("Mul", "y s", "z")]
+        for exp in (op("Exp", "s", "s"), op("ATen", "s", "s", operator="exp"))
+    ),
 ]
 
 
@@ -32,6 +58,14 @@ def test_an_activation_leaves_its_input_alone(product, blobs, gate):
 def test_a_vector_along_another_axis_is_no_bias(axis):
     want = c2jax.run(net(CONV), IMAGES)["y"] + IMAGES["v"].reshape(-1, *[1] * (3 - axis))
     got = c2jax.run(net(CONV, op("Add", "y v", "z", broadcast=1, axis=axis)), IMAGES, keep=["z"])["z"]
+    np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_vector_does_not_take_the_place_of_a_zero_bias(axis):
+    zeros, conv = op("ConstantFill", "", "b", shape=[8]), op("Conv", "x w b", "y", kernel=3, pad=1, order="NHWC")
+    want = c2jax.run(net(CONV), IMAGES)["y"] + IMAGES["v"].reshape(-1, *[1] * (3 - axis))
+    got = c2jax.run(net(zeros, conv, op("Add", "y v", "z", broadcast=1, axis=axis)), IMAGES, keep=["z"])["z"]
     np.testing.assert_allclose(got, want, atol=1e-5)
 
 
@@ -52,9 +86,13 @@ def test_sigmoid_keeps_its_tails():
     np.testing.assert_allclose(slopes, [0, 0, np.exp(-80), 0.25, 0, 0], rtol=1e-6)
 
 
-def test_a_vector_added_to_a_reshaped_product_is_no_bias():
+@pytest.mark.parametrize(
+    "product",
+    [[op("MatMul", "x w", "y")], [op("ConstantFill", "", "b", shape=[4096]), op("FCTransposed", "x w b", "y")]],
+)
+def test_a_vector_added_to_a_reshaped_product_is_no_bias(product):
     blobs = {"x": normal(64, 64), "w": normal(64, 4096), "v": normal(1, 64, 1)}
-    ops = op("MatMul", "x w", "y"), op("Reshape", "y", "y old", shape=[64, 64, 64]), op("Add", "y v", "y")
+    ops = *product, op("Reshape", "y", "y old", shape=[64, 64, 64]), op("Add", "y v", "y")
     want = (blobs["x"] @ blobs["w"]).reshape(64, 64, 64) + blobs["v"]
     np.testing.assert_allclose(c2jax.run(net(*ops), blobs)["y"], want, atol=1e-4)
 

@@ -21,8 +21,8 @@ from c2jax.values import is_float
 
 Dims = int | Sequence[int] | None
 
-_AS_IN_NUMPY = """acos asin atan ceil cos cosh exp expm1 floor isnan log log10 log1p log2 logical_not reciprocal round
-    sign sin sinh sqrt tan tanh trunc bitwise_not"""
+_AS_IN_NUMPY = """acos asin atan ceil cos cosh floor isnan log log10 log1p log2 logical_not reciprocal round
+    sign sin sinh sqrt tan trunc bitwise_not"""
 _UNARY: dict[str, Callable[[Array], Array]] = {
     **{name: getattr(jnp, name) for name in _AS_IN_NUMPY.split()},
     **{name: getattr(jax.nn, name) for name in ("log_sigmoid", "relu")},
@@ -30,7 +30,6 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "clone": jnp.asarray,
     "contiguous": jnp.asarray,
     "detach": lax.stop_gradient,
-    "erf": lax.erf,
     "erfc": lax.erfc,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "hardsigmoid": jax.nn.hard_sigmoid,
@@ -68,6 +67,10 @@ def _promoted(*operands: Any) -> list[Array]:
 
 def _unary(function: Callable[[Array], Array], self: Array) -> Array:
     return function(self)
+
+
+def _unary_in_activations(function: Callable[[Array], Array], self: Array) -> Array:
+    return function(onednn.opaque(self))
 
 
 def _binary(function: Callable[[Array, Array], Array], self: Array, other: Array) -> Array:
@@ -206,6 +209,7 @@ def topk(self: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool 
 # Each function on the left takes one value from its table first, and then the operator's own parameters.
 _FAMILIES: dict[Callable[..., Any], dict[str, Any]] = {
     _unary: _UNARY,
+    _unary_in_activations: {"erf": lax.erf, "exp": jnp.exp, "expm1": jnp.expm1, "tanh": jnp.tanh},
     _binary: _BINARY,
     _modulo: {"fmod": jnp.fmod, "remainder": jnp.remainder},
     _reduction: {
