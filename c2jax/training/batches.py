@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from jax.sharding import Mesh
 
 from c2jax.errors import BlobError, Error, near
+from c2jax.runtime.parallel import hosts
 from c2jax.values import as_numpy, describe
 
 Batch = Mapping[Any, Any]
@@ -21,7 +23,7 @@ class Epoch:
     length: int | None
 
 
-def own_batches(data: Data, epoch: int) -> Epoch:
+def own_batches(data: Data, epoch: int, mesh: Mesh | None) -> Epoch:
     """The batches that a caller has cut already."""
     if not callable(data) and not isinstance(data, Sequence):
         raise Error(
@@ -29,7 +31,8 @@ def own_batches(data: Data, epoch: int) -> Epoch:
             f"epoch's number to its batches, not {describe(data)}. An iterator cannot be read again in each epoch."
         )
     batches = data(epoch) if callable(data) else data
-    return Epoch(((_checked(batch), 1) for batch in batches), len(batches) if isinstance(batches, Sized) else None)
+    weighted = ((_checked(batch), 1) for batch in hosts.in_step(mesh, batches))
+    return Epoch(weighted, len(batches) if isinstance(batches, Sized) else None)
 
 
 def _checked(batch: Any) -> Batch:

@@ -106,7 +106,7 @@ def train(
     with progress_bar(progress and share[0] == 0) as show:
         show(_caption(log, len(log.epoch_ends), epochs), log.steps, log.steps or None)
         for number in range(len(log.epoch_ends), epochs):
-            epoch = rows.for_training(batch_size, order, number) if rows else own_batches(data, number)
+            epoch = rows.for_training(batch_size, order, number) if rows else own_batches(data, number, mesh)
             total = epoch.length and log.steps - log.steps_in_epoch + epoch.length * (epochs - number)
             for batch, _ in islice(epoch.batches, log.steps_in_epoch, None):
                 state, measures = step.train(state, batch)
@@ -118,7 +118,7 @@ def train(
             if not log.steps_in_epoch:
                 raise Error(f"The data has no batch for epoch {number}. A function must give them anew at each call.")
             if eval_step and eval_data is not None:
-                held_out = eval_rows.for_evaluation(batch_size) if eval_rows else own_batches(eval_data, number)
+                held_out = eval_rows.for_evaluation(batch_size) if eval_rows else own_batches(eval_data, number, mesh)
                 append(log.evaluations, _evaluate(eval_step, state, held_out))
             log.epoch_ends.append(log.steps)
             show(_caption(log, number + 1, epochs), log.steps, total)

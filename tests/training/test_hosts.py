@@ -29,11 +29,9 @@ def fit(mesh=None, **options):
     optimizer.build_adagrad(model, 0.1)
     lengths = rng.integers(0, 6, 19, np.int32)
     data = {"ids": rng.integers(0, 12, lengths.sum()), "lengths": lengths, "label": lengths % 3}
-    options = {"epochs": 2, "eval_net": net(*model.Proto().op[:3]), "eval_data": data} | options
+    options = {"data": data, "epochs": 2, "eval_net": net(*model.Proto().op[:3]), "eval_data": data} | options
     start, split = c2jax.run(model.param_init_net, {}), ["table"] if mesh else []
-    return c2jax.train(
-        model.net, start, data, batch_size=8, ragged={"ids": "lengths"}, mesh=mesh, split=split, **options
-    )
+    return c2jax.train(model.net, start, batch_size=8, ragged={"ids": "lengths"}, mesh=mesh, split=split, **options)
 
 
 def assert_same(folder, want):
@@ -92,6 +90,10 @@ def refuse_bad_input(mesh, rank):
     ]:
         with pytest.raises(c2jax.DeviceError, match=message):
             c2jax.run(step, {"x": normal(rows, seed=rank)}, mesh=mesh, split=split).fetch("y")
+    batch = {"ids": np.arange(4), "lengths": np.ones(4, np.int32), "label": np.zeros(4, np.int32)}
+    for name in "data", "eval_data":
+        with pytest.raises(c2jax.DeviceError, match="Process 0 has run out of batches, but process 1 has more"):
+            fit(mesh, **{name: lambda epoch: iter([batch] * (1 + rank))})
 
 
 def work(address, folder, task, rank):

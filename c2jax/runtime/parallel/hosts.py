@@ -5,7 +5,8 @@ hold, and whatever is wrong with it is an error in all of them.
 """
 
 import zlib
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -16,6 +17,8 @@ from c2jax.devices import by_rows, everywhere, require_divisible
 from c2jax.errors import DeviceError
 from c2jax.runtime.node import STREAM, Node, Var
 from c2jax.values import Value, describe, is_at_hand, on_host, outermost
+
+T = TypeVar("T")
 
 
 def told(mesh: Mesh | None, *numbers: int) -> np.ndarray:
@@ -30,6 +33,22 @@ def told(mesh: Mesh | None, *numbers: int) -> np.ndarray:
 def own_share(mesh: Mesh | None) -> tuple[int, int]:
     """Which part of a batch this process feeds, and of how many."""
     return (jax.process_index(), jax.process_count()) if mesh and mesh.is_multi_process else (0, 1)
+
+
+def in_step(mesh: Mesh | None, batches: Iterable[T]) -> Iterator[T]:
+    """This process's batches, each given once all the others have one too."""
+
+    def agree(more: bool) -> None:
+        if np.ptp(found := told(mesh, more)[:, 0]):
+            raise DeviceError(
+                f"Process {found.argmin()} has run out of batches, but process {found.argmax()} has more. "
+                "Give each the same number."
+            )
+
+    for batch in batches:
+        agree(True)
+        yield batch
+    agree(False)
 
 
 def digest(value: Value) -> int:
