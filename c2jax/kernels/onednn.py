@@ -13,22 +13,18 @@ from jax import Array, lax
 
 from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.target import TARGET
+from c2jax.values import is_float
 
 
-@jax.custom_jvp
 def sigmoid(x: Array) -> Array:
-    """The usual formula with both its parts halved, which rounds alike and which XLA does not recognize."""
-    return 0.5 / (0.5 + 0.5 * jnp.exp(-x))
-
-
-sigmoid.defjvps(lambda tangent, y, x: tangent * (y * (1 - y)))
+    return jax.nn.sigmoid(opaque(x))
 
 
 def opaque(x: Array) -> Array:
     """`x`, which XLA no longer recognizes as a part of an activation. Unlike a barrier, this does not split a loop."""
-    if TARGET.get().platform != "cpu" or not jnp.issubdtype(jnp.result_type(x), jnp.floating):
+    if TARGET.get().platform != "cpu" or not is_float(x):
         return x
-    precision = jnp.finfo(jnp.result_type(x))
+    precision = jnp.finfo(x.dtype)
     return lax.reduce_precision(x, precision.nexp, precision.nmant)
 
 
