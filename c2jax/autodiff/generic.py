@@ -18,9 +18,14 @@ TYPE = "Gradient"
 
 
 def varied_inputs(node: Node) -> list[int]:
-    """The slots of the inputs that can have a gradient."""
-    fixed = {*node.static, *node.constant}
-    return [i for i, var in enumerate(node.inputs) if node.differentiable and i not in fixed and var.version != STREAM]
+    """The slots of the inputs that a backward pass gives a gradient."""
+    return [i for i in _traced_inputs(node) if i not in node.constant]
+
+
+def _traced_inputs(node: Node) -> list[int]:
+    """The slots that a `Gradient` may name. A stored net may ask for that of a frozen weight, which is zero."""
+    slots = enumerate(node.inputs) if node.differentiable else ()
+    return [i for i, var in slots if i not in node.static and var.version != STREAM]
 
 
 def identity(op: OperatorDef) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
@@ -63,7 +68,8 @@ def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
         )
     forward = _find(linker, carried[0], back)
     linker.claimed.add(forward)
-    xs = _slots(op.input[:n], forward.inputs, varied_inputs(forward))
+    varied = varied_inputs(forward)
+    xs = _slots(op.input[:n], forward.inputs, [*varied, *(i for i in _traced_inputs(forward) if i not in varied)])
     ys = _slots(op.input[n : n + m], forward.outputs, reversed(range(len(forward.outputs))))
     cotangents = dict(zip(ys, map(linker.read, op.input[n + m :]), strict=True))
     gradients = dict(zip(xs, map(linker.write, op.output), strict=True))

@@ -25,9 +25,10 @@ def pullback_node(
 
     The node reads the forward inputs as they were, the random stream among them, so Dropout draws the same
     mask. Within one computation, XLA merges the repeated forward work, and a loop is shared. With `sparse`, the
-    gradient of a looked-up table is one row for each id.
+    gradient of a looked-up table is one row for each id. Where Caffe2's gradient is not the true derivative, the node
+    gives Caffe2's.
     """
-    arity = len(forward.inputs)
+    arity, differentiated = len(forward.inputs), forward.surrogate or forward.call
     table, ids = forward.lookup if sparse else (None, None)
 
     def record(*values: Value, count: Any = None, slots: Collection[int] = cotangents) -> list[Value]:
@@ -38,7 +39,7 @@ def pullback_node(
         at = {slot: inputs[slot] for slot in gradients if is_float(inputs[slot]) and slot not in forward.static}
 
         def function(varied: dict[int, Value]) -> tuple[dict[int, Value], Sequence[Value]]:
-            outputs = forward.call(*(varied.get(slot, x) for slot, x in enumerate(inputs)), count=count)
+            outputs = differentiated(*(varied.get(slot, x) for slot, x in enumerate(inputs)), count=count)
             return {slot: outputs[slot] for slot in slots if is_float(outputs[slot])}, outputs if forward.costly else ()
 
         seeded, pull, outputs = jax.vjp(function, at, has_aux=True)

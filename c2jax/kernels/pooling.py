@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from c2jax.kernels.target import on_cpu
-from c2jax.kernels.ties import settled
+from c2jax.kernels.ties import extreme, settled, tangent_among
 from c2jax.kernels.window import Window, taps
 
 
@@ -21,11 +21,14 @@ def sum_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
     return x
 
 
-def max_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
-    """As in Caffe2, each of several equal maxima gets the whole gradient."""
+def max_pool(x: Array, window: Window, axes: Sequence[int], whole: bool = False) -> Array:
+    """Equal maxima share the gradient, axis by axis. With `whole`, each gets all of it."""
     x = _pad(x, float(jnp.finfo(x.dtype).min), window, axes)
     for axis, kernel, stride in zip(axes, window.kernel, window.strides, strict=True):
-        x = _max_along(x, axis, kernel, stride)
+        if kernel == x.shape[axis]:
+            x = jnp.expand_dims(extreme(x, (axis,), True, whole), axis)
+        else:
+            x = _max_along(x, axis, kernel, stride, whole)
     return x
 
 
@@ -46,18 +49,15 @@ def _sum_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
     return x.sum(axis, keepdims=True) if kernel == x.shape[axis] else _slide(lax.add, 0, x, axis, kernel, stride)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
-def _max_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
-    return (
-        x.max(axis, keepdims=True) if kernel == x.shape[axis] else _slide(lax.max, -math.inf, x, axis, kernel, stride)
-    )
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4))
+def _max_along(x: Array, axis: int, kernel: int, stride: int, whole: bool) -> Array:
+    return _slide(lax.max, -math.inf, x, axis, kernel, stride)
 
 
 @_max_along.defjvp
-def _max_along_jvp(axis: int, kernel: int, stride: int, xs: tuple[Array], dxs: tuple[Array]) -> tuple[Array, Array]:
+def _max_along_jvp(
+    axis: int, kernel: int, stride: int, whole: bool, xs: tuple[Array], dxs: tuple[Array]
+) -> tuple[Array, Array]:
     (x,), (dx,) = settled(xs), dxs
-    y = _max_along(x, axis, kernel, stride)
-    if kernel == x.shape[axis]:
-        return y, jnp.where(x == y, dx, 0).sum(axis, keepdims=True)
-    pairs = zip(taps(x, axis, kernel, stride), taps(dx, axis, kernel, stride), strict=True)
-    return y, reduce(jnp.add, (jnp.where(tap == y, tangent, 0) for tap, tangent in pairs))
+    y = _max_along(x, axis, kernel, stride, whole)
+    return y, tangent_among(y, list(taps(x, axis, kernel, stride)), list(taps(dx, axis, kernel, stride)), whole)

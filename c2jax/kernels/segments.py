@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels.ties import settled
+from c2jax.kernels.ties import settled, share
 
 
 def ids_from_lengths(lengths: Array, rows: int) -> Array:
@@ -43,17 +43,21 @@ def mean(rows: Array, ids: Array, size: int) -> Array:
     return total(rows, ids, size) / jnp.maximum(_counts(rows, ids, size), 1).astype(rows.dtype)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(2,))
-def maximum(rows: Array, ids: Array, size: int) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def maximum(rows: Array, ids: Array, size: int, whole: bool = False) -> Array:
+    """Tied maxima share the gradient. With `whole`, each gets all of it."""
     return jnp.where(_counts(rows, ids, size) > 0, jax.ops.segment_max(rows, ids, size), 0)
 
 
 @maximum.defjvp
-def _maximum_jvp(size: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
-    """Every tied maximum gets the whole gradient, as in Caffe2. JAX would share it out."""
+def _maximum_jvp(
+    size: int, whole: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     rows, ids = settled(primals[0]), primals[1]
-    top = maximum(rows, ids, size)
-    return top, total(jnp.where(rows == take(top, ids), tangents[0], 0), ids, size)
+    top = maximum(rows, ids, size, whole)
+    won = rows == take(top, ids)
+    change = total(jnp.where(won, tangents[0], 0), ids, size)
+    return top, change if whole else change * share(total(won.astype(jnp.int32), ids, size), change.dtype)
 
 
 def log_sum_exp(rows: Array, ids: Array, size: int) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from c2jax.errors import OperatorError
-from c2jax.kernels.ties import settled
+from c2jax.kernels.ties import settled, tangent_among
 from c2jax.ops.broadcasting import aligned_shape
 from c2jax.ops.checks import require, require_numbers, require_same_dtype, require_same_shape
 from c2jax.ops.families import define
@@ -144,29 +144,28 @@ def weighted_sum(*pairs: Float, grad_on_w: bool = False) -> Array:
     return reduce(jnp.add, [x * w.reshape(()).astype(x.dtype) for x, w in zip(xs, weights, strict=True)])
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _extreme(pick: Combine, *xs: Array) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _extreme(pick: Combine, whole: bool, *xs: Array) -> Array:
     return reduce(pick, xs)
 
 
 @_extreme.defjvp
-def _extreme_jvp(pick: Combine, xs: Sequence[Array], tangents: Sequence[Array]) -> tuple[Array, Array]:
-    """Each of several tied inputs gets the whole gradient, where JAX would share it out."""
+def _extreme_jvp(pick: Combine, whole: bool, xs: Sequence[Array], dxs: Sequence[Array]) -> tuple[Array, Array]:
     xs = settled(xs)
-    y = _extreme(pick, *xs)
-    return y, reduce(jnp.add, [jnp.where(x == y, dx, 0) for x, dx in zip(xs, tangents, strict=True)])
+    y = _extreme(pick, whole, *xs)
+    return y, tangent_among(y, xs, dxs, whole)
 
 
 @operator("Max", elementwise=True)
-def max(*xs: Array) -> Array:
+def max(*xs: Array, caffe2_gradient: bool = False) -> Array:
     """The largest at each position of tensors of one shape."""
-    return _extreme(jnp.maximum, *_checked(xs))
+    return _extreme(jnp.maximum, caffe2_gradient, *_checked(xs))
 
 
 @operator("Min", elementwise=True)
-def min(*xs: Array) -> Array:
+def min(*xs: Array, caffe2_gradient: bool = False) -> Array:
     """The smallest at each position of tensors of one shape."""
-    return _extreme(jnp.minimum, *_checked(xs))
+    return _extreme(jnp.minimum, caffe2_gradient, *_checked(xs))
 
 
 @operator("Where", elementwise=lambda arguments: not arguments["broadcast_on_rows"], strings=True)

@@ -43,20 +43,21 @@ def cast(x: Array, *, to: int | str = TensorProto.FLOAT) -> Any:
     return x.astype(dtype)
 
 
-@jax.custom_jvp
 def _within_half(x: Array) -> Array:
-    """As in Caffe2, NaN becomes the lowest value, and clipping does not stop the gradient."""
+    """As in Caffe2, NaN becomes the lowest value."""
     largest = float(np.finfo(np.float16).max)
     return jnp.fmin(jnp.fmax(x, -largest), largest)
 
 
-_within_half.defjvps(lambda tangent, y, x: tangent)
+_straight_through = jax.custom_jvp(_within_half)  # in Caffe2, clipping does not stop the gradient
+_straight_through.defjvps(lambda tangent, y, x: tangent)
 
 
 @pointwise("FloatToHalf")
-def float_to_half(x: Float, *, clip: bool = False) -> Array:
+def float_to_half(x: Float, *, clip: bool = False, caffe2_gradient: bool = False) -> Array:
     """x as float16. With `clip`, what would overflow becomes the nearest finite value."""
-    return (_within_half(x) if clip else x).astype(np.float16)
+    within = _straight_through if caffe2_gradient else _within_half
+    return (within(x) if clip else x).astype(np.float16)
 
 
 @pointwise("HalfToFloat")

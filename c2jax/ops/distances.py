@@ -1,5 +1,7 @@
 """Distances and similarities between matching rows of two tensors."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -35,18 +37,18 @@ def dot_product(x: Float, y: Float) -> Array:
 
 
 @operator("CosineSimilarity")
-def cosine_similarity(x: Float, y: Float) -> Array:
+def cosine_similarity(x: Float, y: Float, *, caffe2_gradient: bool = False) -> Array:
     """The cosine of the angle between each pair of rows, or 0 where one is all zeros."""
     x, y = _rows(x, y)
-    x_norm, y_norm = (jnp.sqrt(above_zero((v * v).sum(1), _NEGLIGIBLE)) for v in (x, y))
+    x_norm, y_norm = (jnp.sqrt(above_zero((v * v).sum(1), _NEGLIGIBLE, through=caffe2_gradient)) for v in (x, y))
     return (x * y).sum(1) / (x_norm * y_norm)
 
 
 @operator("L1Distance")
-def l1_distance(x: Float, y: Float) -> Array:
+def l1_distance(x: Float, y: Float, *, caffe2_gradient: bool = False) -> Array:
     """The sum of absolute differences in each pair of rows."""
     gap = jnp.abs(jnp.subtract(*_rows(x, y)))
-    return jnp.where(gap > _NEGLIGIBLE, gap, lax.stop_gradient(gap)).sum(1)
+    return jnp.where(gap > (_NEGLIGIBLE if caffe2_gradient else 0), gap, lax.stop_gradient(gap)).sum(1)
 
 
 @operator("SquaredL2Distance")
@@ -65,18 +67,24 @@ def dot_product_with_padding(x: Float, y: Float, *, pad_value: float = 0.0, repl
     return dot_product(jnp.pad(short, [(0, 0), (0, long.shape[1] - short.shape[1])], constant_values=pad_value), long)
 
 
-@jax.custom_jvp
-def _entropy(p: Array) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _entropy(p: Array, through: bool) -> Array:
     """The entropy of a Bernoulli distribution. It is 0 outside (0, 1), and its slope stays finite at both ends."""
-    return jnp.where((p <= 0) | (p >= 1), 0, -p * log_probability(p) - (1 - p) * log_probability(1 - p))
+    terms = -p * log_probability(p, through) - (1 - p) * log_probability(1 - p, through)
+    return jnp.where((p <= 0) | (p >= 1), 0, terms)
 
 
-_entropy.defjvps(lambda tangent, entropy, p: tangent * (log_probability(1 - p) - log_probability(p)))
+@_entropy.defjvp
+def _entropy_jvp(through: bool, ps: tuple[Array], dps: tuple[Array]) -> tuple[Array, Array]:
+    (p,), (dp,) = ps, dps
+    slope = log_probability(1 - p, through) - log_probability(p, through)
+    return _entropy(p, through), dp * (slope if through else jnp.where((p < 0) | (p > 1), 0, slope))
 
 
 @operator("BernoulliJSD", constant=("target",))
-def bernoulli_jsd(p: Float, target: Float) -> Array:
+def bernoulli_jsd(p: Float, target: Float, *, caffe2_gradient: bool = False) -> Array:
     """The Jensen-Shannon divergence between each pair of Bernoulli distributions, as a vector."""
     require(p.size == target.size, "its inputs must have equally many elements")
     p, target = p.ravel(), target.ravel()
-    return _entropy((p + target) / 2) - (_entropy(p) + _entropy(target)) / 2
+    mixed, first, second = (_entropy(each, caffe2_gradient) for each in ((p + target) / 2, p, target))
+    return mixed - (first + second) / 2

@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from jax import Array
 
+from c2jax.caches import MB, Cache, bytes_in
 from c2jax.errors import OperatorError
 from c2jax.kernels.floor import LEAST_LOG, at_least
 from c2jax.kernels.picking import select
@@ -41,32 +42,41 @@ def _rows(x: Array, w: Array, b: Array, needed: int) -> Array:
     return x
 
 
-@functools.lru_cache(8)
+_tables: Cache[tuple[dict[int, int], np.ndarray]] = Cache(32 * MB, least=2)
+
+
 def _paths(hierarchy: bytes) -> tuple[dict[int, int], np.ndarray]:
     """Each word's row in a table [word, level, (first row, branches, branch taken)], padded with zeros."""
+    if found := _tables.get(hierarchy):
+        return found
     paths = _parsed(HierarchyProto, hierarchy).paths
     table = np.zeros((len(paths), max((len(path.path_nodes) for path in paths), default=0), 3), np.int32)
     for row, path in zip(table, paths, strict=True):
         for level, node in enumerate(path.path_nodes):
             require(node.index >= 0 and 0 <= node.target < node.length, "the path of word {} is broken", path.word_id)
             row[level] = node.index, node.length, node.target
-    return {path.word_id: i for i, path in enumerate(paths)}, table
+    found = {path.word_id: i for i, path in enumerate(paths)}, table
+    return _tables.put(hierarchy, found, bytes_in((hierarchy, found)))
 
 
-@jax.jit
-def _along_paths(x: Array, w: Array, b: Array, rows: Array, real: Array, taken: Array) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnames="through")
+def _along_paths(
+    x: Array, w: Array, b: Array, rows: Array, real: Array, taken: Array, through: bool
+) -> tuple[Array, Array]:
     """Each example's loss, and the logits and softmax of each node on its path.
 
-    The last three are [example, level, branch]: a row of `w`, whether that branch exists, and whether it is taken.
+    `rows`, `real` and `taken` are [example, level, branch]: a row of `w`, whether it exists, and whether it is taken.
     """
     logits = (take(w, rows) * x[:, None, None]).sum(-1) + take(b, rows)
     log_p = jax.nn.log_softmax(jnp.where(real, logits, jnp.finfo(logits.dtype).min / 2))
-    losses = -jnp.where(taken, at_least(log_p, LEAST_LOG), 0).sum((1, 2))
+    losses = -jnp.where(taken, at_least(log_p, LEAST_LOG, through), 0).sum((1, 2))
     return losses, jnp.concatenate([logits, jnp.exp(log_p)], -1)
 
 
 @operator("HSoftmax", host=True)
-def hsoftmax(x: Float, w: Weight, b: Weight, labels: Int, *, hierarchy: bytes) -> tuple[Array, Array]:
+def hsoftmax(
+    x: Float, w: Weight, b: Weight, labels: Int, *, hierarchy: bytes, caffe2_gradient: bool = False
+) -> tuple[Array, Array]:
     """-log of each label's probability along its path; also the logits and softmax of each node passed."""
     places, table = _paths(hierarchy)
     x, words = _rows(x, w, b, table[..., :2].sum(-1).max(initial=0)), np.ravel(labels).tolist()
@@ -75,8 +85,8 @@ def hsoftmax(x: Float, w: Weight, b: Weight, labels: Int, *, hierarchy: bytes) -
     first, length, target = np.split(table[[places[word] for word in words]], 3, -1)
     branch = np.arange(table[..., 1].max(initial=1), dtype=np.int32)
     real = branch < length
-    losses, steps = _along_paths(x, w, b, first + branch, real, real & (branch == target))
-    return losses, select(jax.lax.stop_gradient(steps), np.concatenate([real, real], -1))
+    losses, steps = _along_paths(x, w, b, first + branch, real, real & (branch == target), caffe2_gradient)
+    return losses, select(jax.lax.stop_gradient(steps) if caffe2_gradient else steps, np.concatenate([real, real], -1))
 
 
 def _nodes(node: NodeProto) -> Iterator[NodeProto]:

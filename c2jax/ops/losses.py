@@ -78,16 +78,16 @@ def margin_ranking_criterion(x1: Float, x2: Float, labels: Int, *, margin: float
 
 
 @operator("CrossEntropy", constant=("labels",))
-def cross_entropy(x: Float, labels: Float) -> Array:
+def cross_entropy(x: Float, labels: Float, *, caffe2_gradient: bool = False) -> Array:
     """-sum(labels * log(x)) for each row of probabilities."""
     x = as_examples(x)
-    return -(_one_each(labels, x.shape, "labels") * log_probability(x)).sum(1)
+    return -(_one_each(labels, x.shape, "labels") * log_probability(x, through=caffe2_gradient)).sum(1)
 
 
 @operator("LabelCrossEntropy")
-def label_cross_entropy(x: Float, labels: Int) -> Array:
+def label_cross_entropy(x: Float, labels: Int, *, caffe2_gradient: bool = False) -> Array:
     """-log(x[label]) for each row of probabilities."""
-    return -log_probability(at_labels(as_examples(x), labels))
+    return -log_probability(at_labels(as_examples(x), labels), through=caffe2_gradient)
 
 
 def _require_like_logits(logits: Array, other: Array, what: str) -> None:
@@ -154,6 +154,7 @@ def softmax_with_loss(
     average_by_batch_size: bool = False,
     only_loss: bool = False,
     order: Literal["NCHW"] = "NCHW",
+    caffe2_gradient: bool = False,
 ) -> tuple[Array, Array]:
     """The softmax, and its mean cross entropy against class numbers or, with `label_prob`, distributions."""
     require_not_negative(scale=scale)
@@ -163,7 +164,7 @@ def softmax_with_loss(
         require(is_float(labels), "with label_prob its labels must be float, not {}; cast them", describe(labels))
         labels = _one_each(labels, scores.shape, "label probabilities")
         _require_distributions(labels)
-        losses = -(labels.astype(log_p.dtype) * at_least(log_p, LEAST_LOG)).sum(1)
+        losses = -(labels.astype(log_p.dtype) * at_least(log_p, LEAST_LOG, through=caffe2_gradient)).sum(1)
     else:
         require(
             jnp.issubdtype(labels.dtype, jnp.integer),
@@ -183,6 +184,7 @@ def spatial_softmax_with_loss(
     *,
     scale: float = 1.0,
     order: Literal["NCHW"] = "NCHW",
+    caffe2_gradient: bool = False,
 ) -> tuple[Array, Array]:
     """The softmax over channels, and its mean cross entropy over the pixels whose label is not -1."""
     require_not_negative(scale=scale)
@@ -191,8 +193,9 @@ def spatial_softmax_with_loss(
     require(labels.shape == pixels, "its labels must have shape {}, one for each pixel", pixels)
     log_p = jax.nn.log_softmax(logits, axis=1)
     counts = labels.astype(jnp.promote_types(labels.dtype, jnp.int8)) != _IGNORED  # uint8 would wrap to 255
-    losses = -at_least(at_labels(log_p, jnp.where(counts, labels, 0)), LEAST_LOG)
+    losses = -at_least(at_labels(log_p, jnp.where(counts, labels, 0)), LEAST_LOG, through=caffe2_gradient)
     weights = jnp.where(counts, _weights_for(losses, weights), 0)
     loss = _weighted_mean(jnp.where(counts, losses, 0), weights)
-    # Caffe2 applies `scale` to this operator's gradient, but not to the loss that it reports.
-    return jnp.exp(log_p), loss + (scale - 1) * (loss - jax.lax.stop_gradient(loss))
+    if caffe2_gradient:  # Caffe2 applies `scale` to this operator's gradient, but not to the loss that it reports
+        loss += (scale - 1) * (loss - jax.lax.stop_gradient(loss))
+    return jnp.exp(log_p), loss

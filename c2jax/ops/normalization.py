@@ -25,13 +25,19 @@ __all__ = [
 ]
 
 
-@operator("AffineChannel", rowwise=True)
+@operator("AffineChannel", constant=lambda given: () if given["is_learnable"] else ("scale", "bias"), rowwise=True)
 def affine_channel(
-    x: Float, scale: Weight, bias: Weight, *, order: Order = "NCHW", is_learnable: bool = False
+    x: Float,
+    scale: Weight,
+    bias: Weight,
+    *,
+    order: Order = "NCHW",
+    is_learnable: bool = False,
+    caffe2_gradient: bool = False,
 ) -> Array:
-    """x * scale + bias, channel by channel. The scale and bias get no gradient unless `is_learnable`."""
+    """x * scale + bias, channel by channel. A net trains the scale and bias only if `is_learnable`."""
     _channels(x, order, scale=scale, bias=bias)
-    if not is_learnable:
+    if caffe2_gradient and not is_learnable:
         scale, bias = lax.stop_gradient((scale, bias))
     return _affine(x, scale, bias, order).astype(x.dtype)
 

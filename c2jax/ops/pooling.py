@@ -18,13 +18,18 @@ __all__ = ["average_pool", "max_pool"]
 
 @operator("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D", rowwise=True)
 def max_pool(
-    x: Float, *, global_pooling: bool = False, order: Order = "NCHW", **window: Unpack[WindowArguments]
+    x: Float,
+    *,
+    global_pooling: bool = False,
+    order: Order = "NCHW",
+    caffe2_gradient: bool = False,
+    **window: Unpack[WindowArguments],
 ) -> Array:
     """The largest value in each window."""
     if global_pooling and x.ndim == 2:
         return x
     axes = spatial_axes(x, order)
-    return pooling.max_pool(x, pool_window(x, axes, global_pooling, window), axes)
+    return pooling.max_pool(x, pool_window(x, axes, global_pooling, window), axes, whole=caffe2_gradient)
 
 
 @operator("AveragePool", "AveragePool1D", "AveragePool2D", "AveragePool3D", rowwise=True)

@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels.ties import settled
+from c2jax.kernels.ties import extreme
 from c2jax.ops.broadcasting import aligned_shape
 from c2jax.ops.checks import require, require_in_range, require_numbers
 from c2jax.ops.elementwise import magnitude
@@ -56,25 +55,10 @@ def _mean(x: Array, axes: Axes) -> Array:
     return jnp.mean(x, axes) if is_float(x) else lax.div(_sum(x, axes), jnp.asarray(count, x.dtype))
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
-def _extreme(x: Array, axes: Axes, largest: bool) -> Array:
-    limits = jnp.finfo(x.dtype) if is_float(x) else jnp.iinfo(x.dtype)
-    of_nothing = None if x.size else jnp.asarray(limits.min if largest else limits.max, x.dtype)
-    return (jnp.max if largest else jnp.min)(x, axes, initial=of_nothing)
-
-
-@_extreme.defjvp
-def _extreme_jvp(axes: Axes, largest: bool, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """Each of several tied elements gets the whole gradient, where JAX would share it out."""
-    (x,) = settled(primals)
-    y = _extreme(x, axes, largest)
-    return y, jnp.where(x == jnp.expand_dims(y, axes), tangents[0], 0).sum(axes)
-
-
-def _l2(x: Array, axes: Axes) -> Array:
+def _l2(x: Array, axes: Axes, caffe2_gradient: bool) -> Array:
     squares, total = _sum(x * x, axes), _sum(x, axes)
     # Where the norm is 0, Caffe2 gives every element slope 1.
-    at_zero = total - lax.stop_gradient(total)
+    at_zero = total - lax.stop_gradient(total) if caffe2_gradient else 0
     return jnp.where(squares == 0, at_zero, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
 
 
@@ -98,15 +82,15 @@ def reduce_mean(x: Float, *, axes: Sequence[int] = (), keepdims: bool = True) ->
 
 
 @operator("ReduceMax")
-def reduce_max(x: Array, *, axes: Sequence[int] = (), keepdims: bool = True) -> Array:
+def reduce_max(x: Array, *, axes: Sequence[int] = (), keepdims: bool = True, caffe2_gradient: bool = False) -> Array:
     """The largest element over `axes`, by default all."""
-    return _over_axes(partial(_extreme, largest=True), x, axes, keepdims)
+    return _over_axes(partial(extreme, largest=True, whole=caffe2_gradient), x, axes, keepdims)
 
 
 @operator("ReduceMin")
-def reduce_min(x: Array, *, axes: Sequence[int] = (), keepdims: bool = True) -> Array:
+def reduce_min(x: Array, *, axes: Sequence[int] = (), keepdims: bool = True, caffe2_gradient: bool = False) -> Array:
     """The smallest element over `axes`, by default all."""
-    return _over_axes(partial(_extreme, largest=False), x, axes, keepdims)
+    return _over_axes(partial(extreme, largest=False, whole=caffe2_gradient), x, axes, keepdims)
 
 
 @operator("ReduceL1")
@@ -116,17 +100,21 @@ def reduce_l1(x: Float, *, axes: Sequence[int] = (), keepdims: bool = True) -> A
 
 
 @operator("ReduceL2")
-def reduce_l2(x: Float, *, axes: Sequence[int] = (), keepdims: bool = True) -> Array:
+def reduce_l2(x: Float, *, axes: Sequence[int] = (), keepdims: bool = True, caffe2_gradient: bool = False) -> Array:
     """The Euclidean norm over `axes`, by default all."""
-    return _over_axes(_l2, x, axes, keepdims)
+    return _over_axes(partial(_l2, caffe2_gradient=caffe2_gradient), x, axes, keepdims)
 
 
-def _over_end(kind: str, x: Array, lengths: Array | None, count: int, *, front: bool) -> Array:
+def _over_end(kind: str, x: Array, lengths: Array | None, count: int, caffe2_gradient: bool, *, front: bool) -> Array:
     """Reduce the first or last `count` axes. Each result may take only its own `lengths` leading elements."""
     require_numbers(x)
     require(0 <= count <= x.ndim, "num_reduce_dim must be between 0 and {}, but is {}", x.ndim, count)
     axes = tuple(range(count) if front else range(x.ndim - count, x.ndim))
-    reducers: dict[str, Reducer] = {"sum": _sum, "mean": _mean, "max": partial(_extreme, largest=True)}
+    reducers: dict[str, Reducer] = {
+        "sum": _sum,
+        "mean": _mean,
+        "max": partial(extreme, largest=True, whole=caffe2_gradient),
+    }
     if lengths is None:
         return reducers[kind](x, axes) if x.size else _sum(x, axes)
 
@@ -138,47 +126,60 @@ def _over_end(kind: str, x: Array, lengths: Array | None, count: int, *, front: 
     lengths, last = lengths.reshape(x.shape[:-1]), (x.ndim - 1,)
     taken = jnp.arange(x.shape[-1], dtype=lengths.dtype) < lengths[..., None]
     # Caffe2 starts from the first element before it reads the length, so that is the result for length 0.
-    first = lax.stop_gradient(_sum(x[..., :1], last))
+    first = _sum(x[..., :1], last)
+    first = lax.stop_gradient(first) if caffe2_gradient else first
     if kind == "max":
-        return jnp.where(lengths > 0, _extreme(jnp.where(taken, x, -jnp.inf), last, True), first)
+        return jnp.where(lengths > 0, reducers[kind](jnp.where(taken, x, -jnp.inf), last), first)
     total = jnp.where(lengths > 0, _sum(jnp.where(taken, x, 0), last), first)
     return total if kind == "sum" else lax.div(total, lengths.astype(x.dtype))
 
 
 @operator("ReduceFrontSum")
-def reduce_front_sum(x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1) -> Array:
+def reduce_front_sum(
+    x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1, caffe2_gradient: bool = False
+) -> Array:
     """The sum over the first dimensions, each cut to its length if given."""
-    return _over_end("sum", x, lengths, num_reduce_dim, front=True)
+    return _over_end("sum", x, lengths, num_reduce_dim, caffe2_gradient, front=True)
 
 
 @operator("ReduceFrontMean")
-def reduce_front_mean(x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1) -> Array:
+def reduce_front_mean(
+    x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1, caffe2_gradient: bool = False
+) -> Array:
     """The mean over the first dimensions, each cut to its length if given."""
-    return _over_end("mean", x, lengths, num_reduce_dim, front=True)
+    return _over_end("mean", x, lengths, num_reduce_dim, caffe2_gradient, front=True)
 
 
 @operator("ReduceFrontMax")
-def reduce_front_max(x: Float, lengths: Int | None = None, *, num_reduce_dim: int = 1) -> Array:
+def reduce_front_max(
+    x: Float, lengths: Int | None = None, *, num_reduce_dim: int = 1, caffe2_gradient: bool = False
+) -> Array:
     """The largest element over the first dimensions, each cut to its length if given."""
-    return _over_end("max", x, lengths, num_reduce_dim, front=True)
+    return _over_end("max", x, lengths, num_reduce_dim, caffe2_gradient, front=True)
 
 
 @operator("ReduceBackSum")
-def reduce_back_sum(x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1) -> Array:
+def reduce_back_sum(
+    x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1, caffe2_gradient: bool = False
+) -> Array:
     """The sum over the last dimensions, each cut to its length if given."""
-    return _over_end("sum", x, lengths, num_reduce_dim, front=False)
+    return _over_end("sum", x, lengths, num_reduce_dim, caffe2_gradient, front=False)
 
 
 @operator("ReduceBackMean")
-def reduce_back_mean(x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1) -> Array:
+def reduce_back_mean(
+    x: Array, lengths: Int | None = None, *, num_reduce_dim: int = 1, caffe2_gradient: bool = False
+) -> Array:
     """The mean over the last dimensions, each cut to its length if given."""
-    return _over_end("mean", x, lengths, num_reduce_dim, front=False)
+    return _over_end("mean", x, lengths, num_reduce_dim, caffe2_gradient, front=False)
 
 
 @operator("ReduceBackMax")
-def reduce_back_max(x: Float, lengths: Int | None = None, *, num_reduce_dim: int = 1) -> Array:
+def reduce_back_max(
+    x: Float, lengths: Int | None = None, *, num_reduce_dim: int = 1, caffe2_gradient: bool = False
+) -> Array:
     """The largest element over the last dimensions, each cut to its length if given."""
-    return _over_end("max", x, lengths, num_reduce_dim, front=False)
+    return _over_end("max", x, lengths, num_reduce_dim, caffe2_gradient, front=False)
 
 
 def _total(x: Array, average: bool) -> Array:
@@ -232,18 +233,18 @@ def sum_reduce_like(a: Float, b: Array, *, axis: int = -1, axis_str: str = "", o
     return a.sum([i for i, size in enumerate(shape) if size == 1]).reshape(b.shape)
 
 
-def _matrix_max(x: Array, axis: int) -> Array:
+def _matrix_max(x: Array, axis: int, caffe2_gradient: bool) -> Array:
     require(x.ndim == 3, "its input must be a batch of matrices, with 3 dimensions")
-    return reduce_max(x, axes=[axis], keepdims=False)
+    return reduce_max(x, axes=[axis], keepdims=False, caffe2_gradient=caffe2_gradient)
 
 
 @operator("RowwiseMax")
-def rowwise_max(x: Float) -> Array:
+def rowwise_max(x: Float, *, caffe2_gradient: bool = False) -> Array:
     """The largest element of each row, in a batch of matrices."""
-    return _matrix_max(x, 2)
+    return _matrix_max(x, 2, caffe2_gradient)
 
 
 @operator("ColwiseMax")
-def colwise_max(x: Float) -> Array:
+def colwise_max(x: Float, *, caffe2_gradient: bool = False) -> Array:
     """The largest element of each column, in a batch of matrices."""
-    return _matrix_max(x, 1)
+    return _matrix_max(x, 1, caffe2_gradient)

@@ -55,6 +55,7 @@ __all__ = [
 ]
 
 Reducer = Callable[[Array, Array, int], Array]
+_CAFFE2_MAXIMUM = partial(segments.maximum, whole=True)  # one object, since `jit` tells reducers apart by identity
 _INSTEAD = "use an UnsortedSegment operator with num_segments"
 
 
@@ -88,8 +89,10 @@ def _reduce(
     position_weights: Array | None = None,
     indices: Array | None = None,
     grad_on_weights: bool = False,  # read by `_unlearned` alone: under `jax.grad`, weights always get one
+    caffe2_gradient: bool = False,  # only maxima take it
     **grouping: Any,
 ) -> Array:
+    reducer = _CAFFE2_MAXIMUM if caffe2_gradient else reducer
     rows, count = num_rows(data), grouping.get("count")
     if indices is not None:
         require_vector(indices, "indices")
@@ -169,6 +172,8 @@ def _define(grouped: str, reduced: str, *, sparse: bool = False) -> Callable[...
     _, *others = inspect.signature(group).parameters.values()
     if "weights" in inputs:
         others.append(keyword("grad_on_weights", bool, False))
+    if reduced == "Max":
+        others.append(keyword("caffe2_gradient", bool, False))
     per_id = tuple(each for each in ("indices" if sparse else "data", "weights") if each in inputs)
     return define(
         "Sparse" * sparse + grouped + reduced,

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import jax
@@ -163,12 +164,12 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
     keywords = arguments | ({"num_outputs": len(op.output)} if "num_outputs" in supplied else {})
     function = turning(operator, traits, arguments, len(op.input))
 
-    def call(*inputs: Value, count: Any = None) -> Sequence[Value]:
+    def call(*inputs: Value, count: Any = None, **changed: Any) -> Sequence[Value]:
         extra = {"count": count} if "count" in supplied else {}
         if traits.random:
             key = jax.random.wrap_key_data(jax.numpy.asarray(inputs[-1]), impl="threefry2x32")
             inputs, extra["key"] = inputs[:-1], jax.random.fold_in(key, salt)
-        result = function(*inputs, **keywords, **extra)
+        result = function(*inputs, **keywords | changed, **extra)
         results = result if isinstance(result, tuple | list) else () if result is None else (result,)
         if len(results) < len(written):
             raise OperatorError(f"it has {len(results)} outputs, but the net names {len(written)}")
@@ -195,6 +196,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         counted="count" in supplied,
         optional=(*positions(traits.optional, parameters), *([len(op.input)] if resumes else [])),
         plain=not updated,
+        surrogate=partial(call, caffe2_gradient=True) if arguments.get("caffe2_gradient") is False else None,
     )
 
 

@@ -63,6 +63,7 @@ class Node:
     costly: bool = False  # XLA would not merge a repeat of its work, so its pullback shares that work
     shortcut: "Shortcut | None" = None
     origin: "tuple[Node, Hashable] | None" = None  # the node that it differentiates, and all else that defines it
+    surrogate: Callable[..., Sequence[Value]] | None = None  # `call`, with Caffe2's gradient in place of the true one
     composite: bool = False  # it interprets other nodes, whose errors already say where they arose
 
     @property
