@@ -11,12 +11,13 @@ from c2jax.autodiff.generic import gradient_operator, identity, varied_inputs
 from c2jax.build.arguments import MakeArgument
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import BuildError
+from c2jax.build.frozen import frozen_inputs
 from c2jax.errors import OperatorError, UnknownOperatorError, near
 from c2jax.ops.absent import advice
 from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime import callbacks
-from c2jax.runtime.graph import Linker, rule_for
+from c2jax.runtime.graph import Linker, nets_in, rule_for
 from c2jax.runtime.node import Node, Site, Var
 
 
@@ -42,7 +43,7 @@ def backward_pass(operators: Iterable[OperatorDef], ys: Any) -> tuple[list[Opera
         if str(y) not in linker.final:
             raise BuildError(f"The net has no blob {str(y)!r} to differentiate{near(str(y), linker.final)}.")
         seeds[linker.final[str(y)]] = seed
-    path = _path(linker.nodes, seeds, broken)
+    path = _path(net.op, linker.nodes, seeds, broken)
     writer = _Writer(net.op, linker, path)
     for var, seed in seeds.items():
         writer.seed(var, seed)
@@ -78,21 +79,50 @@ def _link(net: NetDef) -> tuple[Linker, dict[Node, OperatorError]]:
     return linker, broken
 
 
-def _path(nodes: Sequence[Node], ys: Iterable[Var], broken: Mapping[Node, OperatorError]) -> dict[Node, list[int]]:
+def _path(
+    ops: Sequence[OperatorDef], nodes: Sequence[Node], ys: Iterable[Var], broken: Mapping[Node, OperatorError]
+) -> dict[Node, list[int]]:
     """The nodes that pass a gradient on, each with the slots of the inputs that get one."""
     reached, path = set(ys), {}
-    for node in reversed(nodes):
+    for node, op in zip(reversed(nodes), reversed(ops), strict=True):
         slots = []
         if node.site.type == "ZeroGradient":
             slots = [0]
-        elif any(var in reached for slot, var in enumerate(node.outputs) if slot not in node.shape_outputs):
+        elif names := {var.name for var in _smooth_outputs(node) if var in reached}:
             if node in broken:
                 raise broken[node]
-            slots = varied_inputs(node)
+            slots = _passed_to(node, op, names)
         if slots:
             path[node] = slots
             reached.update(node.inputs[slot] for slot in slots)
     return path
+
+
+def _smooth_outputs(node: Node) -> list[Var]:
+    return [var for slot, var in enumerate(node.outputs) if slot not in node.shape_outputs]
+
+
+def _passed_to(node: Node, op: OperatorDef, outputs: set[str]) -> list[int]:
+    """The slots of the inputs that get a gradient when these outputs have one."""
+    slots = [slot for slot in varied_inputs(node) if slot not in frozen_inputs(op)]
+    if op.type not in ("If", "While", "Do"):
+        return slots
+    outer = node.arguments.get("bindings") or {var.name: var.name for var in (*node.inputs, *node.outputs)}
+    inside = _reached_in_subnets(op, {name for name in outer if outer[name] in outputs})
+    reached = {outer[name] for name in inside if name in outer}
+    return [slot for slot in slots if node.inputs[slot].name in reached]
+
+
+def _reached_in_subnets(op: OperatorDef, outputs: set[str]) -> set[str]:
+    """The blobs that a gradient may reach from `outputs`, in any branch and after any number of trips."""
+    net = NetDef(op=[inner for argument in op.arg for subnet in nets_in(argument) for inner in subnet.op])
+    steps, reached, before = list(zip(_link(net)[0].nodes, net.op, strict=True)), set(outputs), 0
+    while before < len(reached):
+        before = len(reached)
+        for node, inner in reversed(steps):
+            if names := reached.intersection(var.name for var in _smooth_outputs(node)):
+                reached.update(node.inputs[slot].name for slot in _passed_to(node, inner, names))
+    return reached
 
 
 @dataclass
