@@ -14,9 +14,12 @@ class BlobCheck:
     entry: tuple[int, ...] | None = None
     autodiff: float | None = None
     numeric: float | None = None
+    at_kink: bool = False  # it fails at the given inputs, though not near them
 
     def __str__(self) -> str:
         found = f"{self.name!r}, relative error {self.error:.1e}"
+        if self.at_kink:
+            return f"{found} at the given inputs but not near them; look for a tie, or a kink such as a zero"
         if self.entry is None:
             return found
         return f"{found}; at {list(self.entry)} autodiff gives {self.autodiff:.6g}, differences {self.numeric:.6g}"

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from c2jax.kernels.target import on_cpu
-from c2jax.kernels.ties import extreme, settled, tangent_among
+from c2jax.kernels.ties import extreme, settled, share, tangent_among
 from c2jax.kernels.window import Window, taps
 
 
@@ -22,14 +22,30 @@ def sum_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
 
 
 def max_pool(x: Array, window: Window, axes: Sequence[int], whole: bool = False) -> Array:
-    """Equal maxima share the gradient, axis by axis. With `whole`, each gets all of it."""
+    """Equal maxima share the gradient equally. With `whole`, each gets all of it."""
+    return (_max_pool if whole else _sharing_max_pool)(x, window, tuple(axes))
+
+
+def _max_pool(x: Array, window: Window, axes: Sequence[int]) -> Array:
     x = _pad(x, float(jnp.finfo(x.dtype).min), window, axes)
     for axis, kernel, stride in zip(axes, window.kernel, window.strides, strict=True):
         if kernel == x.shape[axis]:
-            x = jnp.expand_dims(extreme(x, (axis,), True, whole), axis)
+            x = jnp.expand_dims(extreme(x, (axis,), largest=True, whole=True), axis)
         else:
-            x = _max_along(x, axis, kernel, stride, whole)
+            x = _max_along(x, axis, kernel, stride)
     return x
+
+
+_sharing_max_pool = jax.custom_jvp(_max_pool, nondiff_argnums=(1, 2))
+
+
+@_sharing_max_pool.defjvp
+def _sharing_jvp(window: Window, axes: Sequence[int], xs: tuple[Array], dxs: tuple[Array]) -> tuple[Array, Array]:
+    """`total` sums over the winners of each window, so given ones it counts them, which float16 could not."""
+    x, dx = (each.astype(jnp.promote_types(each.dtype, jnp.float32)) for each in (*xs, *dxs))
+    y, total = jax.linearize(lambda x: _max_pool(x, window, axes), x)
+    change = total(dx) * share(total(jnp.ones_like(x)), x.dtype)
+    return y.astype(xs[0].dtype), change.astype(xs[0].dtype)
 
 
 def _pad(x: Array, value: float, window: Window, axes: Sequence[int]) -> Array:
@@ -49,15 +65,13 @@ def _sum_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
     return x.sum(axis, keepdims=True) if kernel == x.shape[axis] else _slide(lax.add, 0, x, axis, kernel, stride)
 
 
-@partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4))
-def _max_along(x: Array, axis: int, kernel: int, stride: int, whole: bool) -> Array:
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
+def _max_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
     return _slide(lax.max, -math.inf, x, axis, kernel, stride)
 
 
 @_max_along.defjvp
-def _max_along_jvp(
-    axis: int, kernel: int, stride: int, whole: bool, xs: tuple[Array], dxs: tuple[Array]
-) -> tuple[Array, Array]:
+def _max_along_jvp(axis: int, kernel: int, stride: int, xs: tuple[Array], dxs: tuple[Array]) -> tuple[Array, Array]:
     (x,), (dx,) = settled(xs), dxs
-    y = _max_along(x, axis, kernel, stride, whole)
-    return y, tangent_among(y, list(taps(x, axis, kernel, stride)), list(taps(dx, axis, kernel, stride)), whole)
+    y = _max_along(x, axis, kernel, stride)
+    return y, tangent_among(y, list(taps(x, axis, kernel, stride)), list(taps(dx, axis, kernel, stride)), whole=True)

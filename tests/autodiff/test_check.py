@@ -63,3 +63,36 @@ def test_a_bias_of_zeros_is_checked_as_closely_as_any_blob():
     mixed = net(op("StopGradient", "b", "held"), op("Sum", "x b held", "y"))
     report = check_gradients(mixed, {"x": [1e5], "b": [0.0]}, outputs=["y"], wrt=["b"])
     assert not report.ok
+
+
+@pytest.mark.parametrize(
+    ("wrt", "image"),
+    [("b", np.zeros((1, 1, 4, 4), "f")), ("x", np.float32([[[[0, 0, 2, 2]] * 4]]))],
+    ids=["a bias keeps the ties", "only some directions keep the ties and avoid Relu's kink"],
+)
+@pytest.mark.parametrize("caffe2_gradient", [False, True])
+def test_a_fault_that_shows_only_at_a_tie_is_caught(wrt, image, caffe2_gradient):
+    pooled = net(
+        op("Relu", "x", "h"),
+        op("Conv", "h w b", "h", kernel=1),
+        op("MaxPool", "h", "y", kernel=2, stride=2, caffe2_gradient=caffe2_gradient),
+    )
+    report = check_gradients(pooled, {"x": image, "w": [[[[1.5]]]], "b": [0.5]}, ["y"], [wrt])
+    assert report.ok != caffe2_gradient
+    assert ("look for a tie" in str(report)) == caffe2_gradient
+
+
+@pytest.mark.parametrize("kind", ["Relu", "Abs", "Sign", "Sqrt", "Cbrt", "Normalize", "ReduceL2", "ReduceMax"])
+def test_a_kink_or_a_jump_at_the_given_inputs_is_no_fault(kind):
+    assert check_gradients(net(op(kind, "x", "y")), {"x": np.zeros(3, "f")}, ["y"]).ok
+
+
+def test_a_fault_in_a_small_part_of_the_gradient_is_caught():
+    mixed = net(
+        op("Split", "x", "large small", split=[7, 1], axis=0),
+        op("Scale", "small", "small", scale=1e-5),
+        op("NegateGradient", "small", "small"),
+        op("Concat", "large small", "y sizes", axis=0),
+    )
+    report = check_gradients(mixed, {"x": normal(8)}, ["y"])
+    assert not report.ok and report.worst.entry == (7,)

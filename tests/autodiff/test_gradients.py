@@ -33,14 +33,14 @@ def test_goes_through_host_operators():
         (op("Relu", "x", "y"), [0, 1], [0, 1]),
         (op("Abs", "x", "y"), [0, -1], [0, -1]),
         (op("Clip", "x", "y", min=0.0, max=1.0), [0, 0.5, 1], [0, 1, 0]),
-        (op("MaxPool", "x", "y", kernel=2), [[[[1, 1, 0], [1, 0, 0]]]], [[[[1, 2, 0], [1, 0, 0]]]]),
-        (op("MaxPool", "x", "y", global_pooling=1), [[[[1, 1], [1, 0]]]], [[[[1, 1], [1, 0]]]]),
+        (op("MaxPool", "x", "y", kernel=2), [[[[1, 1, 0], [1, 0, 0]]]], [[[[1 / 3, 4 / 3, 0], [1 / 3, 0, 0]]]]),
+        (op("MaxPool", "x", "y", global_pooling=1), [[[[1, 1], [1, 0]]]], [[[[1 / 3, 1 / 3], [1 / 3, 0]]]]),
         (op("StopGradient", "x", "y"), [1], [0]),
     ],
     ids=lambda value: getattr(value, "type", ""),
 )
-def test_kinks_and_ties_are_as_in_caffe2(kinked, x, want):
-    assert gradients(net(kinked), {"x": np.float32(x)}, ["y"], ["x"])["x"].tolist() == want
+def test_kinks_pass_nothing_and_ties_share(kinked, x, want):
+    np.testing.assert_allclose(gradients(net(kinked), {"x": np.float32(x)}, ["y"], ["x"])["x"], want, rtol=1e-6)
 
 
 def test_spatial_bn_in_training_is_differentiated_through_the_batch_statistics():
