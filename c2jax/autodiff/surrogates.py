@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from c2jax.ops.registry import OPERATORS
-from c2jax.proto import Argument, OperatorDef
+from c2jax.proto import Argument, NetDef, OperatorDef
 from c2jax.runtime.graph import Linker, Rule, nets_in
 from c2jax.runtime.nested import onnx_while, recurrent  # noqa: F401  (they add their rules)
 from c2jax.runtime.nested.control import RULES
@@ -19,13 +19,20 @@ from c2jax.runtime.node import Node, Site
 _ARGUMENT = "caffe2_gradient"
 
 
+def with_caffe2_gradients(net: NetDef) -> NetDef:
+    """A copy of the net, whose autodiff gives what its gradient operators would."""
+    marked = NetDef()
+    marked.CopyFrom(net)
+    for op in marked.op:
+        _mark(op)
+    return marked
+
+
 def _link(rule: Rule, linker: Linker, site: Site, op: OperatorDef) -> Node:
     node = rule(linker, site, op)
     if not any(inner.surrogate for inner in node.nested):
         return node
-    marked = OperatorDef()
-    marked.CopyFrom(op)
-    _mark(marked)
+    (marked,) = with_caffe2_gradients(NetDef(op=[op])).op
     return replace(node, surrogate=rule(Linker(linker.net), site, marked).call)
 
 

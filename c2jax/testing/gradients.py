@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.autodiff.gradients import gradients
+from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.build.backward import GradientRegistry, GradientSlice
 from c2jax.proto import DeviceOption, NetDef, OperatorDef
 from c2jax.runtime.api import run
@@ -68,7 +69,7 @@ class GradientChecker:
         if grad_ops is None:
             names = [op.output[i] for i in outputs_with_grads]
             cotangents = dict(zip(names, outputs_of(net, ws, outputs_with_grads), strict=True))
-            gradient = np.array(gradients(net, ws, cotangents, [name])[name])
+            gradient = np.array(gradients(with_caffe2_gradients(net), ws, cotangents, [name])[name])
         else:
             _, gradient = self.GetLossAndGrad(
                 op, grad_ops, inputs, op.input, input_to_check, f"{name}_grad", outputs_with_grads

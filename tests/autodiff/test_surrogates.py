@@ -8,6 +8,7 @@ import c2jax
 from c2jax.autodiff.generic import gradient_operator
 from c2jax.build.backward import backward_pass
 from c2jax.proto import Argument
+from c2jax.testing.gradients import GradientChecker
 from tests.nets import net, op
 
 ONES, LOGITS = np.ones((1, 1, 2, 2), np.float32), np.float32([[0, 0]]).reshape(1, 2, 1, 1)
@@ -50,6 +51,11 @@ def test_the_shares_of_each_window_sum_to_one(shape):
     window = {"kernels": [3] * rank, "strides": [2] * rank, "pads": [1] * 2 * rank}
     tangent = jax.jit(lambda x: jax.jvp(lambda x: c2jax.ops.max_pool(x, **window), [x], [np.ones(shape, "f")])[1])(x)
     np.testing.assert_allclose(tangent, 1, rtol=1e-6)
+
+
+def test_caffe2s_own_checker_sees_caffe2s_gradient():
+    gradient = GradientChecker(0.05, 0.005).CheckSimple(op("ReduceMax", "x", "y"), [np.float32([1, 1])], 0, [0])[1]
+    assert gradient.tolist() == [1, 1]
 
 
 def holding(operator, **subnets):

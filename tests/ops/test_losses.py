@@ -12,6 +12,7 @@ from tests.nets import net, op
 
 f32, i32 = np.float32, np.int32
 SURE = f32([[0, 1], [0, 100]])
+CAFFE2 = {"caffe2_gradient": True}
 
 
 def value_and_slope(function, x, *others, **arguments):
@@ -26,8 +27,8 @@ def value_and_slope(function, x, *others, **arguments):
 @pytest.mark.parametrize(
     ("function", "inputs", "arguments", "value", "slope"),
     [
-        (ops.label_cross_entropy, ([[0, 1]], i32([0])), {}, [46.0517], [-1e20, 0]),
-        (ops.cross_entropy, ([[0, 0.5]], f32([[1, 1]])), {}, [46.74485], [-1e20, -2]),
+        (ops.label_cross_entropy, ([[0, 1]], i32([0])), CAFFE2, [46.0517], [-1e20, 0]),
+        (ops.cross_entropy, ([[0, 0.5]], f32([[1, 1]])), CAFFE2, [46.74485], [-1e20, -2]),
         (ops.cosine_similarity, ([[0, 0]], f32([[1, 2]])), {}, [0], [447213.6, 894427.2]),
         (ops.l1_distance, ([[1, 3]], f32([[1, 0]])), {}, [3], [0, 1]),
         (ops.cosine_embedding_criterion, ([0, 0.5], i32([-1, 0])), {}, [0, 0.5], [1, 1]),
@@ -35,10 +36,10 @@ def value_and_slope(function, x, *others, **arguments):
         (ops.sigmoid_cross_entropy_with_logits, ([[0], [200]], f32([[0.3], [0]])), {}, [0.693147, 200], [0.2, 1]),
         (ops.softmax_with_loss, (SURE, i32([0, 0]), f32([1, 3])), {}, 75.32832, [-0.182765, 0.182765, -0.75, 0.75]),
         (ops.softmax_with_loss, (SURE, i32([0, 0]), f32([0, 0])), {}, 0, [0, 0, 0, 0]),
-        (ops.softmax_with_loss, (SURE[1:], f32([[1, 0]])), {"label_prob": True}, 46.0517, [-1, 1]),
+        (ops.softmax_with_loss, (SURE[1:], f32([[1, 0]])), CAFFE2 | {"label_prob": True}, 46.0517, [-1, 1]),
         (ops.softmax_with_loss, (np.zeros((0, 2)), i32([])), {}, 0, []),
         (ops.spatial_softmax_with_loss, (np.zeros((1, 2, 1, 1)), i32([[[-1]]])), {}, 0, [0, 0]),
-        (ops.spatial_softmax_with_loss, (np.zeros((1, 2, 1, 1)), i32([[[0]]])), {"scale": 4.0}, 0.693147, [-2, 2]),
+        (ops.spatial_softmax_with_loss, (np.zeros((1, 2, 1, 1)), i32([[[0]]])), {"scale": 4.0}, 0.693147, [-0.5, 0.5]),
         (ops.averaged_loss, ([],), {}, 0, []),
     ],
 )

@@ -47,8 +47,9 @@ def test_half_precision_keeps_its_dtype_and_does_not_overflow():
     np.testing.assert_allclose(y.ravel(), [-1.449, -4.674, 1, -1, 3.449, 2.674], rtol=2e-3)
 
 
-def test_affine_channel_is_frozen_unless_learnable():
-    assert pull_back(ops.affine_channel, X, SCALE, BIAS).tolist() == [2, 6, 6, 12, 10, 18, 0, 0, 0, 0]
+def test_affine_channel_is_frozen_by_caffe2s_rule():
+    frozen = pull_back(lambda *inputs: ops.affine_channel(*inputs, caffe2_gradient=True), X, SCALE, BIAS)
+    assert frozen.tolist() == [2, 6, 6, 12, 10, 18, 0, 0, 0, 0]
 
 
 def test_normalizing_zeros():

@@ -14,11 +14,11 @@ X = np.float32([[0, 0, 0], [-1, 2, 2]])
 @pytest.mark.parametrize(
     ("function", "want"),
     [
-        (lambda x: ops.reduce_max(x, axes=[1]), [[1, 1, 1], [0, 1, 1]]),
-        (lambda x: ops.reduce_min(x, axes=[1]), [[1, 1, 1], [1, 0, 0]]),
+        (lambda x: ops.reduce_max(x, axes=[1], caffe2_gradient=True), [[1, 1, 1], [0, 1, 1]]),
+        (lambda x: ops.reduce_min(x, axes=[1], caffe2_gradient=True), [[1, 1, 1], [1, 0, 0]]),
         (lambda x: ops.reduce_l1(x, axes=[1]), [[0, 0, 0], [-1, 1, 1]]),
-        (lambda x: ops.reduce_l2(x, axes=[1]), [[1, 1, 1], [-1 / 3, 2 / 3, 2 / 3]]),
-        (lambda x: ops.reduce_back_max(x, np.int32([2, 0])), [[1, 1, 0], [0, 0, 0]]),
+        (lambda x: ops.reduce_l2(x, axes=[1], caffe2_gradient=True), [[1, 1, 1], [-1 / 3, 2 / 3, 2 / 3]]),
+        (lambda x: ops.reduce_back_max(x, np.int32([2, 0]), caffe2_gradient=True), [[1, 1, 0], [0, 0, 0]]),
         (lambda x: ops.top_k(x, k=1)[0], [[1, 0, 0], [0, 1, 0]]),
     ],
 )

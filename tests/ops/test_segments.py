@@ -55,9 +55,9 @@ def test_padding_may_point_into_an_empty_table():
     assert_array_equal(ops.sparse_lengths_sum(DATA[:0], i32([0, 0]), i32([0]), count=0), [[0, 0]])
 
 
-def test_every_tied_maximum_gets_the_whole_gradient():
+def test_tied_maxima_share_the_gradient():
     slope = jax.jit(jax.grad(lambda x: ops.lengths_max(x, i32([2, 0, 1])).sum()))(DATA)
-    assert_array_equal(slope, [[1, 1], [1, 0], [1, 1]])
+    assert_array_equal(slope, [[0.5, 1], [0.5, 0], [1, 1]])
 
 
 def test_log_sum_exp_does_not_overflow():

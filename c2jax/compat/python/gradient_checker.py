@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from c2jax import check_gradients, gradients, run
+from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.compat import current
 from c2jax.runtime.graph import net_of
 from c2jax.testing.gradients import GradientChecker, getGradientForOp
@@ -46,7 +47,8 @@ class NetGradientChecker:
         ws, wrt = current.snapshot() | (input_values or {}), [str(name) for name in inputs_with_grads]
         results = []
         for net, names in zip(nets, outputs, strict=True):
-            after, found = run(net, ws), gradients(net, ws, [str(names[i]) for i in outputs_with_grad_ids], wrt)
+            seeded = [str(names[i]) for i in outputs_with_grad_ids]
+            after, found = run(net, ws), gradients(with_caffe2_gradients(net_of(net)), ws, seeded, wrt)
             values = {f"output {i}": after.fetch(name) for i, name in enumerate(names)}
             results.append(values | {f"the gradient of {name!r}": found[name] for name in wrt})
         for number, result in enumerate(results[1:], 1):

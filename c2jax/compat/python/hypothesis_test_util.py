@@ -8,6 +8,7 @@ import hypothesis
 import hypothesis.strategies as st
 
 from c2jax import gradients, run
+from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.compat.python import workspace
 from c2jax.compat.python.test_util import TestCase
 from c2jax.proto import DeviceOption, OperatorDef, caffe2_pb2
@@ -153,7 +154,8 @@ class HypothesisTestCase(TestCase):
             cotangent = run(net, ws).fetch(output_to_grad)
             references = grad_reference(cotangent, wanted, inputs)
             checked = {name: want for name, want in zip(op.input, references, strict=False) if want is not None}
-            for name, gradient in gradients(net, ws, {str(output_to_grad): cotangent}, checked).items():
+            found = gradients(with_caffe2_gradients(net), ws, {str(output_to_grad): cotangent}, checked)
+            for name, gradient in found.items():
                 what = f"The gradient of {name!r} differs from the reference."
                 want = scattered(checked[name], gradient) if isinstance(checked[name], tuple) else checked[name]
                 assert_close(gradient, want, threshold, threshold, what)
