@@ -4,10 +4,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from c2jax.errors import Error
-from c2jax.io.atomic import replacing
+from c2jax.io.atomic import replacing, scratch_folder, sweep
 
 
 @contextmanager
@@ -18,12 +17,12 @@ def staged(path: Path, *, folder: bool = False) -> Iterator[Path]:
     if not folder and path.is_dir():
         raise Error(f"{path} is a folder. Name a file to write.")
     near = path if path.is_dir() else path.parent
-    near.stat()
-    with TemporaryDirectory(prefix=".c2jax-", dir=near) as scratch:
-        yield Path(scratch) if folder else Path(scratch, path.name)
+    sweep(path.parent)  # an export that was killed before it had made its folder drafted there
+    with scratch_folder(near) as scratch:
+        yield scratch if folder else scratch / path.name
         home = path if folder else path.parent
         home.mkdir(exist_ok=True)
         with ExitStack() as drafts:  # every file is whole before any takes its place
-            for file in Path(scratch).iterdir():
+            for file in scratch.iterdir():
                 with file.open("rb") as source:
                     shutil.copyfileobj(source, drafts.enter_context(replacing(home / file.name)))

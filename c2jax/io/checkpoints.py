@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,17 +15,19 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from c2jax.errors import BlobError, FormatError
+from c2jax.io import lightning
 from c2jax.io.blobs import TENSOR, Assembly, encode_blob
 from c2jax.io.databases import backend
 from c2jax.io.nets import load_net
 from c2jax.io.pickles import read_pickle
+from c2jax.io.seals import check_seal, seal
 from c2jax.proto.caffe2_pb2 import BlobProto, BlobSerializationOptions
 from c2jax.values import Value, adopt
 from c2jax.workspace import State, Workspace, read, unwrap, wrap
 
 CHUNK_SIZE = 1_000_000
 _CHUNK_MARK = "#%"
-_NOTE = "c2jax:"  # starts the free text, which Caffe2 ignores, in the device option of a file's first tensor
+_OLD_NOTE = "c2jax:"  # files without checksums have their note after this, in the device option of the first tensor
 _PICKLE = re.compile(rb"\x80[\x02-\x05]|\(d|\}|c[\w.]+\n\w+\n")
 
 
@@ -82,15 +85,14 @@ def write_checkpoint(
     if unfit := [name for name in blobs if not name or _CHUNK_MARK in name]:
         raise BlobError(f"Blob {unfit[0]!r} cannot be saved: a name may not be empty or hold {_CHUNK_MARK!r}.")
     random = {seed: np.asarray(stream).tolist() for seed, stream in streams.items()}
-    notes = [_NOTE + json.dumps({"blobs": len(blobs), "random": random})]
+    # Every record has the count, so that it shows whichever ones are lost.
+    notes = chain([{"blobs": len(blobs), "random": random}], repeat({"blobs": len(blobs), "random": {}}))
 
     def records() -> Iterator[tuple[bytes, bytes]]:
         for name, value in blobs.items():
             for index, proto in enumerate(encode_blob(name, value, *encoding(name, options))):
-                if notes and proto.type == TENSOR:
-                    proto.tensor.device_detail.extra_info.append(notes.pop())
-                key = f"{name}{_CHUNK_MARK}{index}" if proto.type == TENSOR else name
-                yield key.encode(), proto.SerializeToString()
+                key = (f"{name}{_CHUNK_MARK}{index}" if proto.type == TENSOR else name).encode()
+                yield key, seal(key, proto.SerializeToString(), json.dumps(next(notes), separators=(",", ":")))
 
     backend(db_type).write(path, records())
 
@@ -111,24 +113,32 @@ class Stored:
 
 def read_checkpoint(path: Path, db_type: str, wanted: Callable[[str], bool] = lambda name: True) -> Stored:
     assemblies: dict[str, Assembly] = defaultdict(Assembly)
-    note: dict[str, Any] = {}
-    names, name = set(), ""
+    random: dict[str, Any] = {}
+    names, name, count = set(), "", 0
+    if (store := backend(db_type)) is lightning:  # checksums cover all of a minidb, but not the pages of a tree
+        lightning.verify(path)
     try:
-        with closing(backend(db_type).scan(path)) as records:
+        with closing(store.scan(path)) as records:
             for _, key, value in records:
                 names.add(name := key.decode().partition(_CHUNK_MARK)[0])
+                note = check_seal(key, value)  # of every record, since a damaged name is never a wanted one
                 if wanted(name):
                     proto = _parse(value)
                     assemblies[name].add(proto)
-                    note |= _note(proto)
+                    note = note or _old_note(proto)
+                if note:
+                    claimed, drawn = _read_note(note)
+                    count, random = max(count, claimed), random | drawn
         blobs = {}
         for name in list(assemblies):
             blobs[name] = adopt(assemblies.pop(name).value())
-        streams = {int(seed): np.array(bits, np.uint32).reshape(2) for seed, bits in note.get("random", {}).items()}
+        streams = {int(seed): np.array(bits, np.uint32).reshape(2) for seed, bits in random.items()}
     except (DecodeError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise FormatError(f"{path} is not a whole checkpoint, because of blob {name!r}: {error}.") from None
-    if len(names) < note.get("blobs", 0):
-        raise FormatError(f"{path} is cut short: it has {len(names)} of {note['blobs']} blobs. Fetch or save it again.")
+    if not names:
+        raise FormatError(f"{path} holds no blobs. Its first save may have failed: save it again.")
+    if len(names) < count:
+        raise FormatError(f"{path} is cut short: it has {len(names)} of {count} blobs. Fetch or save it again.")
     return Stored(blobs, streams, names)
 
 
@@ -139,11 +149,14 @@ def _parse(value: bytes) -> BlobProto:
     return proto
 
 
-def _note(proto: BlobProto) -> dict[str, Any]:
-    texts = [text for text in proto.tensor.device_detail.extra_info if str(text).startswith(_NOTE)]
-    match json.loads(texts[0].removeprefix(_NOTE)) if texts else None:
+def _old_note(proto: BlobProto) -> str | None:
+    texts = (text for text in proto.tensor.device_detail.extra_info if str(text).startswith(_OLD_NOTE))
+    return next((text.removeprefix(_OLD_NOTE) for text in texts), None)
+
+
+def _read_note(note: str) -> tuple[int, dict[str, Any]]:
+    """The number of blobs that were saved, and random streams by their seeds."""
+    match json.loads(note):
         case {"blobs": int(count), "random": dict(random)}:
-            return {"blobs": count, "random": random}
-        case None:
-            return {}
+            return count, random
     raise ValueError("the note that c2jax left in it is damaged")

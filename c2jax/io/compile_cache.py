@@ -12,6 +12,7 @@ from pathlib import Path
 
 import jax
 import platformdirs
+from jax._src.compilation_cache import decompress_executable
 from jax.experimental.compilation_cache import compilation_cache
 
 _MOST_BYTES = 2**27
@@ -39,7 +40,7 @@ def _sweep(programs: Path) -> set[Path]:
     for entry in sorted(programs.glob("*-cache"), key=_age):
         with suppress(FileNotFoundError):  # another process may be sweeping too
             room -= entry.stat().st_size
-            if room >= 0 and _seal_of(entry).exists():
+            if room >= 0 and _seal_of(entry, entry.read_bytes()).exists():
                 sound.add(entry)
             else:
                 entry.unlink()
@@ -51,13 +52,15 @@ def _sweep(programs: Path) -> set[Path]:
 
 def _seal(programs: Path, sealed: set[Path]) -> None:
     for entry in set(programs.glob("*-cache")) - sealed:
-        with suppress(OSError):
-            _seal_of(entry).touch()
+        with suppress(Exception):  # each compressor that JAX may choose has errors of its own
+            data = entry.read_bytes()
+            decompress_executable(data)  # fails if a full disk or a kill cut the write short
+            _seal_of(entry, data).touch()
 
 
-def _seal_of(entry: Path) -> Path:
+def _seal_of(entry: Path, data: bytes) -> Path:
     """An empty file whose name holds the entry's checksum, so that it needs no atomic write."""
-    return entry.with_name(f"{entry.name}.{hashlib.sha256(entry.read_bytes()).hexdigest()[:32]}.sha256")
+    return entry.with_name(f"{entry.name}.{hashlib.sha256(data).hexdigest()[:40]}.sha256")
 
 
 def _age(entry: Path) -> float:

@@ -12,7 +12,7 @@ from c2jax.io import lightning, minidb
 from c2jax.values import HostObject
 
 BACKENDS = {"minidb": minidb, "MiniDB": minidb, "lmdb": lightning, "LMDB": lightning}
-"""Each has `scan`, `write` and `append`."""
+"""Each has `scan`, `write`, `reopen` and `append`."""
 
 
 def backend(db_type: str) -> ModuleType:

@@ -27,8 +27,9 @@ def save(folder: Path, state: Workspace, log: Log, mesh: Mesh | None) -> None:
     if split:
         from c2jax.training import shards  # orbax is slow to import
 
-        shards.save(latest, list(split.values()))
-        fields["split"] = {"folder": latest.name, "blobs": [[name, len(x)] for name, x in split.items()]}
+        checksums = shards.save(latest, list(split.values()))
+        blobs = [[name, len(x)] for name, x in split.items()]
+        fields["split"] = {"folder": latest.name, "blobs": blobs, "checksums": checksums}
     if hosts.own_share(mesh)[0] == 0:
         save_blobs(state.without(*split) | {_LOG: json.dumps(fields)}, folder / _FILE)
         for stale in folder.glob("split-*"):
@@ -62,5 +63,6 @@ def load(folder: Path, mesh: Mesh | None) -> tuple[Workspace, Log] | None:
         from c2jax.training import shards
 
         names, rows = zip(*split["blobs"], strict=True)
-        state = with_blobs(state, dict(zip(names, shards.load(folder / split["folder"], rows, mesh), strict=True)))
+        arrays = shards.load(folder / split["folder"], rows, mesh, split.get("checksums"))
+        state = with_blobs(state, dict(zip(names, arrays, strict=True)))
     return state, log

@@ -1,4 +1,5 @@
-import atexit
+import errno
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -13,7 +14,7 @@ from tests.nets import net, op
 def process(tmp_path, monkeypatch):
     """Runs a net as a new process would, and says whether its program came from the disk."""
     exits, events = [], []
-    monkeypatch.setattr(atexit, "register", lambda *call: exits.append(call))
+    monkeypatch.setattr("c2jax.io.compile_cache.atexit", SimpleNamespace(register=lambda *call: exits.append(call)))
 
     def listen(event, **details):
         events.append(event)
@@ -46,3 +47,17 @@ def test_a_damaged_entry_is_compiled_again_and_replaced(process, tmp_path, damag
     entry.write_bytes(damage(entry.read_bytes()))
     assert [process(), process()] == [False, True]
     assert len(list(entry.parent.iterdir())) == 2
+
+
+def test_an_entry_that_was_not_written_whole_is_not_sealed(process, tmp_path, monkeypatch):
+    def fill_the_disk(path, data):
+        with open(path, "wb") as file:
+            file.write(data[: len(data) // 2])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(type(jax._src.path.Path(tmp_path)), "write_bytes", fill_the_disk)
+        with pytest.warns(UserWarning, match="No space left"):
+            process()
+    assert [path.name.endswith("-cache") for path in tmp_path.glob("compiled/*")] == [True]
+    assert [process(), process()] == [False, True]

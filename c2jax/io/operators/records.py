@@ -11,6 +11,7 @@ from c2jax.io.tensors import decode_tensors, encode_tensors
 from c2jax.ops.checks import num_rows, require, require_alike
 from c2jax.ops.datasets import create_tree_cursor
 from c2jax.ops.registry import operator
+from c2jax.ops.sizes import require_room, text_bytes
 from c2jax.ops.tensors import Concrete
 from c2jax.values import is_strings
 
@@ -31,6 +32,7 @@ def un_pack_records(packed: Concrete, *prototypes: Concrete, fields: Sequence[st
         require(prototypes, "it has no records to tell the fields' shapes; add a prototype of each field")
         return tuple(x[: min(num_rows(x), 0)] for x in prototypes)
     require(is_strings(packed), "its first input must come from PackRecords")
+    require_room(text_bytes(packed), itemsize=1)
     try:
         records = [decode_tensors(record) for record in packed.flat]
     except (DecodeError, ValueError):
