@@ -7,7 +7,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from c2jax.devices import Device
-from c2jax.errors import MissingBlobError, listing, near
+from c2jax.errors import MissingBlobError, OperatorError, listing, near
 from c2jax.kernels.target import TARGET, Precision, targeting
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
@@ -104,11 +104,14 @@ def advance(state: State, linked: Linked, given: dict[Var, Value], results: dict
     drawn = {int(var.name): step for var, step in given.items() if var.version == STREAM and not var.run}
     tapes = state.tapes
     if given and not linked.graph.looks_back:
-        tapes = tape.record(tapes, linked.name, tape.Tape(linked.graph.nodes, given | results))
+        tapes = tape.record(
+            tapes, linked.name, tape.Tape(linked.graph.nodes, given | results, linked.operators, linked.size)
+        )
+    blobs = state.blobs | {var.name: value for var, value in results.items()}
     return State(
-        state.blobs | {var.name: value for var, value in results.items()},
+        blobs,
         state.streams | {seed: stream + np.array([0, 1], np.uint32) for seed, stream in drawn.items()},
-        tapes,
+        tape.trim(tapes, blobs),
     )
 
 
@@ -117,7 +120,13 @@ def gather(inputs: Mapping[Var, Node], state: State) -> dict[Var, Value]:
     given, missing = {}, []
     for var in inputs:
         if var.run:
-            given[var] = read({var.name: state.tapes[var.run].values[var._replace(run=b"")]}, var.name)
+            if not (recorded := state.tapes[var.run].values):
+                raise OperatorError(
+                    f"{inputs[var].site.describe()}: a gradient needs {var.name!r} as an earlier run saw it, but "
+                    "later runs have replaced or freed that run's blobs. Run the forward net again before the "
+                    "backward net, or put both in one net."
+                )
+            given[var] = read({var.name: recorded[var._replace(run=b"")]}, var.name)
         elif var.version == STREAM:
             seed = int(var.name)
             given[var] = state.streams.get(seed, new_stream(0 if seed == DEFAULT_STREAM else seed))

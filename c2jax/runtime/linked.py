@@ -4,9 +4,11 @@ import hashlib
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from cachetools import LRUCache
 
+from c2jax.caches import KB, MB, Cache
 from c2jax.errors import OperatorError
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
@@ -14,6 +16,9 @@ from c2jax.runtime.graph import Graph, link, net_of
 from c2jax.runtime.node import Node, needed
 from c2jax.runtime.pieces import Piece, cut
 from c2jax.runtime.program import Program
+
+_NODE = 4 * KB
+_ENTRY = 60 * KB  # for the programs that are made from a net
 
 
 class NeedsEarlierRunError(OperatorError):
@@ -25,7 +30,8 @@ class Linked:
     """A linked net, and the programs made from it so far."""
 
     name: bytes  # a digest of the net
-    size: int
+    operators: bytes  # a digest of the net without its name
+    size: int  # bytes of memory, roughly
     graph: Graph
     replay: Sequence[Node] = ()  # what must run again of earlier nets
     pieces: Sequence[Piece] = ()  # if some operator takes the whole workspace
@@ -36,12 +42,7 @@ class Linked:
             return self.programs.get(key) or self.programs.setdefault(key, make())
 
 
-def _weight(linked: Linked | None) -> int:
-    """A net that holds weights counts for more, so that the cache pins at most about 256 MB."""
-    return min(1 + linked.size // 2**18, 512) if linked else 1
-
-
-_cache: LRUCache[Hashable, Linked | None] = LRUCache(1024, _weight)  # None for a net that needs earlier runs
+_cache: Cache[Linked | Literal[False]] = Cache(64 * MB, least=4)  # False for a net that needs earlier runs
 _lock = threading.RLock()
 
 
@@ -56,18 +57,28 @@ def link_once(net: NetDef, tapes: Mapping[bytes, tape.Tape], span: range | None 
     net = net_of(net)
     data = net.SerializeToString()
     name = hashlib.sha256(data).digest() + (b"%d" % span.start if span else b"")
+
+    def linked_to(tapes: Mapping[bytes, tape.Tape]) -> Linked:
+        earlier = tape.earlier_nodes(tapes)
+        graph = link(net, earlier, span)
+        replay = needed(earlier, graph.inputs, tape.recorded(tapes))
+        unnamed = data.removeprefix(NetDef(name=net.name).SerializeToString())
+        operators = hashlib.sha256(unnamed).digest() + name[32:]
+        size = 2 * len(data) + _NODE * (1 + len(graph.nodes) + len(replay))
+        return Linked(name, operators, size, graph, replay, () if span else cut(net))
+
     with _lock:
-        if name not in _cache:
+        if (linked := _cache.get(name)) is None:
             try:
-                _cache[name] = Linked(name, len(data), link(net, span=span), pieces=() if span else cut(net))
+                linked = linked_to({})
             except NeedsEarlierRunError:
-                _cache[name] = None
-        if linked := _cache[name]:
+                linked = False
+            _cache.put(name, linked, _ENTRY + (linked.size if linked else 0))
+        if linked:
             return linked
         key = (name, *((run, tuple(kept.values)) for run, kept in tapes.items()))
         if not (linked := _cache.get(key)):
-            earlier = tape.earlier_nodes(tapes)
-            graph = link(net, earlier, span)
-            replay = needed(earlier, graph.inputs, tape.recorded(tapes))
-            linked = _cache[key] = Linked(name, len(data), graph, replay, () if span else cut(net))
+            linked = linked_to(tapes)
+            # Its nodes refer to those of the forward nets, and so keep them alive.
+            _cache.put(key, linked, _ENTRY + linked.size + sum(kept.size for kept in tapes.values()))
         return linked

@@ -8,7 +8,7 @@ from which XLA drops all other work.
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
@@ -162,7 +162,7 @@ def mend(state: State) -> State:
     def mended(tape: Tape) -> Tape:
         gone = [var for var, value in tape.values.items() if isinstance(value, jax.Array) and value.is_deleted()]
         now = {var: state.blobs[var.name] for var in gone if var.name in state.blobs}
-        return Tape(tape.nodes, {**tape.values, **now}) if now else tape
+        return replace(tape, values={**tape.values, **now}) if now else tape
 
     return state._replace(tapes={run: mended(tape) for run, tape in state.tapes.items()})
 

@@ -1,28 +1,86 @@
 """What a workspace remembers of forward runs, so that a backward net can be run in a call of its own.
 
 A tape holds only references to the arrays that its run read and left. A value that the net overwrote is
-computed again if a gradient needs it.
+computed again if a gradient needs it. So a tape costs memory only once the workspace has replaced those arrays,
+and `trim` bounds that cost.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from c2jax.runtime.node import Node, Var
+from c2jax.caches import MB, bytes_in
+from c2jax.runtime.node import STREAM, Node, Var
 from c2jax.values import Value
 
 _MOST = 1024  # nets; a model that is run operator by operator needs one for each
+_IN_PLACE = 4  # steps in a chain such as Conv, SpatialBN, Sum, Relu and Dropout, all writing one blob
+_NETS = 32 * MB  # for the nodes, whose arguments may hold whole batches
+SPARE = 32 * MB  # for old values beyond what each blob is allowed
 
 
 @dataclass(frozen=True)
 class Tape:
     nodes: Sequence[Node]
-    values: Mapping[Var, Value]
+    values: Mapping[Var, Value]  # empty once trimmed
+    operators: bytes  # a digest of the net without its name
+    size: int  # bytes in the nodes
+
+    @cached_property
+    def sizes(self) -> dict[Var, int]:
+        return {var: bytes_in(value) for var, value in self.values.items()}
+
+    @cached_property
+    def in_place(self) -> dict[str, Value]:
+        """The new value of each blob that the run read and then overwrote."""
+        return {var.name: x for var, x in self.values.items() if var.version > 0 and Var(var.name) in self.values}
 
 
 def record(tapes: Mapping[bytes, Tape], run: bytes, tape: Tape) -> dict[bytes, Tape]:
-    """The tapes with this one as the latest."""
-    others = [(name, kept) for name, kept in tapes.items() if name != run]
-    return dict([*others[-_MOST:], (run, tape)])
+    """The tapes with this one as the latest. It replaces earlier runs of the same operators that did not feed it."""
+
+    def is_replaced(old: Tape) -> bool:
+        fed = (value is tape.values.get(Var(name)) for name, value in old.in_place.items())
+        return old.operators == tape.operators and not any(fed)
+
+    return {name: old for name, old in tapes.items() if name != run and not is_replaced(old)} | {run: tape}
+
+
+def trim(tapes: Mapping[bytes, Tape], blobs: Mapping[str, Value]) -> dict[bytes, Tape]:
+    """The tapes, less the values of those that hold too much which is no longer among `blobs`.
+
+    From the latest run back, each blob may have one old value of its size, or a few if they led to it in place.
+    Other old values share `SPARE`. A tape that does not fit keeps its nodes, so that a gradient operator which
+    belongs to it is refused, and not paired with another run.
+    """
+    kept: dict[bytes, Tape] = {}
+    held: Counter[str] = Counter()  # bytes of each blob's old values
+    seen: set[int] = set()  # the ids of those values
+    spare, room_for_nets = SPARE, _NETS
+    for age, (run, tape) in enumerate(reversed(list(tapes.items())[-_MOST:])):
+        room_for_nets -= tape.size
+        if room_for_nets < 0 and age > _IN_PLACE:
+            break
+        old = {
+            var: x
+            for var, x in tape.values.items()
+            if x is not blobs.get(var.name) and id(x) not in seen and var.version != STREAM
+        }
+        if old:
+            chained = {name for name, x in tape.in_place.items() if x is blobs.get(name) or id(x) in seen}
+            excess = 0
+            for var in old:
+                held[var.name] += tape.sizes[var]
+                allowed = bytes_in(blobs.get(var.name)) * (_IN_PLACE if var.name in chained else 1)
+                excess += tape.sizes[var] if held[var.name] > allowed else 0
+            if excess <= spare or (age == 0 and any(node.differentiable for node in tape.nodes)):
+                spare = max(spare - excess, 0)
+                seen.update(map(id, old.values()))
+            else:
+                tape = replace(tape, values={})
+        kept[run] = tape
+    return dict(reversed(kept.items()))
 
 
 def earlier_nodes(tapes: Mapping[bytes, Tape]) -> list[Node]:

@@ -1,14 +1,17 @@
 """The tuned path: a net whose weights are fixed, run through the passes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import count
 from typing import TypeAlias
 
 import jax
 import numpy as np
 
+from c2jax.caches import bytes_in
 from c2jax.devices import is_split
+from c2jax.errors import BlobError
 from c2jax.kernels.target import TARGET, on_cpu
 from c2jax.ops.checks import require
 from c2jax.passes.dataflow import free_blobs, prune, readers, single_assignment, split_constants, with_ops
@@ -18,10 +21,10 @@ from c2jax.passes.layout import channels_last
 from c2jax.proto import NetDef
 from c2jax.runtime.api import gather
 from c2jax.runtime.graph import Graph, link
-from c2jax.runtime.node import Var, needed
+from c2jax.runtime.node import STREAM, Var, needed
 from c2jax.runtime.program import Program
 from c2jax.values import Value, adopt, is_traced
-from c2jax.workspace import State, read
+from c2jax.workspace import DEFAULT_STREAM, State, new_stream, read
 
 Runner: TypeAlias = Callable[[dict[str, Value]], list[Value]]
 
@@ -36,6 +39,7 @@ class Predictor:
     program: Program
     outputs: Sequence[str]
     constants: dict[str, Value]  # those that are outputs too; the program holds the rest
+    calls: Iterator[int] = field(default_factory=count)
 
     @classmethod
     def plain(cls, graph: Graph, outputs: Sequence[str], constants: Mapping[str, Value]) -> "Predictor":
@@ -63,12 +67,23 @@ class Predictor:
 
     def __call__(self, inputs: dict[str, Value]) -> list[Value]:
         blobs = self.constants | inputs
-        given = gather(self.program.inputs, State(blobs, {}, {}))
+        given = gather(self.program.inputs, State(blobs, self._fresh_streams(), {}))
         if (runs := RUNS.get()) is not None:
             runs.append((self.program, given))
         results = self.program(given)
         blobs |= {var.name: value for var, value in results.items()}
         return [read(blobs, name) for name in self.outputs]
+
+    def _fresh_streams(self) -> dict[int, np.ndarray]:
+        """As in Caffe2, each call draws new random numbers."""
+        drawers = {int(var.name): node for var, node in self.program.inputs.items() if var.version == STREAM}
+        if drawers and isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer):
+            raise BlobError(
+                f"{next(iter(drawers.values())).site.describe()} draws random numbers, which your own jit would "
+                "repeat in every call. Use c2jax.as_function, and pass it a fresh `key`."
+            )
+        step = np.array([0, next(self.calls) % 2**32], np.uint32)
+        return {seed: new_stream(0 if seed == DEFAULT_STREAM else seed) + step for seed in drawers}
 
 
 def tuned(net: NetDef, outputs: Sequence[str], constants: Mapping[str, Value]) -> Runner:
@@ -97,6 +112,14 @@ def tuned(net: NetDef, outputs: Sequence[str], constants: Mapping[str, Value]) -
         return branches[bool(flag)](inputs | dict(zip(before.outputs[1:], values, strict=True)))
 
     return fork
+
+
+def copied_bytes(runner: Runner, weights: Mapping[str, Value]) -> int:
+    """The memory that a runner holds beside the weights that it was made from. A fork is taken to copy them all."""
+    if not isinstance(runner, Predictor):
+        return bytes_in(weights)
+    shared = set(map(id, weights.values()))
+    return bytes_in([value for value in runner.program.constants.values() if id(value) not in shared])
 
 
 def _not_written(net: NetDef, names: Sequence[str]) -> set[str]:

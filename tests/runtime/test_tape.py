@@ -1,0 +1,82 @@
+"""A workspace keeps of earlier runs what a backward net can need, and little else."""
+
+import numpy as np
+import pytest
+
+import c2jax
+from c2jax.build.backward import backward_pass
+from c2jax.caches import Cache
+from c2jax.runtime import segment, tape
+from c2jax.workspace import unwrap
+from tests.nets import compilations, net, normal, op
+
+X = normal(1000)
+
+
+@pytest.fixture(autouse=True)
+def little_to_spare(monkeypatch):
+    """As if `X` were large."""
+    monkeypatch.setattr(tape, "SPARE", X.nbytes // 2)
+
+
+def old_arrays(workspace):
+    state = unwrap(workspace)
+    held = {id(x) for each in state.tapes.values() for x in each.values.values() if x.size == X.size}
+    return len(held - set(map(id, state.blobs.values())))
+
+
+def backward(*ops):
+    return net(*backward_pass(ops, {"y": "dy"})[0])
+
+
+@pytest.mark.parametrize(
+    ("batch", "most"),
+    [
+        (lambda i: op("Relu", "x", "y"), 0),
+        (lambda i: op("Scale", "x", "y", scale=1.0 + i), 2),
+        (lambda i: op("SumElements", "x", f"sum{i}"), 1),
+        (lambda i: op("Add", "total x", "total"), 3),
+        (lambda i: op("Scale", "total", "total", scale=2.0), 4),
+    ],
+)
+def test_a_net_for_each_batch_leaves_few_old_arrays(batch, most):
+    ws = c2jax.Workspace({"total": X})
+    for i in range(7):
+        ws = c2jax.run(net(batch(i), name=f"batch_{i}"), ws | {"x": X})
+    assert old_arrays(ws) <= most
+
+
+def test_a_freed_blob_is_not_kept():
+    ws = c2jax.run(net(op("Relu", "x", "y")), {"x": X})
+    assert old_arrays(c2jax.run(net(op("Free", "x", "x"), op("Free", "y", "y")), ws)) == 0
+
+
+def test_a_chain_in_place_is_differentiated_after_running_operator_by_operator():
+    ops = [op("Sin", "x", "y"), op("Tanh", "y", "y"), op("Exp", "y", "y"), op("Sqr", "y", "y"), op("Cos", "y", "y")]
+    ws = start = c2jax.Workspace({"x": X, "dy": X})
+    for each in ops:
+        ws = c2jax.run(net(each), ws)
+    want = c2jax.gradients(net(*ops), start, {"y": X}, ["x"])["x"]
+    np.testing.assert_allclose(c2jax.run(backward(*ops), ws | {"x": 0 * X})["x_grad"], want, atol=1e-4)
+
+
+def test_a_gradient_whose_run_is_gone_is_refused_and_not_paired_with_another():
+    ops = [op("Scale", "x", "y", scale=scale) for scale in (2.0, 3.0, 4.0)]
+    ws = c2jax.Workspace({"dy": X})
+    for each in ops:
+        ws = c2jax.run(net(each), ws | {"x": X})
+    np.testing.assert_allclose(c2jax.run(backward(ops[1]), ws)["x_grad"], 3 * X)
+    with pytest.raises(c2jax.OperatorError, match="Run the forward net again"):
+        c2jax.run(backward(ops[0]), ws)
+
+
+def test_nets_that_run_once_push_out_only_one_another(monkeypatch):
+    monkeypatch.setattr(segment, "_used_once", Cache(0))
+
+    def compiles(name):
+        with compilations() as seen:
+            c2jax.run(net(op("Tanh", "x", "y"), name=name), {"x": X})
+        return bool(seen)
+
+    names = ["loop", "loop", "once", "also once", "loop", "once"]
+    assert list(map(compiles, names)) == [True, False, True, True, False, True]

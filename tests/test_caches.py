@@ -1,0 +1,25 @@
+import numpy as np
+
+from c2jax.caches import Cache, bytes_in
+from c2jax.values import Int8Tensor
+
+
+def test_the_least_recently_used_entries_go_until_the_rest_fit():
+    cache = Cache(10)
+    for key in "abc":
+        cache.put(key, key, 3)
+    cache.get("a")
+    cache.put("d", "d", 5)
+    assert list(map(cache.get, "abcd")) == ["a", None, None, "d"]
+
+
+def test_the_latest_entries_stay_whatever_their_size():
+    cache = Cache(10, least=2)
+    for key in "abc":
+        cache.put(key, key, 100)
+    assert list(map(cache.get, "abc")) == [None, "b", "c"]
+
+
+def test_bytes_are_counted_inside_containers_and_strings():
+    value = {"q": Int8Tensor(np.zeros(10**5, np.uint8)), "words": [np.array([b"x" * 10**5], object)]}
+    assert 200_000 < bytes_in(value) < 201_000
