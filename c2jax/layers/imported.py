@@ -1,14 +1,15 @@
 """A `Model` as a Flax module, to be fine-tuned or given a new head."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
 from c2jax.autodiff.check import held_variables
-from c2jax.errors import BlobError, MissingBlobError, listing, near
+from c2jax.caches import MB, Cache
+from c2jax.errors import BlobError, Error, MissingBlobError, listing, near
 from c2jax.model import Model
 from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names
@@ -27,8 +28,8 @@ class ImportedModel(nnx.Module):
     """The part of a model that computes `outputs`, by default its own, with a copy of the weights that it needs.
 
     `weights` maps blob names to variables. Running statistics are `nnx.BatchStat`s. The others are `nnx.Param`s,
-    unless `trainable` is false, or is a function that is false for their name. The net runs as it is written,
-    whatever `train()` and `eval()` say, and needs `rngs` only if it draws random numbers.
+    as far as `trainable` allows: it is a bool, the names of some weights, or a test of a name. The net runs as it is
+    written, whatever `train()` and `eval()` say, and needs `rngs` only if it draws random numbers.
     """
 
     def __init__(
@@ -36,7 +37,7 @@ class ImportedModel(nnx.Module):
         model: Model,
         outputs: Iterable[str] | None = None,
         *,
-        trainable: bool | Callable[[str], bool] = True,
+        trainable: bool | Iterable[str] | Callable[[str], bool] = True,
         rngs: nnx.Rngs | None = None,
     ) -> None:
         if not isinstance(model, Model):
@@ -51,14 +52,13 @@ class ImportedModel(nnx.Module):
             raise BlobError(f"Net {graph.name!r} draws random numbers. Pass rngs=nnx.Rngs(0).")
         held, shaping = held_variables(nodes), known_while_tracing(nodes)[1]
 
-        def variable(name: str) -> nnx.Variable:
-            learns = trainable(name) if callable(trainable) else trainable
-            kind = nnx.BatchStat if Var(name) in held else nnx.Param if learns else Frozen
-            return kind(jnp.array(params[name]))
-
         # Integers, and whatever decides a shape, stay in the model, where tracing cannot reach them.
         names = [name for name, x in params.items() if Var(name) in read and Var(name) not in shaping and is_float(x)]
-        self.weights = nnx.data({name: variable(name) for name in names})
+        learned = _chosen(trainable, [name for name in names if Var(name) not in held], params)
+        kinds = {
+            name: nnx.BatchStat if Var(name) in held else nnx.Param if name in learned else Frozen for name in names
+        }
+        self.weights = nnx.data({name: kind(jnp.array(params[name])) for name, kind in kinds.items()})
         self.inputs = tuple(name for name in model.inputs if Var(name) in read)
         self.rngs = nnx.data(rngs.fork() if rngs and random else None)
         written = {var for node in nodes for var in node.outputs}
@@ -87,7 +87,32 @@ class ImportedModel(nnx.Module):
         return {name: variable[...] for name, variable in self.weights.items()}
 
 
-@lru_cache(32)
+def _chosen(trainable: Any, weights: Sequence[str], params: Mapping[str, Any]) -> set[str]:
+    """The weights that `trainable` picks."""
+    if isinstance(trainable, Mapping):
+        raise Error("`trainable` takes no dict. Pass a list of the names of the weights to train.")
+    if isinstance(trainable, int | np.bool_) or trainable is None:
+        return set(weights if trainable else ())
+    if callable(trainable):
+        return set(filter(trainable, weights))
+    names = as_names(trainable)
+    for name in names:
+        if name not in params:
+            raise MissingBlobError(
+                f"The model has no weight {name!r} to train{near(name, weights)}. It has {listing(weights)}."
+            )
+        if name not in weights:
+            raise BlobError(
+                f"{name!r} cannot be trained: the outputs do not depend on it, or it holds statistics, integers or a "
+                "shape. Leave it out of `trainable`."
+            )
+    return set(names)
+
+
+_functions: Cache[Callable[..., dict[str, Any]]] = Cache(32 * MB, least=4)
+
+
 def _function(net: bytes, outputs: tuple[str, ...]) -> Callable[..., dict[str, Any]]:
     """Kept outside the module, which may then be pickled, and whose copies share one compilation."""
-    return as_function(NetDef.FromString(net), outputs)
+    key = net, outputs
+    return _functions.get(key) or _functions.put(key, as_function(NetDef.FromString(net), outputs), MB + 3 * len(net))

@@ -1,9 +1,11 @@
 """Data as batches. An epoch's batches depend on its number alone, which is what lets a run resume."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -31,14 +33,15 @@ def own_batches(data: Data, epoch: int, mesh: Mesh | None) -> Epoch:
             f"epoch's number to its batches, not {describe(data)}. An iterator cannot be read again in each epoch."
         )
     batches = data(epoch) if callable(data) else data
-    weighted = ((_checked(batch), 1) for batch in hosts.in_step(mesh, batches))
+    weighted = ((_own(batch), 1) for batch in hosts.in_step(mesh, batches))
     return Epoch(weighted, len(batches) if isinstance(batches, Sized) else None)
 
 
-def _checked(batch: Any) -> Batch:
+def _own(batch: Any) -> Batch:
+    """A copy, since recent batches are kept, and a loader may fill the same arrays again."""
     if not isinstance(batch, Mapping):
         raise Error(f"A batch is a dict from blob names to arrays, not a {type(batch).__name__}.")
-    return batch
+    return {name: x if isinstance(x, jax.Array) else deepcopy(x) for name, x in batch.items()}
 
 
 class Rows:

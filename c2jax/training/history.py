@@ -18,6 +18,7 @@ class Log:
     history: dict[str, list[float]] = field(default_factory=dict)
     evaluations: dict[str, list[float]] = field(default_factory=dict)
     epoch_ends: list[int] = field(default_factory=list)
+    recipe: dict[str, str] = field(default_factory=dict)  # digests of the latest call's nets and data
 
     @property
     def steps(self) -> int:

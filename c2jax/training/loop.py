@@ -1,7 +1,7 @@
 """`train`: epochs of steps, with evaluation and checkpoints between them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,15 @@ from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names
 from c2jax.runtime.parallel import hosts
 from c2jax.runtime.parallel.placement import target_for
-from c2jax.training import store
+from c2jax.training import recipe, store
 from c2jax.training.batches import Data, Epoch, Rows, own_batches
 from c2jax.training.divergence import Watch
 from c2jax.training.history import Log, Training, append
+from c2jax.training.inputs import Feeder, constants, require_learning
 from c2jax.training.progress import progress_bar
 from c2jax.training.step import Step
-from c2jax.values import describe
-from c2jax.workspace import Workspace, unwrap
+from c2jax.values import Value, describe, is_float
+from c2jax.workspace import Workspace, unwrap, with_blobs
 
 
 def train(
@@ -74,11 +75,6 @@ def train(
     target = target_for(device, mesh, as_names(split), precision)
     mesh, share = target.mesh, hosts.own_share(target.mesh)
     step, eval_step = Step(net, measured, target), None if eval_net is None else Step(eval_net, measured, target)
-    if not step.updated:
-        raise Error(
-            f"Net {step.net.name!r} updates no blob that it reads, so it would learn nothing. "
-            "Call AddGradientOperators and an optimizer, such as c2jax.build.optimizer.build_sgd, on its model first."
-        )
     rows, eval_rows = (
         Rows(each, ragged or {}, share) if isinstance(each, Mapping) else None for each in (data, eval_data)
     )
@@ -87,12 +83,28 @@ def train(
     settings: dict[str, Any] = {"measured": measured, "evaluated": eval_net is not None}
     settings |= {"rows": rows.count, "batch_size": int(batch_size), "seed": order} if rows else {}
     state, log = Workspace(workspace), Log(settings)
+    first = data[0] if isinstance(data, list | tuple) and data else data
+    fed = set(map(str, first)) if isinstance(first, Mapping) else set()
+    require_learning(step, state, fed)
+    known = {*step.reads, *(eval_step.reads if eval_step else ()), *(rows.ragged.values() if rows else ())}
+    feeder = Feeder(step, state, step.trained, known)
+    eval_feeder = eval_step and Feeder(eval_step, state, step.trained, known)
+    for checker, arrays in (feeder, rows), (eval_feeder, eval_rows):
+        if checker and arrays:
+            checker.check(arrays.arrays)
     folder = None if checkpoint is None else Path(checkpoint)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
         if stored := store.load(folder, mesh):
             _require_same_run(folder, *stored, step, state, settings, epochs)
-            state, log = state | stored[0], stored[1]
+            state, log = with_blobs(state | stored[0], _numbers(step, state, fed)), stored[1]
+        asked = {"net": recipe.of_net(step.net), "constants": recipe.of_blobs(_numbers(step, state, fed))}
+        asked |= {"eval_net": recipe.of_net(eval_step.net)} if eval_step else {}
+        for name, each in ("data", data), ("eval_data", eval_data):
+            if each is not None and (share[1] == 1 or isinstance(each, Mapping)) and (digest := recipe.of_data(each)):
+                asked[name] = digest
+        _require_same_answer(folder, log, asked, epochs)
+        log.recipe = asked
     if share[1] > 1:
         _require_agreement(mesh, log, rows)
     state = step.place(state)
@@ -108,7 +120,7 @@ def train(
         for number in range(len(log.epoch_ends), epochs):
             epoch = rows.for_training(batch_size, order, number) if rows else own_batches(data, number, mesh)
             total = epoch.length and log.steps - log.steps_in_epoch + epoch.length * (epochs - number)
-            for batch, _ in islice(epoch.batches, log.steps_in_epoch, None):
+            for batch, _ in islice(feeder.checked(epoch).batches, log.steps_in_epoch, None):
                 state, measures = step.train(state, batch)
                 watch.after(batch, state, measures)
                 append(log.history, measures)
@@ -117,9 +129,9 @@ def train(
                     save()
             if not log.steps_in_epoch:
                 raise Error(f"The data has no batch for epoch {number}. A function must give them anew at each call.")
-            if eval_step and eval_data is not None:
+            if eval_step and eval_feeder and eval_data is not None:
                 held_out = eval_rows.for_evaluation(batch_size) if eval_rows else own_batches(eval_data, number, mesh)
-                append(log.evaluations, _evaluate(eval_step, state, held_out))
+                append(log.evaluations, _evaluate(eval_step, state, eval_feeder.checked(held_out)))
             log.epoch_ends.append(log.steps)
             show(_caption(log, number + 1, epochs), log.steps, total)
             if folder or number + 1 == epochs:
@@ -153,6 +165,21 @@ def _require_agreement(mesh: Mesh | None, log: Log, rows: Rows | None) -> None:
     ends = [end for x in rows.arrays.values() for end in (x[:1], x[-1:])] if rows else []
     if np.ptp(hosts.told(mesh, log.steps, rows.count if rows else 0, hosts.digest(ends)), axis=0).any():
         raise Error("The processes differ in their data or checkpoints. Give each the same folder, and the whole dict.")
+
+
+def _numbers(step: Step, state: Workspace, fed: Set[str]) -> dict[str, Value]:
+    """A single number that the net only reads, such as a rate, is a part of the net and not of its progress."""
+    return {name: x for name, x in constants(step, state, {*step.updated, *fed}).items() if is_float(x) and x.size == 1}
+
+
+def _require_same_answer(folder: Path, log: Log, asked: Mapping[str, str], epochs: int) -> None:
+    """With no step left to take, a new net or new data would have no effect on the result."""
+    changed = [name for name, digest in asked.items() if log.recipe.get(name, digest) != digest]
+    if changed and len(log.epoch_ends) == epochs:
+        raise Error(
+            f"{folder} holds a finished run that differs from this one in its {' and '.join(changed)}. To go on from "
+            f"it, ask for more than {epochs} epochs. To start again, name another folder or delete this one."
+        )
 
 
 def _require_same_run(

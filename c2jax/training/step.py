@@ -32,6 +32,16 @@ class Step:
             self.graph.var(name)  # raises if the net has no such blob
         self.updated = [var.name for var in self.graph.inputs if self.graph.final.get(var.name, var).version > 0]
         """What the net both reads and writes: parameters, statistics and the optimizer's state."""
+        self.reads = {var.name for var in self.graph.inputs if not var.version}
+
+    @cached_property
+    def trained(self) -> set[str]:
+        """The updated blobs, less those that no gradient reaches, as a batch that is scaled in place."""
+        moved: set[Var] = set()
+        for node in self.graph.nodes:
+            if node.origin or not moved.isdisjoint(node.inputs):
+                moved.update(node.outputs)
+        return {name for name in self.updated if not moved or self.graph.final[name] in moved}
 
     def place(self, state: Workspace) -> Workspace:
         """Tables are split before anything copies them."""

@@ -79,3 +79,19 @@ def test_a_net_in_training_mode_updates_its_statistics_and_draws_anew():
 def test_bad_input(use, message):
     with pytest.raises(c2jax.Error, match=message):
         use()
+
+
+@pytest.mark.parametrize(
+    ("trainable", "learned"), [(["w"], {"w"}), ("shift", {"shift"}), ({"w", "b"}, {"w", "b"}), ([], set())]
+)
+def test_weights_to_train_are_named(trainable, learned):
+    assert names(ImportedModel(classifier(), trainable=trainable), nnx.Param) == learned
+
+
+@pytest.mark.parametrize(
+    ("trainable", "message"),
+    [(["shifts"], "did you mean 'shift'"), ("mean", "cannot be trained"), ({"w": False}, "no dict")],
+)
+def test_a_name_that_would_train_nothing_is_refused(trainable, message):
+    with pytest.raises(c2jax.Error, match=message):
+        ImportedModel(classifier(), trainable=trainable)

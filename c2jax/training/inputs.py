@@ -1,0 +1,90 @@
+"""What a net takes from its batches and what from the workspace. Mistakes in that would train in silence."""
+
+import math
+from collections.abc import Collection, Iterator
+
+from c2jax.errors import BlobError, Error, listing, near
+from c2jax.passes.roles import weights
+from c2jax.runtime.node import free_variables, needed
+from c2jax.training.batches import Batch, Epoch
+from c2jax.training.step import Step
+from c2jax.values import Value, as_numpy, is_float
+from c2jax.workspace import Workspace, unwrap
+
+
+def require_learning(step: Step, workspace: Workspace, fed: Collection[str] = ()) -> None:
+    """A net may update running statistics, counters and its own batch, and yet have no optimizer."""
+    graph, blobs = step.graph, unwrap(workspace).blobs
+    statistics = {node.inputs[slot].name for node in graph.nodes if node.differentiable for slot in node.constant}
+    learned = step.trained - {*fed, *(() if graph.looks_back else statistics)}
+    if not any(name not in blobs or is_float(blobs[name]) for name in learned):
+        raise Error(
+            f"Net {step.net.name!r} updates no blob that is a parameter, so it would learn nothing. "
+            "Call AddGradientOperators and an optimizer, such as c2jax.build.optimizer.build_sgd, on its model first."
+        )
+
+
+def constants(step: Step, workspace: Workspace, updated: Collection[str]) -> dict[str, Value]:
+    """What the net would read from the workspace, other than weights and the blobs that training updates."""
+    blobs, skipped = unwrap(workspace).blobs, {*updated, *weights(step.net)}
+    return {name: blobs[name] for name in step.reads - skipped if name in blobs}
+
+
+class Feeder:
+    """Checks that a net's batches feed it, and not some blob that an earlier run left in the workspace.
+
+    A key that no net reads may be a spare column or a mistake. It counts as a mistake if the net would meanwhile
+    read a blob from the workspace that has a like name, or that goes into the measures and has a like shape.
+    """
+
+    def __init__(self, step: Step, workspace: Workspace, updated: Collection[str], known: Collection[str]) -> None:
+        """`known` keys have a use even if this net does not read them."""
+        self.step, self.known = step, {*known, *step.reads}
+        measured = needed(step.graph.nodes, map(step.graph.var, step.measured))
+        self.measured = {var.name for var in free_variables(measured)}
+        self.shapes = {name: getattr(x, "shape", ()) for name, x in constants(step, workspace, updated).items()}
+        self.first: set[str] | None = None
+        self.passed: set[str] | None = None
+
+    def checked(self, epoch: Epoch) -> Epoch:
+        def batches() -> Iterator[tuple[Batch, int]]:
+            for batch, weight in epoch.batches:
+                self.check(batch)
+                yield batch, weight
+
+        return Epoch(batches(), epoch.length)
+
+    def check(self, batch: Batch) -> None:
+        fed = {str(name): value for name, value in batch.items()}
+        if fed.keys() == self.passed:
+            return
+        unfed = sorted(self.shapes.keys() - fed.keys())
+        for key in sorted(fed.keys() - self.known):
+            shape = as_numpy(key, fed[key]).shape
+            alike = [name for name in unfed if near(key, [name])]
+            alike += [name for name in unfed if name in self.measured and _is_like(shape, self.shapes[name])]
+            if alike:
+                raise BlobError(
+                    f"The data has {key!r}, which net {self.step.net.name!r} does not read, and lacks {alike[0]!r}, "
+                    f"which the net would take from the workspace in every step. Name it {alike[0]!r} or, if that "
+                    f"blob is a constant, leave {key!r} out of the data."
+                )
+        inputs = fed.keys() & self.measured
+        if fed and self.step.reads.isdisjoint(fed):
+            hint = near(min(fed), self.step.reads)
+            raise BlobError(
+                f"Net {self.step.net.name!r} reads none of {listing(fed)}{hint}. Name the data's blobs anew."
+            )
+        if self.first is not None and (odd := (inputs ^ self.first) & self.shapes.keys()):
+            raise BlobError(
+                f"Some batches have {min(odd)!r} and others lack it, so the net would take it from the workspace "
+                "for those. Put it in every batch."
+            )
+        self.first, self.passed = inputs, set(fed)
+
+
+def _is_like(one: tuple[int, ...], other: tuple[int, ...]) -> bool:
+    """Whether two shapes may be those of batches of one column. A single number is a constant."""
+    if not one or not other or math.prod(other) == 1 < math.prod(one):
+        return False
+    return len(one) == len(other) or math.prod(one[1:]) == math.prod(other[1:])
