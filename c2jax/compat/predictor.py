@@ -69,7 +69,7 @@ class Predictor:
             all(isinstance(held.get(name), jax.Array) and not self._store.view(name) for name in weights)
             and written.isdisjoint(held)  # it would update a weight, or a blob that the parent can see
             and not any(var.version == STREAM for var in graph.inputs)
-            and not any(node.unsafe or node.host for node in graph.nodes)
+            and all(node.plain and not node.unsafe and not node.host for node in graph.nodes)  # as the passes assume
             and not cut(self._proto)
         )
 
