@@ -1,4 +1,4 @@
-"""Python values as operator arguments, and a warning for mistyped names."""
+"""Python values as operator arguments, and the refusal of mistyped names."""
 
 import os
 import re
@@ -14,7 +14,7 @@ import numpy as np
 from google.protobuf.message import Message
 
 from c2jax.build.errors import ArgumentError, UnknownArgumentWarning
-from c2jax.errors import near
+from c2jax.errors import Error, near
 from c2jax.io.operators.logs import DEFAULTS
 from c2jax.io.operators.saving import SIGNATURES
 from c2jax.ops.registry import OPERATORS
@@ -68,10 +68,10 @@ def _field(key: str, value: Any) -> tuple[str, Any]:
     )
 
 
-def warn_of_typos(op_type: str, names: Iterable[str]) -> None:
+def reject_typos(op_type: str, names: Iterable[str]) -> None:
     for name in names:
         if not takes_argument(op_type, name) and (hint := argument_hint(name, _argument_names(op_type) or ())):
-            warn_of_unknown(f"{op_type} has no argument {name!r}{hint}, so it is ignored.")
+            reject_unknown(f"{op_type} has no argument {name!r}{hint}.")
 
 
 def takes_argument(op_type: str, name: str) -> bool:
@@ -88,9 +88,23 @@ def _argument_names(op_type: str) -> Collection[str] | None:
     return None if signature.open_ended else signature.arguments
 
 
-def warn_of_unknown(message: str) -> None:
-    """The warning points at the user's line, however deep in c2jax it arises."""
-    warnings.warn(message, UnknownArgumentWarning, stacklevel=caller()[1])
+def in_script() -> bool:
+    """Whether this process uses `caffe2.python`, and so must be able to build whatever Caffe2 builds."""
+    return "c2jax.compat.python" in sys.modules
+
+
+def reject(error: Error, category: type[Warning] = UserWarning) -> None:
+    """Refuse a mistake that Caffe2 passes over. A script gets a warning instead, which points at its own line."""
+    if not in_script():
+        raise error
+    warnings.warn(str(error), category, stacklevel=caller()[1])
+
+
+def reject_unknown(message: str) -> None:
+    reject(ArgumentError(f"{message} It would be ignored: correct it, or leave it out."), UnknownArgumentWarning)
+
+
+warn_of_unknown = reject_unknown
 
 
 def argument_hint(name: str, known: Collection[str]) -> str:

@@ -9,7 +9,7 @@ from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
-from c2jax.build.optimizer.builders import get_param_device
+from c2jax.build.optimizer.builders import get_param_device, reject_if_applied
 from c2jax.build.scopes import DeviceScope
 from c2jax.errors import listing
 from c2jax.proto import DeviceOption, caffe2_pb2
@@ -82,6 +82,7 @@ class GradientClipping(NetModifier):
         params = list(grad_map if self.blobs_to_include is None else self.blobs_to_include)
         if missing := [str(param) for param in params if param not in grad_map]:
             raise ModelError(f"cannot clip {listing(missing)}: grad_map has only {listing(map(str, grad_map))}")
+        reject_if_applied(net, {param: grad_map[param] for param in params}, "gradient clipping")
         cpu = DeviceOption(device_type=caffe2_pb2.PROTO_CPU)
         for param in params:
             grad = grad_map[param]

@@ -12,11 +12,11 @@ class NoSuchOperatorError(UnknownOperatorError, AttributeError):
 
 
 class ArgumentError(Error, ValueError):
-    """A value has no form as an operator's argument."""
+    """An argument is mistyped, or its value has no form as an operator's argument."""
 
 
 class UnknownArgumentWarning(UserWarning):
-    """An operator, an optimizer or a layer is given a keyword that it ignores."""
+    """A Caffe2 script gives an operator, an optimizer or a layer a keyword that it ignores."""
 
 
 class ModelError(BuildError, ValueError):

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from c2jax.build.blobs import BlobReference
+from c2jax.build.arguments import in_script
+from c2jax.build.blobs import BlobReference, ScopedName
 from c2jax.build.net import Net
 from c2jax.build.operators import DeviceOption
 from c2jax.build.scopes import DeviceScope
@@ -19,6 +20,9 @@ def BuildUniqueMutexIter(
     name = OPTIMIZER_ITERATION_NAME if iter is None else iter
     if init_net.BlobIsDefined(name):
         return init_net.GetBlobRef(name)
+    # Under a name scope Caffe2 misses its own counter, and so advances it once for each parameter.
+    if not in_script() and init_net.BlobIsDefined(scoped := ScopedName(str(name))):
+        return init_net.GetBlobRef(scoped)
     with DeviceScope(DeviceOption(caffe2_pb2.PROTO_CPU, extra_info=["device_type_override:cpu"])):
         counter = init_net.ConstantFill([], name, shape=[1], value=iter_val, dtype=TensorProto.INT64)
         mutex = init_net.CreateMutex([], ITERATION_MUTEX_NAME if iter_mutex is None else iter_mutex)

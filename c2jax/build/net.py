@@ -1,5 +1,6 @@
 """`Net`: a NetDef to which operators are added by calling them."""
 
+import re
 import threading
 import zlib
 from collections import defaultdict
@@ -59,13 +60,23 @@ class Net(NetInterface):
     def _get_next_net_name(basename: str) -> str:
         name = base = SEPARATOR.join(filter(None, [net_prefix.get(), basename]))
         with _naming:
-            suffix = Net._last_suffix.get(base, 0) if base in Net._net_names_used else 0
-            while name in Net._net_names_used:
-                suffix += 1
-                name = f"{base}_{suffix}"
-            Net._net_names_used.add(name)
-            Net._last_suffix[base] = suffix
+            if Net._is_taken(base):
+                suffix = next(n for n in count(Net._last_suffix.get(base, 0) + 1) if not Net._is_taken(f"{base}_{n}"))
+                name, Net._last_suffix[base] = f"{base}_{suffix}", suffix
+            else:
+                Net._net_names_used.add(base)
+                Net._last_suffix.pop(base, None)  # scripts clear the names to start afresh
         return name
+
+    @staticmethod
+    def _is_taken(name: str) -> bool:
+        """Numbered names are not listed one by one, since a script may build a net for each batch."""
+        if name in Net._net_names_used:
+            return True
+        numbered = re.fullmatch(r"(.*)_([1-9][0-9]*)", name)
+        return bool(
+            numbered and int(numbered[2]) <= Net._last_suffix.get(numbered[1], 0) and Net._is_taken(numbered[1])
+        )
 
     def __str__(self) -> str:
         return self.Name()

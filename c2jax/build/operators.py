@@ -7,7 +7,7 @@ from typing import Any
 
 from c2jax import proto
 from c2jax.autodiff import generic
-from c2jax.build.arguments import MakeArgument, takes_argument, warn_of_typos
+from c2jax.build.arguments import MakeArgument, reject_typos, takes_argument
 from c2jax.build.blobs import as_blobs
 from c2jax.build.scopes import CurrentDeviceScope
 from c2jax.io.operators import logs
@@ -72,7 +72,7 @@ def CreateOperator(
     """An operator under the current name and device scopes. Keywords other than None become its arguments."""
     seed = kwargs.pop("random_seed", None)
     arguments = {key: value for key, value in kwargs.items() if value is not None}
-    warn_of_typos(operator_type, arguments)
+    reject_typos(operator_type, arguments)
     op = OperatorDef(
         type=operator_type,
         name=name,

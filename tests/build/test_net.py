@@ -15,6 +15,7 @@ from c2jax.build.net import clone_and_bind_net
 from c2jax.build.scopes import CurrentNameScope
 from c2jax.io.files import root_folder
 from c2jax.ops.signature import argument_value
+from tests.build.modes import script  # noqa: F401
 
 
 def blobs_of(net):
@@ -72,11 +73,13 @@ def test_the_hint_knows_operators_that_are_no_functions(typo, meant):
         ("Print", "to_fle", "to_file"),
     ],
 )
+@pytest.mark.usefixtures("script")
 def test_the_warning_names_the_argument_that_was_meant(op_type, typo, meant):
     with pytest.warns(UserWarning, match=f"did you mean '{meant}'"):
         getattr(Net("typo"), op_type)("x", [], **{typo: 1})
 
 
+@pytest.mark.usefixtures("script")
 def test_a_mistyped_argument_warns_where_it_was_written():
     with pytest.warns(UserWarning, match="'kernal' .did you mean 'kernel'") as caught:
         Net("typo").Conv(["x", "w"], kernal=3)

@@ -8,6 +8,7 @@ from c2jax.build.errors import ModelError, UnknownArgumentWarning
 from c2jax.build.initializers import Initializer, PseudoFP16Initializer
 from c2jax.build.model_helper import ModelHelper
 from c2jax.build.modifiers import UseOptimizer
+from tests.build.modes import script  # noqa: F401
 
 # Recorded from Caffe2: the suffixes of the table's state, and each parameter's last element after three steps.
 RECORDED = [
@@ -175,12 +176,14 @@ def test_mistakes_are_named(mistake, message):
         mistake()
 
 
+@pytest.mark.usefixtures("script")
 def test_a_mistyped_setting_warns():
     with pytest.warns(UnknownArgumentWarning, match="did you mean 'momentum'") as caught:
         optimizer.SgdOptimizer(momentun=0.9)
     assert caught[0].filename == __file__
 
 
+@pytest.mark.usefixtures("script")
 def test_another_optimizers_setting_warns():
     with pytest.warns(UnknownArgumentWarning, match="SgdOptimizer has no setting 'weight_decay'") as caught:
         optimizer.SgdOptimizer(0.1, weight_decay=1e-4, policy="cyclical", stepsize=2, decay=0.5)

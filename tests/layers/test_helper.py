@@ -13,6 +13,7 @@ from c2jax.build.regularizers import L2Norm, MaxNorm
 from c2jax.layers import Tags
 from c2jax.layers.normalization import BatchNormalizer
 from c2jax.layers.records import is_request_only_scalar, set_request_only
+from tests.build.modes import script  # noqa: F401
 from tests.layers.models import ids, model_of, rows, struct
 
 
@@ -79,6 +80,7 @@ def sampled(model, x, **keywords):
         (lambda m, x: sampled(m, x, weight_optimizer=None), "did you mean 'weight_optim'"),
     ],
 )
+@pytest.mark.usefixtures("script")
 def test_a_keyword_that_a_layer_ignores_is_named(built, add, message):
     with pytest.warns(UnknownArgumentWarning, match=message) as caught:
         add(*built)
@@ -86,6 +88,7 @@ def test_a_keyword_that_a_layer_ignores_is_named(built, add, message):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.usefixtures("script")
 def test_keywords_that_a_layer_passes_on_are_welcome(built):
     class _Scaled(layers.ModelLayer):
         def __init__(self, model, input_record, factor=1.0, **kwargs):

@@ -8,6 +8,7 @@ from c2jax.build.brew.scoping import Helper, helper
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
 from c2jax.build.operators import DeviceOption
+from c2jax.build.optimizer.builders import reject_if_applied
 from c2jax.proto.caffe2_pb2 import PROTO_CPU, TensorProto
 
 __all__ = [
@@ -128,6 +129,7 @@ def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
     """Adds `weight_decay * w` to the gradient of each of `model.weights`."""
     if weight_decay <= 0:
         return
+    reject_if_applied(model.net, {w: model.param_to_grad.get(w) for w in model.weights}, "weight decay")
     rate = model.param_init_net.ConstantFill([], "wd", shape=[1], value=float(weight_decay))
     one = model.param_init_net.ConstantFill([], "ONE", shape=[1], value=1.0)
     for weight in model.GetParams():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from c2jax.build import reruns
-from c2jax.build.arguments import argument_hint, warn_of_unknown
+from c2jax.build.arguments import argument_hint, reject_unknown
 from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import ModelError
@@ -49,7 +49,7 @@ class Optimizer:
             if name.endswith("_options") and given[name]:
                 raise ModelError(f"{kind} does not support {name}; leave it out")
             if (hint := argument_hint(name, names)) or name in _of_any_optimizer - _ALSO_OF_LEARNING_RATE:
-                warn_of_unknown(f"{kind} has no setting {name!r}{hint}")
+                reject_unknown(f"{kind} has no setting {name!r}{hint}.")
         self.init_kwargs = {name: value for name, value in given.items() if not name.endswith("_options")}
         self._aux_params = AuxOptimizerParams([], [])
         self._instance_num: int | None = None

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from c2jax.build import reruns
+from c2jax.build.arguments import reject
 from c2jax.build.backward import GradientSlice
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
+from c2jax.build.net import Net
 from c2jax.build.optimizer.base import Optimizer
-from c2jax.build.optimizer.rules import WeightDecayBuilder
+from c2jax.build.optimizer.rules import FtrlOptimizer, WeightDecayBuilder, YellowFinOptimizer
 from c2jax.build.scopes import DeviceScope, NameScope
 from c2jax.proto import DeviceOption
 
@@ -47,6 +49,16 @@ def optimize(
     model.Validate()
     devices = blob_devices(model)
     infos = [info for info in model.GetOptimizationParamInfo() if not weights_only or info.blob in model.weights]
+    if isinstance(optimizer, WeightDecayBuilder):
+        reject_if_applied(model.net, {info.blob: info.grad for info in infos}, "weight decay")
+    scaled = max_gradient_norm is not None or allow_lr_injection or getattr(optimizer, "policy", "fixed") != "fixed"
+    if scaled and isinstance(optimizer, FtrlOptimizer | YellowFinOptimizer):
+        reject(
+            ModelError(
+                f"{type(optimizer).__name__} keeps no learning rate in a blob, so policy, max_gradient_norm and "
+                "allow_lr_injection have no effect; leave them out, and clip with GradientClipping"
+            )
+        )
     scale = None
     if max_gradient_norm is not None and infos:
         scale = _norm_ratio(model, [info.grad for info in infos], max_gradient_norm)
@@ -59,6 +71,15 @@ def optimize(
         with DeviceScope(get_param_device(info.name, info.grad, devices, DeviceOption())):
             chosen(model.net, model.param_init_net, info)
     return optimizer
+
+
+def reject_if_applied(net: Net, grads: Mapping[Any, Any], what: str) -> None:
+    """A change to a gradient does nothing once an optimizer has used that gradient."""
+    pairs = {(str(param), str(grad)) for param, grad in grads.items()}
+    for op in net.Proto().op:
+        if late := [param for param in op.output for grad in op.input if (param, grad) in pairs]:
+            reject(ModelError(f"{what} comes after the update of {late[0]!r}; add it before the optimizer is built"))
+            return
 
 
 def _norm_ratio(model: ModelHelper, grads: Sequence[Any], most: float) -> Any:
