@@ -7,7 +7,6 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels import onednn, winograd
 from c2jax.kernels.precision import lowered, matmul_precision
 from c2jax.kernels.target import on_cpu
 from c2jax.kernels.window import Window, taps
@@ -15,12 +14,13 @@ from c2jax.kernels.window import Window, taps
 _MOST_TAPS = 49
 
 
-def convolve(x: Array, w: Array, window: Window, groups: int = 1, transformed: Array | None = None) -> Array:
-    """The fastest form that was measured for this kind of filter. `transformed` is `w` prepared for Winograd."""
+def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
+    """The fastest form that was measured for this kind of filter.
+
+    Winograd's is not among them: it spreads a NaN, or the rounding error of one huge value, over a whole tile.
+    """
     if not on_cpu():  # cuDNN knows best
         return direct(x, w, window, groups)
-    if transformed is not None and winograd.suits_image(x, window):
-        return winograd.winograd(x, transformed, window)
     if groups == 1 and math.prod(window.kernel) == 1:
         return pointwise(x, w, window)
     if groups == x.shape[-1] == w.shape[-1] > 1 and math.prod(window.kernel) <= _MOST_TAPS:
@@ -40,8 +40,8 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1, spread: tuple[in
     if any(stride > 1 and low == kernel - 1 > 0 for kernel, stride, (low, _) in axes):
         x, window = _padded(x, window), replace(window, pads=((0, 0),) * len(spatial))
     y = lax.conv_general_dilated(
-        onednn.with_unfused_gradient(lowered(x)),
-        onednn.with_unfused_gradient(lowered(w)),
+        lowered(x),
+        lowered(w),
         window.strides,
         [(low, high + more) for (low, high), more in zip(window.pads, extra, strict=True)],
         lhs_dilation=spread,

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from c2jax.kernels.convolution import convolve, direct
-from c2jax.kernels.onednn import unfused
 from c2jax.kernels.precision import lowered
 from c2jax.kernels.window import Window
 from c2jax.ops.activations import relu
@@ -38,12 +37,10 @@ def conv(
     return jnp.moveaxis(relu(y) if activation == "Relu" else y, -1, channel_axis(order, y.ndim))
 
 
-def conv_channels_last(
-    x: Array, w: Array, b: Array | None, group: int, given: WindowArguments, transformed: Array | None = None
-) -> Array:
+def conv_channels_last(x: Array, w: Array, b: Array | None, group: int, given: WindowArguments) -> Array:
     """Convolution on the layouts that the kernels take."""
     require_same_dtype(lowered(x), lowered(w))
-    return _add_bias(convolve(x, w, filter_window(x, w, group, given), group, transformed), b)
+    return _add_bias(convolve(x, w, filter_window(x, w, group, given), group), b)
 
 
 def filter_window(x: Array, w: Array, group: int, given: WindowArguments) -> Window:
@@ -148,6 +145,6 @@ def _require_kernel(window: Window, kernel: tuple[int, ...]) -> None:
 
 def _add_bias(y: Array, b: Array | None) -> Array:
     if b is None:
-        return unfused(y)
+        return y
     require(b.shape == y.shape[-1:], "its bias must have one value for each of {} outputs", y.shape[-1])
-    return y + unfused(b.astype(y.dtype))
+    return y + b.astype(y.dtype)

@@ -42,13 +42,12 @@ def packed_conv(
     x: Float,
     w: Weight,
     b: Weight | None = None,
-    transformed: Weight | None = None,
     *,
     group: int = 1,
     **window: Unpack[WindowArguments],
 ) -> Array:
     """Conv on NHWC images, with a filter laid out as [height, width, inputs per group, outputs]."""
-    return conv_channels_last(x, w, b, group, window, transformed)
+    return conv_channels_last(x, w, b, group, window)
 
 
 def channels_last(net: NetDef, constants: Constants) -> tuple[NetDef, Constants]:

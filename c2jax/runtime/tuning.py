@@ -12,10 +12,10 @@ import numpy as np
 from c2jax.caches import bytes_in
 from c2jax.devices import is_split
 from c2jax.errors import BlobError
-from c2jax.kernels.target import TARGET, on_cpu
+from c2jax.kernels.target import TARGET
 from c2jax.ops.checks import require
 from c2jax.passes.dataflow import free_blobs, prune, readers, single_assignment, split_constants, with_ops
-from c2jax.passes.filters import round_filters, transform_filters
+from c2jax.passes.filters import round_filters
 from c2jax.passes.folding import fold_affine
 from c2jax.passes.layout import channels_last
 from c2jax.proto import NetDef
@@ -60,8 +60,6 @@ class Predictor:
         net, made = channels_last(*fold_affine(net, arrays))
         if TARGET.get().precision == "bfloat16":
             net, made = round_filters(net, made)
-        elif on_cpu():
-            net, made = transform_filters(net, made)
         kept = {n: values[n] if n in values else adopt(made[n]) for n in readers(net) if n in values or n in made}
         return cls.plain(link(net), net.external_output, kept)
 
