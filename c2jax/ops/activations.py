@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from c2jax.errors import OperatorError
-from c2jax.kernels import draws, onednn
+from c2jax.kernels import draws, subnormals
 from c2jax.ops.checks import require, require_positive
 from c2jax.ops.elementwise import clamp, pointwise
 from c2jax.ops.registry import operator, past_first_axis
@@ -85,7 +85,7 @@ def selu(x: Float, *, alpha: float = 1.6732632423543772, scale: float = 1.050700
 def gelu(x: Float, *, fast_gelu: bool = False) -> Array:
     """x times the normal distribution function at x, which `fast_gelu` approximates with tanh."""
     if fast_gelu:  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
-        return x * onednn.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+        return x * jax.nn.sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
     return jax.nn.gelu(x, approximate=False)
 
 
@@ -100,7 +100,7 @@ def glu(x: Float, *, dim: int = -1) -> Array:
 @pointwise("Sigmoid")
 def sigmoid(x: Float) -> Array:
     """1 / (1 + exp(-x))."""
-    return onednn.sigmoid(x)
+    return subnormals.sigmoid(x)
 
 
 @pointwise("HardSigmoid")
@@ -112,7 +112,7 @@ def hard_sigmoid(x: Float, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
 @pointwise("Swish")
 def swish(x: Float) -> Array:
     """x * sigmoid(x)."""
-    return x * onednn.sigmoid(x)
+    return x * jax.nn.sigmoid(x)
 
 
 @pointwise("Mish")
@@ -136,7 +136,7 @@ def softsign(x: Float) -> Array:
 @operator("Softmax", rowwise=past_first_axis)
 def softmax(x: Float, *, axis: int = 1) -> Array:
     """exp(x), normalized over all the dimensions from `axis` on, taken together."""
-    return jax.nn.softmax(as_matrix(x, axis_of(axis, x.ndim))).reshape(x.shape)
+    return subnormals.softmax(as_matrix(x, axis_of(axis, x.ndim))).reshape(x.shape)
 
 
 @pointwise(

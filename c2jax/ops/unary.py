@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.kernels.onednn import opaque
+from c2jax.kernels import subnormals
 from c2jax.ops.checks import require, require_numbers
 from c2jax.ops.elementwise import clamp, magnitude, pointwise
 from c2jax.ops.tensors import Bool, Float, Int, widest
@@ -102,13 +102,13 @@ def cube(x: Array) -> Array:
 @pointwise("Erf")
 def erf(x: Float) -> Array:
     """The error function."""
-    return lax.erf(opaque(x))
+    return lax.erf(x)
 
 
 @pointwise("Exp")
 def exp(x: Float) -> Array:
     """e to the power x."""
-    return jnp.exp(opaque(x))
+    return subnormals.exp(x)
 
 
 @pointwise("Floor", differentiable=False)
@@ -126,7 +126,7 @@ def is_nan(x: Float) -> Array:
 @pointwise("Log")
 def log(x: Float) -> Array:
     """The natural logarithm."""
-    return jnp.log(x)
+    return subnormals.log(x)
 
 
 @pointwise("Log1p")
@@ -200,7 +200,7 @@ def tan(x: Float) -> Array:
 @pointwise("Tanh")
 def tanh(x: Float) -> Array:
     """The hyperbolic tangent."""
-    return jnp.tanh(opaque(x))
+    return jnp.tanh(x)
 
 
 @pointwise("Scale")

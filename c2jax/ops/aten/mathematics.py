@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.kernels import onednn
+from c2jax.kernels import subnormals
+from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.ties import settled
 from c2jax.ops import activations
 from c2jax.ops.aten.table import aten
@@ -21,15 +22,17 @@ from c2jax.values import is_float
 
 Dims = int | Sequence[int] | None
 
-_AS_IN_NUMPY = """acos asin atan ceil cos cosh floor isnan log log10 log1p log2 logical_not reciprocal round
-    sign sin sinh sqrt tan trunc bitwise_not"""
+_AS_IN_NUMPY = """acos asin atan ceil cos cosh exp expm1 floor isnan log1p logical_not reciprocal
+    round sign sin sinh sqrt tan tanh trunc bitwise_not"""
 _UNARY: dict[str, Callable[[Array], Array]] = {
     **{name: getattr(jnp, name) for name in _AS_IN_NUMPY.split()},
     **{name: getattr(jax.nn, name) for name in ("log_sigmoid", "relu")},
+    **{name: partial(subnormals.log, logarithm=getattr(jnp, name)) for name in ("log", "log2", "log10")},
     "abs": magnitude,
     "clone": jnp.asarray,
     "contiguous": jnp.asarray,
     "detach": lax.stop_gradient,
+    "erf": lax.erf,
     "erfc": lax.erfc,
     "gelu": partial(jax.nn.gelu, approximate=False),
     "hardsigmoid": jax.nn.hard_sigmoid,
@@ -67,10 +70,6 @@ def _promoted(*operands: Any) -> list[Array]:
 
 def _unary(function: Callable[[Array], Array], self: Array) -> Array:
     return function(self)
-
-
-def _unary_in_activations(function: Callable[[Array], Array], self: Array) -> Array:
-    return function(onednn.opaque(self))
 
 
 def _binary(function: Callable[[Array, Array], Array], self: Array, other: Array) -> Array:
@@ -150,7 +149,7 @@ def _softmax(function: Callable[..., Array], self: Array, dim: int) -> Array:
 
 @aten("matmul", "mm", "bmm")
 def matmul(self: Array, other: Array) -> Array:
-    return onednn.matmul(self, other)
+    return jnp.matmul(self, other, precision=matmul_precision())
 
 
 def _summable(x: Array) -> Array:
@@ -209,7 +208,6 @@ def topk(self: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool 
 # Each function on the left takes one value from its table first, and then the operator's own parameters.
 _FAMILIES: dict[Callable[..., Any], dict[str, Any]] = {
     _unary: _UNARY,
-    _unary_in_activations: {"erf": lax.erf, "exp": jnp.exp, "expm1": jnp.expm1, "tanh": jnp.tanh},
     _binary: _BINARY,
     _modulo: {"fmod": jnp.fmod, "remainder": jnp.remainder},
     _reduction: {
@@ -219,7 +217,7 @@ _FAMILIES: dict[Callable[..., Any], dict[str, Any]] = {
         "sum": lambda x, **how: _summable(x).sum(**how),
     },
     _cast: {f"_cast_{name}": dtype for name, dtype in _C_TYPES.items()},
-    _softmax: {"log_softmax": jax.nn.log_softmax, "softmax": jax.nn.softmax},
+    _softmax: {"log_softmax": jax.nn.log_softmax, "softmax": subnormals.softmax},
     _spread: {"std": jnp.std, "var": jnp.var},
     _extreme: {"max": True, "min": False},
     _running: {"cumprod": jnp.cumprod, "cumsum": jnp.cumsum},
