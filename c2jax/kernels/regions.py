@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from c2jax.kernels.linear_maps import Map, contained, linear_map, transpose, weighted
 from c2jax.kernels.precision import matmul_precision
 
 _CHUNK_ELEMENTS = 2**22  # what a chunk of regions may hold at once
@@ -31,7 +32,11 @@ def align(x: Array, regions: Regions, bins: tuple[int, int], ratio: int) -> Arra
         return jnp.zeros((len(regions.image), *bins, x.shape[-1]), x.dtype)
     if ratio > 0:
         return reduce(jnp.add, (_sample(x, regions, bins, ratio, k) for k in range(ratio**2)))
-    return _separable(x, regions, bins) if regions.angle is None else _looped(x, regions, bins, x.shape, False)
+    if regions.angle is not None:
+        return _looped(x, regions, bins)
+    rows = _weights(regions.top, regions.height, bins[0], x.shape[1]).astype(x.dtype)
+    columns = _weights(regions.left, regions.width, bins[1], x.shape[2]).astype(x.dtype)
+    return contained(_separable, x, regions.image, rows, columns)
 
 
 def interpolate(x: Array, image: Array, rows: Array, columns: Array) -> Array:
@@ -39,7 +44,7 @@ def interpolate(x: Array, image: Array, rows: Array, columns: Array) -> Array:
     return reduce(
         jnp.add,
         (
-            (share * other)[..., None].astype(x.dtype) * x.at[image, row, column].get(mode="clip")
+            weighted((share * other)[..., None].astype(x.dtype), x.at[image, row, column].get(mode="clip"))
             for row, share in _neighbours(rows, x.shape[1])
             for column, other in _neighbours(columns, x.shape[2])
         ),
@@ -86,30 +91,26 @@ def _sample(x: Array, regions: Regions, bins: tuple[int, int], ratio: int, k: Ar
         rows, columns = dy * cos - dx * sin + height / 2, dy * sin + dx * cos + width / 2
     (rows, near), (columns, close) = _onto(top + rows, x.shape[1]), _onto(left + columns, x.shape[2])
     share = jnp.where(near & close & (k < count), 1 / jnp.maximum(count, 1), 0)
-    return share[..., None].astype(x.dtype) * interpolate(x, image, rows, columns)
+    return weighted(share[..., None].astype(x.dtype), interpolate(x, image, rows, columns))
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2, 3, 4))
-def _looped(x: Array, regions: Regions, bins: tuple[int, int], shape: tuple[int, ...], transposed: bool) -> Array:
+def _looped(x: Array, regions: Regions, bins: tuple[int, int]) -> Array:
     """The sum over as many samples as the largest region has. JAX cannot transpose such a loop by itself."""
 
-    def term(k: Array) -> Array:
-        sample = partial(_sample, regions=regions, bins=bins, ratio=0, k=k)
-        return jax.vjp(sample, jnp.zeros(shape, x.dtype))[1](x)[0] if transposed else sample(x)
+    def sample(x: Array, k: Array, *fields: Array) -> Array:
+        return _sample(x, Regions(*fields), bins, 0, k)
 
-    most = (_samples_per_bin(regions.height, bins[0], 0) * _samples_per_bin(regions.width, bins[1], 0)).max()
-    start = jnp.zeros(shape if transposed else (len(regions.image), *bins, shape[-1]), x.dtype)
-    trips = jnp.where(jnp.isfinite(most), most, 1).astype(jnp.int32)
-    return lax.fori_loop(jnp.int32(0), trips, lambda k, total: total + term(k), start)
+    def total(term: Map, shape: tuple[int, ...], x: Array, *fields: Array) -> Array:
+        regions = Regions(*fields)
+        most = (_samples_per_bin(regions.height, bins[0], 0) * _samples_per_bin(regions.width, bins[1], 0)).max()
+        trips = jnp.where(jnp.isfinite(most), most, 1).astype(jnp.int32)
+        return lax.fori_loop(jnp.int32(0), trips, lambda k, y: y + term(x, k, *fields), jnp.zeros(shape, x.dtype))
 
-
-_looped.defvjp(
-    lambda x, regions, *static: (_looped(x, regions, *static), regions),
-    lambda bins, shape, transposed, regions, dy: (_looped(dy, regions, bins, shape, not transposed), None),
-)
+    forward = partial(total, sample, (len(regions.image), *bins, x.shape[-1]))
+    return linear_map(forward, partial(total, transpose(sample, x), x.shape), x, *regions)
 
 
-def _separable(x: Array, regions: Regions, bins: tuple[int, int]) -> Array:
+def _separable(x: Array, image: Array, rows: Array, columns: Array) -> Array:
     """`align` for upright regions. Each is `rows @ image @ columns.T`, however many samples it takes."""
 
     def pooled(region: tuple[Array, Array, Array]) -> Array:
@@ -117,10 +118,8 @@ def _separable(x: Array, regions: Regions, bins: tuple[int, int]) -> Array:
         strips = jnp.tensordot(rows, x[image if len(x) > 1 else 0], 1, precision=matmul_precision())
         return jnp.einsum("jw,iwc->ijc", columns, strips, precision=matmul_precision())
 
-    rows = _weights(regions.top, regions.height, bins[0], x.shape[1]).astype(x.dtype)
-    columns = _weights(regions.left, regions.width, bins[1], x.shape[2]).astype(x.dtype)
-    each = (bins[0] + (x.shape[1] if len(x) > 1 else 0)) * x.shape[2] * x.shape[3]
-    return in_chunks(pooled, (regions.image, rows, columns), each)
+    each = (rows.shape[1] + (x.shape[1] if len(x) > 1 else 0)) * x.shape[2] * x.shape[3]
+    return in_chunks(pooled, (image, rows, columns), each)
 
 
 def _weights(start: Array, extent: Array, bins: int, size: int) -> Array:
@@ -142,7 +141,7 @@ def _weights(start: Array, extent: Array, bins: int, size: int) -> Array:
 
 
 def argmax(x: Array, image: Array, rows: Array, columns: Array) -> Array:
-    """[region, *bins, channel]: where in its image each bin's first maximum lies, or -1 if the bin is empty.
+    """[region, *bins, channel]: where in its image each bin's first maximum lies, or -1 if the bin has none.
 
     `rows` and `columns` are [2, region, bin]: where each bin starts and stops.
     """
@@ -156,7 +155,7 @@ def argmax(x: Array, image: Array, rows: Array, columns: Array) -> Array:
         return jnp.where(better, values, best[0]), jnp.where(better, (row * x.shape[2] + column)[..., None], best[1])
 
     shape = (*rows.shape[1:], columns.shape[2], x.shape[3])
-    start = jnp.full(shape, -jnp.inf, x.dtype), jnp.full(shape, -1, jnp.int32)
+    start = jnp.full(shape, jnp.finfo(x.dtype).min, x.dtype), jnp.full(shape, -1, jnp.int32)
     return lax.fori_loop(jnp.int32(0), height * width, visit, start)[1]
 
 

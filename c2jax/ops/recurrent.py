@@ -39,6 +39,11 @@ def _advance(running: Array | None, new: Array, old: Array, drop_states: bool) -
     return new if running is None else jnp.where(running, new, 0 if drop_states else old.reshape(new.shape))
 
 
+def _live(running: Array | None, x: Array) -> Array:
+    """x, with zeros for the sequences that have ended. A NaN in their padding would else reach the gradient."""
+    return x if running is None else jnp.where(running, x, 0)
+
+
 def _lstm(cell: Array, input_: Array, forget: Array, output: Array, candidate: Array) -> tuple[Array, Array]:
     cell = jax.nn.sigmoid(forget) * cell + jax.nn.sigmoid(input_) * jnp.tanh(candidate)
     return jax.nn.sigmoid(output) * jnp.tanh(cell), cell
@@ -58,9 +63,10 @@ def lstm_unit(
 ) -> tuple[Array, Array]:
     """The next hidden and cell states, from the input, forget, output and candidate gates before activation."""
     require_same_dtype(hidden, cell, gates)
-    input_, forget, output, candidate = _gates(gates, cell, 4)
+    parts = _gates(gates, cell, 4)
     running = _running(lengths, timestep, gates.shape[1], sequence_lengths)
-    new_hidden, new_cell = _lstm(cell.reshape(forget.shape), input_, forget + forget_bias, output, candidate)
+    state, input_, forget, output, candidate = (_live(running, x) for x in (cell.reshape(parts[0].shape), *parts))
+    new_hidden, new_cell = _lstm(state, input_, forget + forget_bias, output, candidate)
     return _advance(running, new_hidden, hidden, drop_states), _advance(running, new_cell, cell, drop_states)
 
 
@@ -77,9 +83,10 @@ def gru_unit(
     """The next hidden state, from the reset, update and output gates before activation. It ignores the first."""
     require_same_dtype(hidden, gates)
     _, update, output = _gates(gates, hidden, 3)
+    running = _running(lengths, timestep, gates.shape[1], sequence_lengths)
+    state, update, output = (_live(running, x) for x in (hidden.reshape(update.shape), update, output))
     kept = jax.nn.sigmoid(update)
-    new = kept * hidden.reshape(kept.shape) + (1 - kept) * jnp.tanh(output)
-    return _advance(_running(lengths, timestep, gates.shape[1], sequence_lengths), new, hidden, drop_states)
+    return _advance(running, kept * state + (1 - kept) * jnp.tanh(output), hidden, drop_states)
 
 
 def _layer(x: Array, hidden: Array, cell: Array, weights: Sequence[Array], reverse: bool) -> tuple[Array, ...]:

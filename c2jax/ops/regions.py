@@ -6,10 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from c2jax.kernels.linear_maps import contained
 from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.regions import Regions, align, argmax, bin_size, in_chunks
 from c2jax.ops.checks import require, require_images, require_in_range
 from c2jax.ops.registry import operator
+from c2jax.ops.sizes import OBJECT_BYTES, require_room
 from c2jax.ops.tensors import Concrete, Fed, Float, Order, channel_axis, widest
 
 __all__ = ["ps_roi_pool", "rmac_regions", "roi_align", "roi_align_rotated", "roi_pool"]
@@ -77,7 +79,9 @@ def roi_pool(
     places = argmax(lax.stop_gradient(x), image, rows, columns)
     pixels = x.reshape(len(x), x.shape[1] * x.shape[2], x.shape[3])
     y = pixels[image[:, None, None, None], places, np.arange(x.shape[3]).reshape(1, 1, 1, -1)]
-    return jnp.moveaxis(jnp.where(places < 0, 0, y), -1, 1), jnp.moveaxis(places, -1, 1)
+    empty = (rows[0] >= rows[1])[:, :, None, None] | (columns[0] >= columns[1])[:, None, :, None]
+    y = jnp.where(empty, 0, jnp.where(places < 0, jnp.finfo(x.dtype).min, y))  # Caffe2's answer for a bin of NaN
+    return jnp.moveaxis(y, -1, 1), jnp.moveaxis(places, -1, 1)
 
 
 @operator("PSRoIPool", **PER_ROI)
@@ -98,13 +102,15 @@ def ps_roi_pool(
         pixels = jnp.arange(size, dtype=jnp.int32)[None, None]
         return ((pixels >= first) & (pixels < end)).astype(x.dtype) / jnp.maximum(end - first, 1).astype(x.dtype)
 
-    def mean(region: tuple[Array, Array, Array]) -> Array:
-        image, rows, columns = region
-        maps = x[image if len(x) > 1 else 0].reshape(*x.shape[1:3], *grid)
-        return jnp.einsum("ih,hwdij,jw->dij", rows, maps, columns, precision=matmul_precision())
+    def means(x: Array, *regions: Array) -> Array:
+        def mean(region: tuple[Array, Array, Array]) -> Array:
+            image, rows, columns = region
+            maps = x[image if len(x) > 1 else 0].reshape(*x.shape[1:3], *grid)
+            return jnp.einsum("ih,hwdij,jw->dij", rows, maps, columns, precision=matmul_precision())
 
-    rows, columns = shares(top, bottom, x.shape[1]), shares(left, right, x.shape[2])
-    y = in_chunks(mean, (image, rows, columns), x[:1].size)
+        return in_chunks(mean, regions, x[:1].size)
+
+    y = contained(means, x, image, shares(top, bottom, x.shape[1]), shares(left, right, x.shape[2]))
     return y, jnp.broadcast_to(jnp.arange(x.shape[3], dtype=jnp.int32).reshape(grid), y.shape)
 
 
@@ -118,6 +124,9 @@ def rmac_regions(x: Array, *, scales: int = 3, overlap: float = 0.4) -> Concrete
     overlaps = 1 - np.float32(long - short) / np.arange(1, 7, dtype=np.float32) / np.float32(short)
     extra = 1 + int(np.abs(overlaps - np.float32(overlap)).argmin())  # more squares along the longer side
 
+    scales = max(min(scales, 2 * short - 1), 0)  # beyond that, a square has no side
+    require_room(len(x), scales * (scales + 1) * (2 * scales + 1 + 3 * extra) // 6, itemsize=OBJECT_BYTES)
+
     def starts(size: int, side: int, scale: int) -> Concrete:
         count = scale + extra * (size > short)
         step = np.float32(size - side) / np.float32(max(count - 1, 1))
@@ -126,7 +135,7 @@ def rmac_regions(x: Array, *, scales: int = 3, overlap: float = 0.4) -> Concrete
     squares = [
         (left, top, left + side - 1, top + side - 1)
         for scale in range(1, scales + 1)
-        if (side := 2 * short // (scale + 1))
+        for side in [2 * short // (scale + 1)]
         for left in starts(x.shape[3], side, scale)
         for top in starts(x.shape[2], side, scale)
     ]

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from c2jax.kernels.linear_maps import weighted
 from c2jax.ops.checks import require, require_images
 from c2jax.ops.registry import operator
+from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import Concrete, Float, Order
 from c2jax.ops.windows import spatial_axes
 
@@ -59,15 +61,17 @@ def upsample_bilinear(
     """NCHW images resized by linear interpolation, with the corner pixels kept in the corners."""
     require_images(x)
     for axis, scale in zip((2, 3), _scales(scales, height_scale, width_scale), strict=True):
+        _require_room(x, axis, scale)
         positions = _positions(x.shape[axis], scale)
         source = positions * np.float32((x.shape[axis] - 1) / max(len(positions) - 1, 1))
         share = jnp.asarray(source % 1, x.dtype).reshape(len(source), *[1] * (3 - axis))
-        x = (1 - share) * _pixels(x, source, axis) + share * _pixels(x, np.floor(source) + 1, axis)
+        x = (1 - share) * _pixels(x, source, axis) + weighted(share, _pixels(x, np.floor(source) + 1, axis))
     return x
 
 
 def _nearest(x: Array, axes: Sequence[int], scales: Concrete) -> Array:
     for axis, scale in zip(axes, scales, strict=True):
+        _require_room(x, axis, scale)
         if scale % 1 == 0:  # a broadcast, whose gradient is a sum rather than a scatter
             x = jnp.repeat(x, int(scale), axis)
         else:
@@ -81,6 +85,10 @@ def _scales(scales: Concrete | None, height: float, width: float) -> Concrete:
     require(both.shape == (2,), "its input 'scales' must be two numbers: the height's and the width's")
     require((np.isfinite(both) & (both > 0)).all(), "the scales {} must be positive", both)
     return both
+
+
+def _require_room(x: Array, axis: int, scale: np.float32) -> None:
+    require_room(*x.shape[:axis], x.shape[axis] * float(scale), *x.shape[axis + 1 :], itemsize=x.dtype.itemsize)
 
 
 def _positions(dim: int, scale: np.float32) -> Concrete:

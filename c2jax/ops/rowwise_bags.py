@@ -88,6 +88,8 @@ def _bag(
     _require_ids(indices, weights)
     rows = look_up(data, indices, is_real(len(indices), count), **last)
     if weights is not None:
+        if "mapping" in last:  # the weight of a pruned id does not count, even if it is NaN
+            weights = jnp.where(take(last["mapping"], indices) == _PRUNED, 0, weights)
         rows *= per_row(weights.astype(rows.dtype), rows)
     return reduce(rows, lengths, count=count)
 

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from c2jax.kernels.linear_maps import weighted
 from c2jax.kernels.precision import matmul_precision
 from c2jax.ops.aten.table import aten
 from c2jax.ops.checks import require
+from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import widest
 
 Taps = tuple[np.ndarray, np.ndarray]  # positions and their weights, both [output, tap]
@@ -53,6 +55,7 @@ def _axes(x: Array, rank: int, output_size: Sequence[int]) -> list[tuple[int, in
     """Each spatial axis and its new size, the last first."""
     require(len(output_size) == rank < x.ndim, "it needs {} output sizes, and more dimensions than that", rank)
     require(min(*output_size, *x.shape[-rank:]) > 0, "its sizes must be positive")
+    require_room(*x.shape[:-rank], *output_size, itemsize=x.dtype.itemsize)
     return list(enumerate(output_size, x.ndim - rank))[::-1]
 
 
@@ -63,7 +66,7 @@ def _resample(
         positions, weights = taps(self.shape[axis], size, align_corners)
         picked = jnp.take(self, positions.astype(np.int32), axis, mode="clip")
         weights = weights.astype(self.dtype).reshape(weights.shape + (1,) * (self.ndim - axis - 1))
-        self = (picked * weights).sum(axis + 1, dtype=self.dtype)
+        self = weighted(jnp.asarray(weights), picked).sum(axis + 1, dtype=self.dtype)
     return self
 
 
@@ -108,18 +111,22 @@ def grid_sampler(
     for axis, size in enumerate(sizes):
         pixel = _pixel(grid[..., -1 - axis], size, padding_mode, align_corners)
         left, right = jnp.floor(pixel), pixel - jnp.floor(pixel)
-        pairs = [(jnp.round(pixel), 1.0)] if interpolation_mode else [(left, 1 - right), (left + 1, right)]
-        taps.append([(at.clip(0, size - 1).astype(np.int32), (at >= 0) * (at < size) * share) for at, share in pairs])
+        pairs = (
+            [(jnp.round(pixel), ~jnp.isnan(pixel))] if interpolation_mode else [(left, 1 - right), (left + 1, right)]
+        )
+        inside = [(at.clip(0, size - 1), jnp.where((at < 0) | (at >= size), 0, share)) for at, share in pairs]
+        taps.append([(at.astype(np.int32), share) for at, share in inside])
     images = jnp.arange(len(input)).reshape(-1, *[1] * len(sizes))
     y = jnp.zeros((*grid.shape[:-1], input.shape[1]), input.dtype)
     for corner in itertools.product(*taps):
         positions, shares = zip(*corner, strict=True)
-        y += input[images, :, *positions] * jnp.asarray(math.prod(shares), input.dtype)[..., None]
+        y += weighted(jnp.asarray(math.prod(shares), input.dtype)[..., None], input[images, :, *positions])
     return jnp.moveaxis(y, -1, 1)
 
 
 @aten()
 def affine_grid_generator(theta: Array, size: Sequence[int], align_corners: bool = True) -> Array:
+    require_room(*theta.shape[:2], *size[2:])
     steps = [np.linspace(-1, 1, n) * (n > 1 if align_corners else (n - 1) / n) for n in size[2:]]
     points = np.stack([*np.meshgrid(*steps, indexing="ij")[::-1], np.ones(size[2:])], -1).astype(theta.dtype)
     return jnp.einsum("...j,nij->n...i", points, theta, precision=matmul_precision())
