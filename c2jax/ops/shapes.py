@@ -12,6 +12,7 @@ from jax.export import is_symbolic_dim
 from c2jax.errors import OperatorError
 from c2jax.ops.checks import require, require_same_dtype
 from c2jax.ops.registry import operator, past_first_axis
+from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import Concrete, Order, as_matrix, axis_of, widest
 from c2jax.values import describe
 
@@ -155,6 +156,7 @@ def expand(x: Array, shape: Concrete) -> Array:
         target = np.broadcast_shapes(x.shape, [max(dim, 1) for dim in dims])
     except ValueError:
         raise OperatorError(f"the shapes {list(x.shape)} and {dims} do not broadcast") from None
+    require_room(*target, itemsize=x.dtype.itemsize)
     return jnp.broadcast_to(x, target)
 
 
@@ -167,10 +169,12 @@ def tile(
     tiles: int | None = None,
     axis: int | None = None,
 ) -> Array:
-    """`tiles` copies of x, joined along `axis`. Either number may come as an input instead."""
+    """`tiles` copies of x, joined along `axis`. Either may be an input; an int64 count alone means axis 0."""
     copies, axes = _integers("tiles", tiles_input, tiles), _integers("axis", axis_input, axis)
     require(len(copies) == len(axes) == 1, "tiles {} and axis {} must be one number each", copies, axes)
-    along = axis_of(axes[0], x.ndim)
+    # Published models rely on this: Caffe2 ignores the argument `axis` if the count is an int64 input.
+    wide = tiles_input is not None and tiles_input.dtype == np.int64 and axis_input is None
+    along = axis_of(0 if wide else axes[0], x.ndim)
     return _repeat(x, [copies[0] if i == along else 1 for i in range(x.ndim)])
 
 
@@ -276,6 +280,7 @@ def _distinct(dims: Sequence[int], ndim: int) -> list[int]:
 
 def _repeat(x: Array, repeats: list[int]) -> Array:
     require(min(repeats, default=0) >= 0, "it cannot make {} copies", min(repeats, default=0))
+    require_room(*(dim * n for dim, n in zip(x.shape, repeats, strict=True)), itemsize=x.dtype.itemsize)
     return jnp.tile(x, repeats)
 
 

@@ -68,3 +68,11 @@ def test_concat_quirks():
 def test_refuses(call, message):
     with pytest.raises(OperatorError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "shape"),
+    [([np.int32([2])], (2, 6, 4)), ([np.int64([2])], (4, 3, 4)), ([np.int64([2]), np.int64([-1])], (2, 3, 8))],
+)
+def test_tile_with_an_int64_count_ignores_its_argument_axis(inputs, shape):
+    assert ops.tile(X, *inputs, axis=1).shape == shape

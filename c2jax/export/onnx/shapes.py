@@ -18,6 +18,7 @@ def reshape(g: Builder, x: Tensor, given: Tensor | None = None, *, shape: Sequen
 def tile(
     g: Builder, x: Tensor, copies: Tensor | None = None, along: Tensor | None = None, *, tiles: int, axis: int
 ) -> Tensor:
+    axis = 0 if copies and copies.dtype == np.int64 else axis  # Caffe2's quirk, as in `ops.tile`
     chosen = g("Equal", g("Mod", g.integers(along, axis), x.ndim), range(x.ndim))
     return g("Tile", x, g("Where", chosen, g.integers(copies, tiles), 1))
 
@@ -62,7 +63,11 @@ def split(
     return [g("Squeeze", part, [along]) if unstack else part for part in parts]
 
 
-def gather(g: Builder, data: Tensor, indices: Tensor, *, axis: int = 1, match_outer: bool) -> Tensor:
+def gather(
+    g: Builder, data: Tensor, indices: Tensor, *, axis: int = 1, match_outer: bool, wrap_indices: bool | None = None
+) -> Tensor:
+    if not (axis == 0 if wrap_indices is None else wrap_indices):
+        indices = g.natural(indices)
     if match_outer:
         return g("GatherND", data, g.unsqueeze(g.cast(indices, np.int64), [-1]), batch_dims=axis % data.ndim)
     return g("Gather", data, indices if indices.dtype == np.int32 else g.cast(indices, np.int64), axis=axis)
@@ -79,7 +84,8 @@ def unique(g: Builder, x: Tensor) -> Sequence[Tensor]:
 
 
 def one_hot(g: Builder, indices: Tensor, width: Tensor) -> Tensor:
-    return g("Equal", g.unsqueeze(g.cast(indices, np.int64), [1]), g("Range", 0, g.scalar(g.integers(width)), 1))
+    columns = g("Range", 0, g.scalar(g.integers(width)), 1)
+    return g("Equal", g.unsqueeze(g("Gather", columns, g.natural(indices)), [1]), columns)  # Gather checks the range
 
 
 def range_(g: Builder, *bounds: Tensor) -> Tensor:
@@ -143,7 +149,7 @@ def msra_fill(g: Builder, x: Tensor | None = None, **given: Any) -> Tensor:
 CONVERTERS: dict[str, Converter] = {
     **{f"GivenTensor{kind}Fill": given_fill for kind in ("", "Bool", "Double", "Int16", "Int", "Int64", "String")},
     "BatchGather": gather,
-    "BatchPermutation": partial(gather, axis=0, match_outer=False),
+    "BatchPermutation": partial(gather, axis=0, match_outer=False, wrap_indices=False),
     "BooleanMask": boolean_mask,
     "Concat": concat,
     "ConstantFill": constant_fill,
