@@ -10,6 +10,7 @@ from jax import Array
 
 from c2jax.ops.checks import require
 from c2jax.ops.elementwise import pointwise
+from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import Float, at_least_float32, dtype_of
 from c2jax.proto import TensorProto
 from c2jax.values import is_float, on_host
@@ -32,6 +33,7 @@ def cast(x: Array, *, to: int | str = TensorProto.FLOAT) -> Any:
     dtype = dtype_of(to)
     if dtype.kind == "O":
         require(not on_host(x), "its input must be numbers")
+        require_room(x.size, itemsize=48)  # the least that a short string takes
         pattern = b"%f" if is_float(x) else b"%d"
         return np.array([pattern % item for item in x.ravel().tolist()], object).reshape(x.shape)
     if is_float(x) and dtype.kind in "iu":

@@ -25,6 +25,7 @@ from c2jax.ops.checks import (
 from c2jax.ops.counters import Mutex
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import known_lengths, spans
+from c2jax.ops.sizes import require_room, require_rows, total
 from c2jax.ops.tensors import Concrete, Int, widest
 from c2jax.values import HostObject
 
@@ -78,7 +79,9 @@ class TreeCursor(HostObject):
         limits, starts = self.limits(data), self.offsets or (0,) * (len(self.length_fields) + 1)
         require(len(starts) == len(limits), "its cursor was used for random batches; reset it")
         left = max(limits[0] - starts[0], 0)
-        edges = [starts[0] + np.arange(min(left, left if records is None else records) + 1)]
+        taken = left if records is None else min(left, records)
+        require_room(len(starts), taken)
+        edges = [starts[0] + np.arange(taken + 1)]
         for start, limit, i in zip(starts[1:], limits[1:], self.length_fields, strict=True):
             outer = edges[self.domains[i]]
             require(data[i].dtype.kind in "iu", "its field {!r} must hold integers", self.fields[i])
@@ -216,5 +219,7 @@ def read_random_batch(
     require_in_range(chosen, len(places) - 1, "record")
     starts, ends = np.asarray(places[chosen]), np.asarray(places[chosen + 1])
     require(((starts >= 0) & (starts <= ends) & (ends <= limits)).all(), "its offsets do not fit; compute them anew")
+    for x, domain in zip(data, cursor.domains, strict=True):
+        require_rows(x, total(ends[:, domain] - starts[:, domain]))
     batch = [x[spans(starts[:, d], ends[:, d] - starts[:, d])] for x, d in zip(data, cursor.domains, strict=True)]
     return replace(cursor, offsets=(at + batch_size,)), *batch

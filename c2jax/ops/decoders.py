@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from c2jax.ops.checks import require, require_in_range, require_positive, require_same_dtype
 from c2jax.ops.registry import operator
+from c2jax.ops.sizes import OBJECT_BYTES, require_room
 from c2jax.ops.tensors import Concrete, Float, Int
 
 __all__ = ["ctc_beam_search_decoder", "ctc_greedy_decoder", "swap_best_path", "viterbi_path"]
@@ -19,6 +20,7 @@ Labels = tuple[int, ...]
 def _sequences(scores: Array, lengths: Array | None) -> list[np.ndarray]:
     require(scores.ndim == 3 and scores.shape[2], "its scores must have the shape [time, batch, labels]")
     steps, batch = scores.shape[:2]
+    require_room(batch, itemsize=OBJECT_BYTES)
     sizes = np.full(batch, steps) if lengths is None else np.ravel(lengths)
     require(len(sizes) == batch, "it needs {} lengths, one for each sequence", batch)
     require(((sizes >= 0) & (sizes <= steps)).all(), "its lengths must be from 0 to {}, the number of steps", steps)
@@ -77,8 +79,12 @@ def ctc_beam_search_decoder(
 ) -> tuple[Concrete, Concrete, Concrete]:
     """Prefix beam search: the length of each sequence's best candidates, all their labels, and their chances."""
     require_positive(beam_width=beam_width, num_candidates=num_candidates)
+    sequences = _sequences(probabilities, lengths)
+    steps, _, labels = probabilities.shape
+    require_room(len(sequences), num_candidates, itemsize=16)
+    require_room(min(beam_width, labels ** min(steps, 64)), labels, itemsize=OBJECT_BYTES)  # one step's prefixes
     found: list[tuple[Labels, float]] = []
-    for sequence in _sequences(probabilities, lengths):
+    for sequence in sequences:
         chances = _prefix_search(sequence, beam_width, float(np.float32(prune_threshold)))
         best = [(prefix, sum(chances[prefix])) for prefix in _best(chances, num_candidates)]
         found += best + [((), 0.0)] * (num_candidates - len(best))

@@ -17,6 +17,7 @@ from c2jax.ops.ragged import Count, is_real, real_rows
 from c2jax.ops.regions import split_rois
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import offsets, owners
+from c2jax.ops.sizes import OBJECT_BYTES, require_room
 from c2jax.ops.tensors import Concrete, Float, Int
 
 __all__ = [
@@ -152,6 +153,7 @@ def box_with_nms_limit(
     splits = np.array([len(scores)]) if batch_splits is None else batch_splits.astype(int)
     fits = splits.ndim == 1 and (splits >= 0).all() and splits.sum() == len(scores)
     require(fits, "its batch_splits must add up to its {} boxes", len(scores))
+    require_room(len(splits), classes)
     starts = offsets(splits)
 
     def decay(overlap: Concrete) -> Concrete:
@@ -219,6 +221,7 @@ def distribute_fpn_proposals(
     """The proposals that suit each pyramid level by their size, and the permutation that restores their order."""
     require(rois.ndim == 2 and rois.shape[1] == 5, "its rois must be rows of (image, x1, y1, x2, y2)")
     require(roi_min_level <= roi_max_level, "its roi_min_level cannot exceed its roi_max_level")
+    require_room(roi_max_level - roi_min_level + 1, itemsize=OBJECT_BYTES)
     areas = area(rois[:, 1:], int(legacy_plus_one))
     require((areas >= 0).all(), "each of its rois must have an area of at least 0")
     levels = np.floor(roi_canonical_level + np.log2(np.sqrt(areas) / roi_canonical_scale + 1e-6))

@@ -20,6 +20,7 @@ from c2jax.kernels.segments import take
 from c2jax.ops.checks import require, require_in_range, require_not_negative
 from c2jax.ops.linear import fc
 from c2jax.ops.registry import operator
+from c2jax.ops.sizes import OBJECT_BYTES, require_room
 from c2jax.ops.tensors import Concrete, Float, Int, Weight, as_examples
 from c2jax.proto.hsm_pb2 import HierarchyProto, NodeProto, TreeProto
 
@@ -50,7 +51,9 @@ def _paths(hierarchy: bytes) -> tuple[dict[int, int], np.ndarray]:
     if found := _tables.get(hierarchy):
         return found
     paths = _parsed(HierarchyProto, hierarchy).paths
-    table = np.zeros((len(paths), max((len(path.path_nodes) for path in paths), default=0), 3), np.int32)
+    shape = (len(paths), max((len(path.path_nodes) for path in paths), default=0), 3)
+    require_room(*shape)
+    table = np.zeros(shape, np.int32)
     for row, path in zip(table, paths, strict=True):
         for level, node in enumerate(path.path_nodes):
             require(node.index >= 0 and 0 <= node.target < node.length, "the path of word {} is broken", path.word_id)
@@ -82,6 +85,7 @@ def hsoftmax(
     x, words = _rows(x, w, b, table[..., :2].sum(-1).max(initial=0)), np.ravel(labels).tolist()
     require(len(words) == len(x), "it needs {} labels, one for each example", len(x))
     require(places.keys() >= set(words), "label {} is not in its hierarchy", min(set(words) - places.keys(), default=0))
+    require_room(len(x), table.shape[1], table[..., 1].max(initial=1), x.shape[1])
     first, length, target = np.split(table[[places[word] for word in words]], 3, -1)
     branch = np.arange(table[..., 1].max(initial=1), dtype=np.int32)
     real = branch < length
@@ -120,6 +124,7 @@ def hsoftmax_search(
     require_not_negative(topN=topN)
     placed = all(node.HasField("offset") and node.offset >= 0 for node in _nodes(root))
     require(placed, "each node of its tree needs an offset; call hsm_util.create_hierarchy on the tree first")
+    require_room(len(as_examples(x)), max(topN, *b.shape, 0), itemsize=12)
     logits = np.asarray(fc(_rows(x, w, b, max(map(_end, _nodes(root)))), w, b))
     names, costs = np.full((len(logits), topN), b"", object), np.zeros((len(logits), topN), logits.dtype)
     for i, row in enumerate(logits):
@@ -156,6 +161,7 @@ def huffman_tree_hierarchy(labels: Int, *, num_classes: int) -> Concrete:
     """A serialized TreeProto in which frequent labels have short paths, as a vector of one string."""
     require(labels.ndim == 1 and num_classes > 0, "it needs a vector of labels, and a positive num_classes")
     require_in_range(labels, num_classes, "label")
+    require_room(num_classes, itemsize=OBJECT_BYTES)
     heap: list[_Subtree] = []
     for word, count in enumerate(np.bincount(labels, minlength=num_classes).tolist()):
         heapq.heappush(heap, _Subtree(count, word))

@@ -13,6 +13,7 @@ from c2jax.kernels.segments import per_row
 from c2jax.ops.checks import known, num_rows, require, require_in_range, require_same_dtype, require_vector
 from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.registry import operator
+from c2jax.ops.sizes import require_room, require_rows
 from c2jax.ops.tensors import Bool, Concrete, Float, Int, axis_of, widest
 
 __all__ = [
@@ -57,6 +58,7 @@ def gather(
         require(axis > 0, "match_outer needs an axis of at least 1")
         require(indices.shape[:axis] == outer, "with match_outer the indices' shape must start {}", outer)
     shape = outer + indices.shape[axis if match_outer else 0 :] + inner
+    require_room(*shape, itemsize=data.dtype.itemsize)
     if data.size == 0 or indices.size == 0:  # from an empty axis Caffe2 picks nothing, whatever the indices
         return jnp.zeros(shape if dim else data.shape, data.dtype)
     require_in_range(indices, dim, low=-dim if wrap else 0, where=_real(indices, count))
@@ -95,6 +97,7 @@ def one_hot(indices: Int, width: Concrete) -> Array:
     require(indices.ndim == 1, "the indices must be a vector; flatten them")
     require(width.size == 1 and width.dtype.kind in "iu" and width >= 0, "the width must be one count")
     require_in_range(indices, width.item())
+    require_room(len(indices), width.item())
     return (indices[:, None] == jnp.arange(width.item(), dtype=np.int32)).astype(np.float32)
 
 
@@ -130,6 +133,7 @@ def sparse_to_dense(
         rows = output_first_dim
     else:
         rows = int(known(indices, "indices").max(initial=-1)) + 1
+    require_rows(values, rows)
     dense = jnp.zeros((rows, *values.shape[1:]), values.dtype)
     return dense.at[_targets(dense, indices, count)].add(values, mode="drop")
 

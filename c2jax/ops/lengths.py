@@ -18,6 +18,7 @@ from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import checked_lengths, known_lengths, offsets, owners, run_ids, spans
 from c2jax.ops.shapes import joint_axis
+from c2jax.ops.sizes import require_room, require_rows, total
 from c2jax.ops.tensors import Bool, Concrete, Float, Int, Order
 from c2jax.values import Value
 
@@ -95,6 +96,7 @@ def lengths_to_weights(lengths: Int, *, power: float = 0.5, size: int | None = N
 def lengths_tile(data: Array, lengths: Int, *, size: int | None = None) -> Array:
     """Each row of `data`, repeated as often as its length says."""
     require_vector(lengths, "lengths", num_rows(data))
+    require_rows(data, total(known(lengths, "lengths", "give their sum as `size`")) if size is None else size)
     return pick([data], lengths_to_segment_ids(lengths, size=size))
 
 
@@ -109,6 +111,7 @@ def segment_ids_to_lengths(segment_ids: Int, like: Array | None = None, *, count
     real, xp = real_rows(len(ids), count), np if like is None else jnp
     require((ids[:-1] <= ids[1:]).all(), "its segment_ids must never fall; sort them")
     require_in_range(ids, size, "segment id", where=np.arange(len(ids), dtype=np.int32) < real)
+    require_room(size)
     edges = xp.searchsorted(ids, np.arange(size + 1, dtype=np.int32))
     return xp.diff(xp.minimum(edges, real)).astype(np.int32)
 
@@ -128,6 +131,7 @@ def lengths_split(lengths: Int, n_split_input: Concrete | None = None, *, n_spli
         require(n_split_input.size == 1 and n_split_input.dtype.kind in "iu", "its second input must be one integer")
         n_split = n_split_input.item()
     require(n_split > 0, "it needs an n_split of at least 1, as an argument or a second input")
+    require_room(lengths.size, n_split)
     share, rest = jnp.divmod(checked_lengths(lengths)[:, None], n_split)
     return (share + (np.arange(n_split, dtype=np.int32) < rest)).ravel()
 
@@ -145,6 +149,7 @@ def lengths_gather(items: Array, lengths: Int, indices: Int) -> Array:
     sizes, chosen = known_lengths(lengths, num_rows(items)), known(indices, "indices")
     require_vector(chosen, "indices")
     require_in_range(indices, len(sizes))
+    require_rows(items, total(sizes[chosen]))
     return pick([items], spans(offsets(sizes)[chosen], sizes[chosen]))
 
 

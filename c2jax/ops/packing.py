@@ -14,6 +14,7 @@ from c2jax.ops.checks import known, num_rows, require, require_not_negative, req
 from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import checked_lengths, known_lengths, offsets, padded_rows, spans
+from c2jax.ops.sizes import require_room, require_rows
 from c2jax.ops.tensors import Int, widest
 from c2jax.values import Value, is_float
 
@@ -45,6 +46,7 @@ def pack_segments(
     """The runs along a new first axis, cut or padded to `max_length` or to the longest, and which rows are real."""
     lengths = checked_lengths(lengths, real_rows(num_rows(data), count))
     width = max_length if max_length >= 0 else known(lengths, "lengths", "set max_length").max(initial=0)
+    require_rows(data, len(lengths), width)
     rows = padded_rows(lengths, width)
     return pick([data], rows, -np.inf if pad_minf and is_float(data) else 0), rows >= 0
 
@@ -70,6 +72,7 @@ def lengths_pad(
     require_positive(target_length=target_length)
     longest = checked_lengths(lengths, real_rows(num_rows(data), count)).max(initial=0)
     require(longest <= target_length, "a length of {} exceeds its target_length, {}", longest, target_length)
+    require_rows(data, len(lengths), target_length)
     rows = padded_rows(lengths, target_length).ravel()
     return take_where(rows >= 0, data, rows, padding_value)
 
@@ -80,6 +83,7 @@ def pad_empty_samples(lengths: Int, *features: Array) -> tuple[Value, ...]:
     sizes = known_lengths(lengths)
     for feature in features:
         checked_lengths(sizes, num_rows(feature))
+        require_rows(feature, len(feature) + (sizes == 0).sum())
     padded = np.maximum(sizes, 1)
     rows = spans(np.where(sizes > 0, offsets(sizes), -1), padded)
     return padded, *(pick([feature], rows) for feature in features)
@@ -120,6 +124,7 @@ def add_padding(
     require_same_dtype(data, start, end)
     require(start.size == end.size == math.prod(data.shape[1:]), "each padding must be the size of one row")
     padded, rows = lengths + before + after, len(data) + len(lengths) * (before + after)
+    require_rows(data, rows)
     ids = ids_from_lengths(padded, rows)
     place = np.arange(rows, dtype=np.int32) - take(offsets(padded), ids) - before
     inner = jnp.where(place < take(lengths, ids), 2 + take(offsets(lengths), ids) + place, 1)
@@ -152,6 +157,7 @@ def gather_padding(
     if before == after == 0:  # Caffe2's answer then has neither the rows' shape nor their dtype
         return (jnp.zeros((), widest(np.int64)),) * num_outputs
     _without_margins(lengths, before + after, len(data))
+    require_room(max(before, after))
     start, end = (
         take(data, first[:, None] + np.arange(width, dtype=np.int32)).sum((0, 1), dtype=data.dtype)
         for first, width in [(offsets(lengths), before), (offsets(lengths) + lengths - after, after)]

@@ -12,6 +12,7 @@ from c2jax.ops.checks import known, require, require_vector
 from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import offsets, owners, spans
+from c2jax.ops.sizes import require_room, require_rows, total
 from c2jax.ops.tensors import Concrete, Int
 from c2jax.values import Value
 
@@ -36,6 +37,7 @@ def gather_ranges(data: Array, ranges: Int) -> tuple[Array, Concrete]:
     """All the ranges one after another, and how many elements each example has."""
     starts, sizes = _parts(data, known(ranges, "ranges"))
     _require_within(starts, sizes, len(data), sizes != 0)
+    require_rows(data, total(sizes))
     return pick([data], spans(starts.ravel(), sizes.ravel())), sizes.sum(1, dtype=np.int32)
 
 
@@ -67,6 +69,7 @@ def gather_ranges_to_dense(
         found, allowed = flags.sum(0), int(np.float32(ratio) * np.float32(max(len(ranges), min_observation)))
         message = f"feature {{}} has {{}} {kind} ranges, but max_{kind}_ratio allows {allowed}"
         require(found.max() <= min(allowed, len(ranges)), message, found.argmax(), found.max())
+    require_room(len(ranges), total(widths))
     feature = owners(widths)
     rows = starts[:, feature] + np.arange(len(feature), dtype=np.int32) - offsets(widths)[feature]
     if keys is not None:

@@ -8,6 +8,7 @@ from c2jax.kernels.picking import library
 from c2jax.kernels.segments import ids_from_lengths
 from c2jax.ops.checks import known, require, require_vector
 from c2jax.ops.ragged import Count, real_rows
+from c2jax.ops.sizes import require_room, total
 from c2jax.values import Value
 
 
@@ -18,9 +19,9 @@ def checked_lengths(lengths: Value, rows: Count = None, *, exact: bool = True, w
     shortest = lengths.min(initial=0)
     require(shortest >= 0, "its lengths must not be negative, but one is {}", shortest)
     if rows is not None:
-        total = lengths.sum()
-        adds_up = ((total == rows) if exact else (total <= rows)) & (lengths.max(initial=0) <= rows)
-        require(adds_up, "its lengths add up to {}, but must add up to its {} " + what, total, rows)
+        summed = lengths.sum()
+        adds_up = ((summed == rows) if exact else (summed <= rows)) & (lengths.max(initial=0) <= rows)
+        require(adds_up, "its lengths add up to {}, but must add up to its {} " + what, summed, rows)
     return lengths
 
 
@@ -41,15 +42,18 @@ def offsets(lengths: Value) -> Value:
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges from each start to that start plus its length, joined."""
+    require_room(total(lengths))
     return np.repeat(starts - offsets(lengths), lengths) + np.arange(lengths.sum())
 
 
 def owners(lengths: np.ndarray) -> np.ndarray:
     """The run of each row, on the host."""
+    require_room(total(lengths))
     return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
 
 
 def padded_rows(lengths: Value, width: int) -> Value:
     """For each run, the numbers of its first `width` rows, and -1 where it has no more."""
+    require_room(*lengths.shape, width)
     place = np.arange(width, dtype=np.int32)
     return library(lengths).where(place < lengths[:, None], offsets(lengths)[:, None] + place, -1)

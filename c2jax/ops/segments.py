@@ -22,6 +22,7 @@ from c2jax.ops.checks import known, num_rows, require, require_in_range, require
 from c2jax.ops.families import define, keyword, with_signature
 from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.runs import offsets, run_ids
+from c2jax.ops.sizes import require_rows
 from c2jax.ops.tensors import Float, Int, Weight, at_least_float32
 from c2jax.values import is_traced
 
@@ -124,6 +125,7 @@ def _reduce_on_host(
     reducer: Reducer, data: Array, weights: Array | None, indices: Array | None, ids: np.ndarray, size: int
 ) -> Array:
     """`_reduce` outside compiled code. Rows and segments are padded to a power of two, so that few sizes compile."""
+    require_rows(data, max(len(ids), size))
     capacity, most = (max(1 << (n - 1).bit_length(), 64) for n in (len(ids), size))
     real = np.pad(np.arange(len(ids)), (0, capacity - len(ids)), constant_values=-1)
     rows = pick([data], real if indices is None else pick([indices.astype(np.int64)], real, -1))

@@ -9,6 +9,7 @@ from c2jax.kernels.picking import library, pick
 from c2jax.ops.checks import known, require, require_alike, require_in_range, require_positive, require_vector
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import known_lengths, owners
+from c2jax.ops.sizes import OBJECT_BYTES, require_room
 from c2jax.ops.tensors import Concrete, Int
 from c2jax.values import Value
 
@@ -51,6 +52,7 @@ def lengths_partition(
 ) -> tuple[Value, ...]:
     """Partition for runs of keys: each shard starts with the lengths of its own runs."""
     require_vector(keys, "keys")
+    require_room(lengths.size, _shards(num_outputs, 2 + len(others)))
     ids, outputs = owners(known_lengths(lengths, len(keys))), []
     for rows, tensors in _deal(keys, others, pack_first_input, _shards(num_outputs, 2 + len(others))):
         outputs += [np.bincount(ids[rows], minlength=len(lengths)).astype(np.int32), *tensors]
@@ -62,6 +64,7 @@ def key_split(keys: Int, *, categorical_limit: int) -> tuple[Concrete, ...]:
     """For each key below `categorical_limit`, the places where it occurs."""
     require_positive(categorical_limit=categorical_limit)
     require_in_range(keys, categorical_limit, "key")
+    require_room(categorical_limit, itemsize=OBJECT_BYTES)
     return tuple(rows.astype(np.int32) for rows in _members(known(keys, "keys").ravel(), categorical_limit))
 
 

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike
 
 from c2jax.ops.checks import require, require_not_negative
 from c2jax.ops.registry import operator
+from c2jax.ops.sizes import require_room, text_bytes
 from c2jax.ops.tensors import Concrete
 from c2jax.values import is_strings
 
@@ -23,6 +24,7 @@ def _each(function: Callable[[bytes], Any], strings: Concrete, dtype: DTypeLike)
 def string_prefix(strings: Concrete, *, length: int = 3) -> Concrete:
     """The first `length` bytes of each string."""
     require_not_negative(length=length)
+    require_room(text_bytes(strings, length), itemsize=1)
     return _each(lambda text: text[:length], strings, object)
 
 
@@ -30,6 +32,7 @@ def string_prefix(strings: Concrete, *, length: int = 3) -> Concrete:
 def string_suffix(strings: Concrete, *, length: int = 3) -> Concrete:
     """The last `length` bytes of each string."""
     require_not_negative(length=length)
+    require_room(text_bytes(strings, length), itemsize=1)
     return _each(lambda text: text[max(len(text) - length, 0) :], strings, object)
 
 
@@ -60,5 +63,6 @@ def string_join(x: Concrete, *, delimiter: bytes = b",", axis: int = 0) -> Concr
         x, form = x.astype(np.uint8), b"%c"
     else:
         form = {"O": b"%s", "f": b"%g"}.get(x.dtype.kind, b"%d")
+    require_room(x.size * (len(delimiter) + 1) + (text_bytes(x) if is_strings(x) else 0), itemsize=1)
     rows = x[:, None] if x.ndim == 1 else x.T if axis else x
     return np.array([b"".join(form % item + delimiter for item in row) for row in rows.tolist()], object)

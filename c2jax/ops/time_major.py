@@ -11,6 +11,7 @@ from c2jax.kernels.picking import pick
 from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import known_lengths, owners, padded_rows, spans
+from c2jax.ops.sizes import require_room, require_rows
 from c2jax.ops.tensors import Float, Int, axis_of
 
 __all__ = [
@@ -30,6 +31,7 @@ def pack_rnn_sequence(values: Array, lengths: Int) -> Array:
     """Sequences that follow one another, as [time, batch, ...] padded with zeros."""
     require(values.ndim >= 2, "its values must have at least 2 dimensions")
     sizes = known_lengths(lengths, len(values))
+    require_rows(values, len(sizes), sizes.max(initial=0))
     return pick([values], padded_rows(sizes, sizes.max(initial=0)).T)
 
 
@@ -104,6 +106,7 @@ def sinusoid_position_encoding(
 ) -> Array:
     """amplitude * sin(position / alpha^(i / embedding_size)) for even i, and cos for odd i."""
     require(positions.ndim == 2, "its positions must have the shape [time, batch]")
+    require_room(*positions.shape, embedding_size)
     i = np.arange(embedding_size)[None, None]
     # Caffe2 reads only the first sequence's positions, and repeats them over the batch.
     angles = positions[:, :1, None].astype(np.float32) * (alpha ** (-i / embedding_size)).astype(np.float32)

@@ -16,6 +16,7 @@ from c2jax.ops.signature import argument_value
 from c2jax.proto import OperatorDef
 from c2jax.runtime.graph import RULE_FINDERS, SUBTYPED, Linker, Rule, type_of
 from c2jax.runtime.node import Node, Site
+from c2jax.runtime.sizing import within_limit
 from c2jax.values import Value
 
 TYPE = "ATen"
@@ -53,7 +54,8 @@ def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
         return [y if doubles or y.dtype != np.float64 else y.astype(np.float32) for y in results[: len(site.outputs)]]
 
     inputs, outputs = tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output))
-    return Node(site, call, inputs, outputs, arguments, static=static, host=entry.host, differentiable=True)
+    node = Node(site, call, inputs, outputs, arguments, static=static, host=entry.host, differentiable=True)
+    return within_limit(node)
 
 
 def _find_rule(op_type: str) -> Rule | None:

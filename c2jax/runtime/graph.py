@@ -16,6 +16,7 @@ from c2jax.ops.registry import OPERATORS, positions
 from c2jax.proto import Argument, NetDef, OperatorDef
 from c2jax.runtime.cpu.layout import turning
 from c2jax.runtime.node import STREAM, Node, Site, Var, free_variables
+from c2jax.runtime.sizing import within_limit
 from c2jax.values import Value
 from c2jax.workspace import DEFAULT_STREAM
 
@@ -175,7 +176,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
             raise OperatorError(f"it has {len(results)} outputs, but the net names {len(written)}")
         return results[: len(written)]
 
-    return Node(
+    node = Node(
         site,
         call,
         inputs=(*map(linker.read, [*op.input, *resumed]), *([stream] if traits.random else [])),
@@ -198,6 +199,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         plain=not updated,
         surrogate=partial(call, caffe2_gradient=True) if arguments.get("caffe2_gradient") is False else None,
     )
+    return within_limit(node)
 
 
 def _stream(net: NetDef, site: Site, op: OperatorDef) -> tuple[Var, int]:

@@ -13,6 +13,7 @@ from c2jax.kernels.picking import library, select
 from c2jax.ops import indexing
 from c2jax.ops.aten.table import aten
 from c2jax.ops.checks import require, require_in_range
+from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import Concrete, axis_of, widest
 from c2jax.values import is_traced
 
@@ -36,6 +37,8 @@ def _advanced(x: Array, indices: Sequence[Array]) -> tuple[Array | Concrete, ...
 @aten()
 def index(self: Array, *indices: Array) -> Array:
     where = _advanced(self, indices)
+    picked = jnp.broadcast_shapes(*(each.shape for each in where))
+    require_room(*picked, *self.shape[len(where) :], itemsize=self.dtype.itemsize)
     return library(self, where).asarray(self)[where]
 
 
@@ -47,7 +50,9 @@ def index_put(self: Array, *indices_and_values: Array, accumulate: bool = False)
         require(self.shape[: indices[0].ndim] == indices[0].shape, "its mask does not fit the shape of its input")
         mask = jnp.expand_dims(indices[0], range(indices[0].ndim, self.ndim))
         return jnp.where(mask, values.reshape(()).astype(self.dtype) + (self if accumulate else False), self)
-    place = self.at[_advanced(self, indices)]
+    where = _advanced(self, indices)
+    require_room(*jnp.broadcast_shapes(*(each.shape for each in where)))
+    place = self.at[where]
     return (place.add if accumulate else place.set)(values)
 
 
@@ -102,12 +107,14 @@ def masked_scatter(self: Array, mask: Array, source: Array) -> Array:
 
 @aten(host=True)
 def masked_select(self: Array, mask: Array) -> Array:
+    require_room(*jnp.broadcast_shapes(self.shape, mask.shape), itemsize=self.dtype.itemsize)
     self, mask = jnp.broadcast_arrays(self, mask)
     return select(self, np.asarray(mask, bool))
 
 
 @aten(host=True)
 def nonzero(self: Array) -> Concrete:
+    require_room(np.count_nonzero(self), self.ndim, itemsize=8)
     return np.argwhere(np.asarray(self)).astype(widest(np.int64))
 
 

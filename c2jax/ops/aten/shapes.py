@@ -10,12 +10,14 @@ from jax import Array, lax
 
 from c2jax.ops.aten.table import aten
 from c2jax.ops.checks import require
+from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import axis_of, widest
 
 
 @aten()
 def arange(start: float = 0, end: float | None = None, step: float = 1) -> Array:
     require(step != 0, "its step must not be 0")
+    require_room(abs(start if end is None else end - start) / abs(step))
     return jnp.asarray(np.arange(start, end, step))
 
 
@@ -62,6 +64,7 @@ def transpose(self: Array, dim0: int, dim1: int) -> Array:
 @aten()
 def repeat(self: Array, repeats: Sequence[int]) -> Array:
     require(len(repeats) >= self.ndim, "it needs a repeat for each of its input's {} dimensions", self.ndim)
+    require_room(self.size, *repeats, itemsize=self.dtype.itemsize)
     return jnp.tile(self, repeats)
 
 
@@ -96,6 +99,7 @@ def select(self: Array, dim: int, index: int) -> Array:
 def unfold(self: Array, dimension: int, size: int, step: int) -> Array:
     axis = axis_of(dimension, self.ndim)
     require(size <= self.shape[axis] and step > 0, "it needs a positive step, and a size within {}", self.shape[axis])
+    require_room(self.size // max(self.shape[axis], 1), (self.shape[axis] - size) // step + 1, size)
     windows = np.arange(0, self.shape[axis] - size + 1, step)[:, None] + np.arange(size)
     return jnp.moveaxis(jnp.take(self, windows, axis), axis + 1, -1)
 
