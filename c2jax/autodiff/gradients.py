@@ -105,6 +105,7 @@ def gradient_program(nodes: Sequence[Node], outputs: Sequence[Var], sources: Seq
         outputs=tuple(var._replace(run=b"gradient") for var in sources),
         static=tuple(i for i, var in enumerate(inputs) if var in known),
         host=eager,
+        nested=tuple(inner for node in nodes for inner in node.nested),  # the compiler's options depend on them
         composite=True,
     )
     return Program([node], node.outputs)

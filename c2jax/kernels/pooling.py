@@ -43,9 +43,10 @@ _sharing_max_pool = jax.custom_jvp(_max_pool, nondiff_argnums=(1, 2))
 def _sharing_jvp(window: Window, axes: Sequence[int], xs: tuple[Array], dxs: tuple[Array]) -> tuple[Array, Array]:
     """`total` sums over the winners of each window, so given ones it counts them, which float16 could not."""
     x, dx = (each.astype(jnp.promote_types(each.dtype, jnp.float32)) for each in (*xs, *dxs))
-    y, total = jax.linearize(lambda x: _max_pool(x, window, axes), x)
+    _, total = jax.linearize(lambda x: _max_pool(x, window, axes), x)
     change = total(dx) * share(total(jnp.ones_like(x)), x.dtype)
-    return y.astype(xs[0].dtype), change.astype(xs[0].dtype)
+    y = _sharing_max_pool(xs[0], window, axes)  # so that a second derivative shares too
+    return y, change.astype(y.dtype)
 
 
 def _pad(x: Array, value: float, window: Window, axes: Sequence[int]) -> Array:

@@ -1,7 +1,8 @@
+import jax
 import numpy as np
 import pytest
 
-from c2jax import BlobError, OperatorError, Workspace, gradients, run
+from c2jax import BlobError, OperatorError, Workspace, check_gradients, gradients, ops, run
 from tests.nets import compilations, net, normal, op
 
 X = np.float32([1, -2, 3])
@@ -83,3 +84,17 @@ def test_a_maximum_keeps_its_gradient_when_xla_fuses_what_comes_before_it():
 def test_an_unused_part_of_a_split_has_a_gradient_of_zeros():
     parts = net(op("Split", "x", "head tail", axis=0, split=[2, 1]))
     assert gradients(parts, {"x": X}, ["head"], ["x"])["x"].tolist() == [1, 1, 0]
+
+
+def test_a_host_operator_without_a_derivative_refuses_a_gradient_that_reaches_it():
+    blobs, joined = {"mask": [True], "x": [2.0]}, op("BooleanUnmask", "mask x", "h")
+    with pytest.raises(OperatorError, match=r"BooleanUnmask.*StopGradient"):
+        gradients(net(joined, op("Mul", "h x", "y")), blobs, ["y"], ["x"])
+    assert gradients(net(joined, op("StopGradient", "h", "h"), op("Mul", "h x", "y")), blobs, ["y"], ["x"])["x"] == 2
+    assert np.isnan(jax.jvp(lambda x: ops.boolean_unmask(np.array([True]), x), [np.ones(1)], [np.ones(1)])[1])
+
+
+def test_gradients_inside_a_callers_mesh():
+    with jax.set_mesh(jax.make_mesh((1,), ("batch",))):
+        assert gradients(net(op("Sqr", "x", "y")), {"x": [3.0]}, ["y"], ["x"])["x"] == 6
+        assert check_gradients(net(op("Sqr", "x", "y")), {"x": [3.0]}, ["y"]).ok

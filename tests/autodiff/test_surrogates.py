@@ -53,6 +53,11 @@ def test_the_shares_of_each_window_sum_to_one(shape):
     np.testing.assert_allclose(tangent, 1, rtol=1e-6)
 
 
+def test_a_second_derivative_shares_too():
+    curvature = jax.jit(jax.hessian(lambda b: (c2jax.ops.max_pool(ONES + b, kernel=2) ** 2).sum()))(0.0)
+    assert curvature == 2
+
+
 def test_caffe2s_own_checker_sees_caffe2s_gradient():
     gradient = GradientChecker(0.05, 0.005).CheckSimple(op("ReduceMax", "x", "y"), [np.float32([1, 1])], 0, [0])[1]
     assert gradient.tolist() == [1, 1]

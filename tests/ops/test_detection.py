@@ -99,7 +99,9 @@ def test_detectrons_gradient_operators_are_answered():
     assert run(step, blobs).fetch("dx").tolist() == [[1, 2]]
 
 
-def test_no_gradient_flows_through_the_choice_of_boxes():
-    choice = net(op("CollectRpnProposals", "rois scores", "best", rpn_max_level=2), op("Mul", "best rois", "y"))
-    found = gradients(choice, {"rois": ROIS, "scores": f([0, 1])}, ["y"], wrt=["rois"])
-    np.testing.assert_array_equal(found["rois"], ROIS[::-1])
+def test_features_have_a_gradient_when_they_also_choose_the_boxes():
+    collect = op("CollectRpnProposals", "rois scores", "best", rpn_max_level=2)
+    pool = op("RoIAlign", "x best", "y", sampling_ratio=1)
+    blobs = {"rois": ROIS, "x": np.arange(512, dtype=np.float32).reshape(2, 1, 16, 16)}
+    found = gradients(net(op("ReduceTailSum", "x", "scores"), collect, pool), blobs, ["y"], wrt=["x"])
+    np.testing.assert_allclose(found["x"].sum((1, 2, 3)), [1, 1], rtol=1e-6)
