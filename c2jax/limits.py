@@ -17,7 +17,7 @@ _enforced: ContextVar[bool] = ContextVar("enforced", default=False)
 
 @contextmanager
 def enforced(on: bool = True) -> Iterator[None]:
-    """The setting for all work on a model, except in a caller's trace, where a loop cut short would go unreported."""
+    """The setting for all work on a model."""
     token = _enforced.set(on)
     try:
         yield

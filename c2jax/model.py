@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from cachetools import LRUCache
 from jax.sharding import Mesh
 
 from c2jax import drawing, limits, tables
+from c2jax.caches import MB, Cache
 from c2jax.devices import Device
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.io.nets import Source
@@ -27,8 +27,8 @@ from c2jax.runtime.parallel.placement import Placer, target_for
 from c2jax.runtime.program import Program
 from c2jax.runtime.repeat import Repeat, signature
 from c2jax.runtime.safety import require_safe
-from c2jax.runtime.tuning import Predictor, Runner, tuned
-from c2jax.values import Value, admit, describe, is_traced, release
+from c2jax.runtime.tuning import Predictor, Runner, copied_bytes, tuned
+from c2jax.values import Value, admit, describe, is_float, is_traced, is_wide, release
 from c2jax.workspace import State, Workspace, unwrap, wrap
 
 
@@ -65,9 +65,9 @@ class Model:
         self._inputs = [n for n in free_blobs(self._net) if n not in blobs] if inputs is None else as_names(inputs)
         self._params = {name: value for name, value in blobs.items() if name not in self._inputs}
         self._tune, self._target = tune, target_for(precision=precision)
-        self._wants_float64 = any(getattr(value, "dtype", None) == np.float64 for value in self._params.values())
+        self._has_float64 = any(getattr(value, "dtype", None) == np.float64 for value in self._params.values())
         # Each entry may hold a folded copy of the weights.
-        self._predictors: LRUCache[Hashable, Sequence[Runner]] = LRUCache(8)
+        self._predictors: Cache[Sequence[Runner]] = Cache(256 * MB, least=3)
         self._repeat: Repeat | None = None
         self._lock = threading.Lock()
 
@@ -145,11 +145,13 @@ class Model:
         repeat, kind = self._repeat, None if self._target.device or self._target.mesh else signature(fed, names)
         values = repeat(fed) if repeat and repeat.signature == kind else None
         if values is None:
-            with targeting(self._target), limits.enforced(not is_traced(list(fed.values()))):
+            rounds = not self._has_float64 and any(is_float(x) and is_wide(x) for x in fed.values())
+            with targeting(self._target._replace(rounds_float64=rounds)), limits.enforced():
                 values = self._predict(fed, names, kind)
+        if lent := [x for x in fed.values() if isinstance(x, np.ndarray)]:
+            # The caller may change a lent array once this call returns.
+            values = [_apart_from(lent, *each) for each in zip(names, jax.block_until_ready(values), strict=True)]
         results = dict(zip(names, map(release, values), strict=True))
-        if any(isinstance(value, np.ndarray) for value in fed.values()):
-            jax.block_until_ready(values)  # the caller may change a lent array once this call returns
         return results if by_name or outputs is not None or len(names) != 1 else results[names[0]]
 
     def __repr__(self) -> str:
@@ -175,17 +177,28 @@ class Model:
         return _unpickle, (self._net.SerializeToString(), params, options | {"allow": self._allow})
 
     def _admit(self, name: str, value: Any) -> Value:
-        if hasattr(value, "dtype") and value.dtype in (np.dtype("<f8"), np.dtype(">f8")) and not self._wants_float64:
-            value = value.astype(np.float32)
+        if name in self._meet_float32 and getattr(value, "dtype", None) in (np.dtype("<f8"), np.dtype(">f8")):
+            with jax.enable_x64(True):
+                value = value.astype(np.float32)
         # The call lends float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model.
-        return value if type(value) is np.ndarray and value.dtype == np.float32 else admit(name, value)
+        lends = type(value) is np.ndarray and value.dtype == np.float32 and not self._target.mesh
+        return value if lends else admit(name, value)
+
+    @cached_property
+    def _meet_float32(self) -> set[str]:
+        """The inputs that only operators with float32 weights read. Cast up front, float64 needs no new program."""
+        nodes = [] if self._has_float64 else self._graph.nodes
+        weights = {Var(name) for name, value in self._params.items() if is_float(value)}
+        unweighted = {var for node in nodes if node.nested or weights.isdisjoint(node.inputs) for var in node.inputs}
+        return {var.name for node in nodes for var in node.inputs if not var.version and var not in unweighted}
 
     def _predict(self, fed: dict[str, Value], outputs: tuple[str, ...], kind: Hashable) -> list[Value]:
         key = (frozenset(fed), outputs)
         with self._lock:
-            if key not in self._predictors:
-                self._predictors[key] = self._prepare(key[0], outputs)
-            fastest, *plain = self._predictors[key]
+            if not (runners := self._predictors.get(key)):
+                runners = self._prepare(key[0], outputs)
+                self._predictors.put(key, runners, 8 * MB + copied_bytes(runners[0], self._params))
+        fastest, *plain = runners
         try:
             values = fastest(fed)
             self._repeat = Repeat.of(fastest, fed, kind)
@@ -227,6 +240,13 @@ class Model:
     def _hint(self, missing: Iterable[str]) -> str:
         unfilled = weights(self._net).intersection(missing)
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
+
+
+def _apart_from(lent: Sequence[np.ndarray], name: str, value: Value) -> Value:
+    """An output that shares no memory with the inputs. On a CPU, JAX may hand an input or a view of one through."""
+    on_cpu = isinstance(value, jax.Array) and not is_traced(value) and next(iter(value.devices())).platform == "cpu"
+    shared = (on_cpu or isinstance(value, np.ndarray)) and any(np.may_share_memory(value, x) for x in lent)
+    return admit(name, np.asarray(value)) if shared else value
 
 
 def _unpickle(net: bytes, params: Workspace, options: dict[str, Any]) -> Model:

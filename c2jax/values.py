@@ -7,7 +7,7 @@ plain `bytes`, or one of the immutable objects that some operators keep their st
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ import numpy as np
 from jax.core import Tracer
 
 from c2jax.errors import BlobError
+from c2jax.forks import require_own_threads
 from c2jax.proto import TensorProto
 
 Value: TypeAlias = Any
@@ -36,6 +37,7 @@ DTYPES: dict[int, np.dtype] = {
     TensorProto.DOUBLE: np.dtype("float64"),
 }
 _HELD = {*DTYPES.values(), np.dtype(jnp.bfloat16)}
+_WIDE = {np.dtype("int64"), np.dtype("float64")}
 
 
 class DeviceObject:
@@ -85,6 +87,11 @@ def is_float(value: Value) -> bool:
     return hasattr(value, "dtype") and jnp.issubdtype(value.dtype, jnp.floating)
 
 
+def is_wide(value: Value) -> bool:
+    """Whether it is a tensor of 64-bit numbers, which JAX's 32-bit mode would narrow."""
+    return getattr(value, "dtype", None) in _WIDE
+
+
 def is_traced(tree: Any) -> bool:
     return any(issubclass(kind, Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
@@ -105,8 +112,10 @@ def describe(value: Value) -> str:
 
 @contextmanager
 def outermost() -> Iterator[None]:
-    """The setting for c2jax's own calls into JAX: 64-bit types are kept, and no caller's trace is open."""
-    with jax.enable_x64(True), jax.core.eval_context():
+    """The setting for c2jax's own calls into JAX: 64-bit types are kept, and no caller's trace or mesh is open."""
+    require_own_threads()
+    meshless = jax.sharding.get_abstract_mesh().empty
+    with jax.enable_x64(True), jax.core.eval_context(), nullcontext() if meshless else jax.set_mesh(None):
         yield
 
 
@@ -170,5 +179,4 @@ def release(value: Value) -> Value:
     """A blob as a caller gets it. In 32-bit mode JAX would truncate a 64-bit array, so that goes as NumPy."""
     if isinstance(value, Tracer) or not isinstance(value, jax.Array):
         return value.copy() if is_strings(value) else value
-    wide = value.dtype.itemsize == 8 and not jax.config.jax_enable_x64
-    return np.array(value) if wide and is_at_hand(value) else value
+    return np.array(value) if is_wide(value) and not jax.config.jax_enable_x64 and is_at_hand(value) else value

@@ -126,7 +126,8 @@ class Workspace(Mapping[str, Any]):
         blobs, streams, _ = unwrap(self)
         names = tuple(sorted(name for name, value in blobs.items() if not on_host(value)))
         host = tuple((name, _Strings.of(blobs[name])) for name in sorted(blobs.keys() - names))
-        children = [(jax.tree_util.DictKey(name), self[name]) for name in names]
+        # JAX keeps the 64 bits of its own arrays even in 32-bit mode. It would narrow those of NumPy's.
+        children = [(jax.tree_util.DictKey(name), read(blobs, name)) for name in names]
         return [*children, (jax.tree_util.GetAttrKey("random_state"), streams)], (names, host)
 
     @classmethod

@@ -4,11 +4,13 @@ import jax
 import numpy as np
 import pytest
 
-from c2jax import DeviceError, Workspace, ops, run
+from c2jax import DeviceError, Workspace, as_function, operator, ops, run
 from c2jax.compat import current, devices
 from c2jax.compat.python import core, workspace
 from c2jax.io import pytorch
 from c2jax.kernels.target import Target, targeting
+from c2jax.runtime.graph import link
+from c2jax.runtime.segment import Segment
 from scripts import lower_for_cuda
 from tests.compat.shell import fresh_workspaces  # noqa: F401
 from tests.nets import fills, net, normal, op
@@ -43,6 +45,41 @@ def test_a_sparse_step_is_lowered_for_cuda_in_rounds():
     blobs = {**run(model.param_init_net, {}), **bags(0, 12)}
     text = lower_for_cuda.lower(model.Proto(), blobs, ["table", "fc_w"])
     assert not lower_for_cuda.faults(text, model.Proto(), ["table", "fc_w"]) and "stablehlo.sort" in text
+
+
+def lowered_for_cuda(proto, blobs, outputs, precision="float32"):
+    """The program that `run` would compile on a GPU."""
+    graph = link(proto)
+    segment = Segment(graph.nodes, list(map(graph.var, outputs)), {})
+    with targeting(Target(precision, platform="gpu")), jax.enable_x64(True):
+        traced = segment.jit({}, {}).trace([], [blobs[var.name] for var in segment.traced], {})
+        return traced.lower(lowering_platforms=("cuda",))
+
+
+@pytest.mark.parametrize(("precision", "exact"), [("float32", True), ("tf32", False)])
+def test_a_users_operator_and_its_gradient_get_the_chosen_precision(precision, exact):
+    product = jax.custom_vjp(lambda x, w: x @ w)
+    product.defvjp(lambda x, w: (x @ w, w), lambda w, dy: (dy @ w.T, None))
+    operator("OwnProduct")(lambda x, w: product(x, w) @ w)
+    built, blobs = core.Net(net(op("OwnProduct", "x w", "y"))), {"x": normal(4, 4), "w": normal(4, 4)}
+    built.AddGradientOperators(["y"])
+    text = lowered_for_cuda(built.Proto(), blobs, ["y", "x_grad"], precision).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert len(products) >= 4 and {"HIGHEST" in line for line in products} == {exact}
+
+
+def test_a_users_operator_is_exact_in_the_callers_jit_too():
+    operator("OwnProduct")(lambda x, w: x @ w)
+    f = jax.jit(as_function(net(op("OwnProduct", "x x", "y")), ["y"]))
+    assert "HIGHEST" in f.trace({"x": normal(4, 4)}).lower(lowering_platforms=("cuda",)).as_text()
+
+
+def test_scatters_are_asked_to_be_deterministic():
+    blobs = {"x": normal(4, 2), "ids": np.int32([0, 1, 0, 1])}
+    lowered = lowered_for_cuda(net(op("UnsortedSegmentSum", "x ids", "y", num_segments=2)), blobs, ["y"])
+    options = dict(lowered._lowering._compiler_options_kvs)
+    assert "stablehlo.scatter" in lowered.as_text() and options["xla_gpu_deterministic_ops"]
+    assert jax.jit(lambda x: x + 1, compiler_options=options)(1) == 2  # XLA refuses an option that it does not know
 
 
 def test_the_script_lowers_a_folder(tmp_path):

@@ -169,3 +169,15 @@ def test_a_repeated_call_follows_its_inputs_its_outputs_and_its_checks():
         assert [v.tolist() for v in model({"y": x, "x": one}, outputs=["z", "d"]).values()] == [[-12, -16], [-6, -8]]
     with pytest.raises(OperatorError, match="NanCheck"):
         model({"y": x, "x": one * np.nan}, outputs=["z", "d"])
+
+
+@pytest.mark.parametrize("kind", ["Alias", "Copy", "StopGradient", "Flatten", "BooleanMask"])
+@pytest.mark.parametrize("tune", [True, False])
+def test_no_output_shares_the_callers_memory(kind, tune):
+    room = np.zeros(1024 + 16, np.float32)
+    x = room[-room.ctypes.data % 64 // 4 :][:1024].reshape(4, 256)  # JAX copies an array that is not aligned
+    passing = op(kind, "x mask" if kind == "BooleanMask" else "x", "y")
+    model = Model(net(passing, outputs="y"), {"mask": np.ones(4, bool)}, tune=tune)
+    results = [*model(x, outputs=["x", "y"]).values(), model(x), model(x)]
+    x += 1
+    assert not np.any(results)

@@ -1,5 +1,8 @@
 """The precision of float32 products."""
 
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -18,6 +21,11 @@ def matmul_precision() -> lax.Precision | None:
     if jax.config.jax_default_matmul_precision or target.platform == "cpu":
         return None
     return lax.Precision.HIGHEST if target.precision == "float32" else lax.Precision.DEFAULT
+
+
+def as_default_precision() -> AbstractContextManager[Any]:
+    """Makes `matmul_precision` hold for the products that name none, such as those in a user's operator."""
+    return jax.default_matmul_precision("highest") if matmul_precision() == lax.Precision.HIGHEST else nullcontext()
 
 
 def lowered(x: Array) -> Array:

@@ -18,6 +18,7 @@ class Target(NamedTuple):
     device: Any = None
     mesh: Mesh | None = None
     split: frozenset[str] = frozenset()  # the blobs that are spread over the mesh by rows
+    rounds_float64: bool = False  # to float32, where the two meet. Caffe2 refuses to mix them
     # The rest is known only while c2jax traces a program of its own.
     platform: str | None = None
     split_rows: frozenset[int] = frozenset()  # how many rows the split inputs have

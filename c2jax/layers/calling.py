@@ -1,7 +1,6 @@
 """Calling layers: their operators become a function of a record of arrays and of their variables."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,9 +17,12 @@ from c2jax.layers.records import lists_in, subject
 from c2jax.layers.rewriting import for_flax
 from c2jax.runtime.function import as_function
 from c2jax.runtime.graph import link
-from c2jax.runtime.node import STREAM, free_variables, needed
-from c2jax.values import Value, describe, is_traced, release
+from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
+from c2jax.values import Value, admit, describe, is_traced, is_wide, release
 from c2jax.workspace import read
+
+_READS_EVERY_BIT = {"IndexHash": 1, "Mod": 1, "IsMemberOf": 1, "SparseToDenseMask": 1, "Find": 2}
+"""Operators that hash or match integers, each with how many of its first inputs hold those."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Call:
     wanted: Sequence[str]
     updated: Sequence[str]
     random: str | None  # the first operator that draws random numbers
+    whole: Mapping[str, str]  # the 64-bit blobs of which every bit counts, each with an operator for which it does
 
     @classmethod
     def of(cls, net: Net, records: Sequence[Field], params: Sequence[LayerParameter], wanted: Iterable[Any]) -> "Call":
@@ -43,11 +46,13 @@ class Call:
         wanted = list(map(str, wanted))
         names = dict.fromkeys([*wanted, *updated])
         made = [name for name in names if name in written]
-        free = free_variables(needed(graph.nodes, map(graph.var, made)))
+        nodes = needed(graph.nodes, map(graph.var, made))
+        free = free_variables(nodes)
         reads = frozenset({var.name for var in free} | (names.keys() - made))
         random = next((node.site.describe() for var, node in free.items() if var.version == STREAM), None)
         function = as_function(proto, made) if made else None
-        return cls(function, reads, [known[name] for name in known if name in reads], wanted, updated, random)
+        read_params = [known[name] for name in known if name in reads]
+        return cls(function, reads, read_params, wanted, updated, random, _read_whole(nodes, records))
 
     def __call__(
         self, inputs: Mapping[str, Value], variables: Mapping[str, nnx.Variable], rngs: Any
@@ -57,11 +62,29 @@ class Call:
             raise ModelError(f"{self.random} draws random numbers. Pass rngs=nnx.Rngs(0), or a PRNG key.")
         key = (rngs.dropout() if isinstance(rngs, nnx.Rngs) else rngs) if self.random else None
         blobs = values_of(self.params, variables) | dict(inputs)
-        with nullcontext() if is_traced([blobs, key]) else jax.enable_x64(True):
-            blobs |= self.function(blobs, key=key) if self.function else {}
+        for name, reader in self.whole.items():
+            if is_traced(value := blobs.get(name)) and not is_wide(value):
+                raise SchemaError(
+                    f"{reader} needs all 64 bits of {name!r}, which JAX's 32-bit mode has narrowed. "
+                    "Pass model.prepare(batch) into jit in place of the batch, or turn on jax_enable_x64."
+                )
+        blobs |= self.function(blobs, key=key) if self.function else {}
         for name in self.updated:
-            variables[name].set_value(as_variable_value(blobs[name]))
+            variables[name].set_value(as_variable_value(name, blobs[name]))
         return {name: release(read(blobs, name)) for name in self.wanted}
+
+
+def _read_whole(nodes: Sequence[Node], records: Sequence[Field]) -> dict[str, str]:
+    """Ids that are only looked up may be narrowed, since no table has 2**31 rows."""
+    dtypes = {Var(str(column())): column.dtype.base.name for record in records for column in record.all_scalars()}
+    found: dict[str, str] = {}
+    for node in nodes:
+        ids = node.inputs[: _READS_EVERY_BIT.get(node.site.type, 0)]
+        sources = [*ids, *free_variables(needed(nodes, ids))] if ids else []
+        found |= {var.name: node.site.type for var in sources if dtypes.get(var) == "int64"}
+        if node.site.type != "Cast":
+            found |= {var.name: node.site.type for var in node.inputs if dtypes.get(var) == "float64"}
+    return found
 
 
 class Calls(dict[Any, Call]):
@@ -77,7 +100,8 @@ def values_of(params: Iterable[LayerParameter], variables: Mapping[str, nnx.Vari
     for param in params:
         name = str(param.parameter)
         value = variables[name].get_value() if name in variables else param.constant
-        values[name] = _cast(value, np.dtype(np.int64)) if param.is_int64 else value
+        with jax.enable_x64(True):
+            values[name] = value.astype(np.int64) if param.is_int64 else value
     return values
 
 
@@ -111,6 +135,22 @@ def read_record(
     return found
 
 
+def as_jax(schema: Field, given: Any) -> Any:
+    """A record or nested dictionaries with JAX arrays of the schema's types, of which `jit` narrows none."""
+    scalars = dict(schema._columns())
+
+    def convert(value: Any, path: str) -> Any:
+        if isinstance(value, Field | Mapping) and not isinstance(value, Scalar):
+            children = value._children() if isinstance(value, Field) else value
+            return {name: convert(x, path + FIELD_SEPARATOR + name if path else name) for name, x in children.items()}
+        value = value._blob if isinstance(value, Scalar) else value
+        if path not in scalars or value is None:
+            return value
+        return admit(path, _checked(f"Field {path!r}", scalars[path], value, shapes=True))
+
+    return convert(given, "")
+
+
 def columns_of(given: Any, path: str = "") -> Iterable[tuple[str, Any]]:
     """The arrays of a record or of nested dictionaries, each with its path."""
     if isinstance(given, Scalar):
@@ -138,6 +178,9 @@ def _checked(where: str, scalar: Scalar, value: Any, shapes: bool) -> Value:
 
 
 def _cast(array: Value, dtype: np.dtype) -> Value:
-    """In JAX's 32-bit mode, 64 bits are kept in NumPy unless the array is traced."""
-    held = jax.dtypes.canonicalize_dtype(dtype)
-    return array.astype(held) if held == dtype or is_traced(array) else np.asarray(array, dtype)
+    """A traced array that JAX's 32-bit mode has narrowed stays so, which shows that it may have lost bits."""
+    if not is_traced(array):
+        return array.astype(dtype) if dtype == jax.dtypes.canonicalize_dtype(dtype) else np.asarray(array, dtype)
+    held = dtype if is_wide(array) else jax.dtypes.canonicalize_dtype(dtype)
+    with jax.enable_x64(True):
+        return array.astype(held)

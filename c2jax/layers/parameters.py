@@ -12,6 +12,8 @@ import numpy as np
 from flax import nnx
 
 from c2jax.build.blobs import BlobReference
+from c2jax.errors import BlobError, OperatorError
+from c2jax.ops.checks import narrowed
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime.api import run
 from c2jax.values import Value, is_strings
@@ -71,7 +73,7 @@ class LayerParameter:
         value = self._draw()
         self.is_int64 = getattr(value, "dtype", None) == np.dtype(np.int64)
         with jax.core.eval_context():
-            return (Buffer if self.optimizer is NoOptim else nnx.Param)(as_variable_value(value))
+            return (Buffer if self.optimizer is NoOptim else nnx.Param)(as_variable_value(str(self.parameter), value))
 
 
 def resets(op: OperatorDef, params: Iterable[LayerParameter]) -> bool:
@@ -79,11 +81,14 @@ def resets(op: OperatorDef, params: Iterable[LayerParameter]) -> bool:
     return any(op.output == [str(param.parameter)] and param.optimizer is not NoOptim for param in params)
 
 
-def as_variable_value(value: Value) -> Value:
+def as_variable_value(name: str, value: Value) -> Value:
     """A tensor as a JAX array of the caller's width. Any other blob stays as it is."""
     if not isinstance(value, np.ndarray | jax.Array) or is_strings(value):
         return value
-    return jnp.asarray(value, jax.dtypes.canonicalize_dtype(value.dtype))
+    try:
+        return jnp.asarray(narrowed(value, name))
+    except OperatorError:
+        raise BlobError(f"Variable {name!r} would hold values beyond int32. Turn on jax_enable_x64.") from None
 
 
 @nnx.register_data_type

@@ -23,7 +23,7 @@ def for_flax(net: NetDef, records: Sequence[Field], params: Sequence[LayerParame
     items: dict[str, str] = {}
     for lengths, column in (pair for record in records for pair in lists_in(record)):
         items.setdefault(str(lengths()), str(column()))  # the first is made earliest
-    wide = {str(column()) for record in records for column in record.all_scalars() if column.dtype.base == np.int64}
+    dtypes = {str(column()): column.dtype.base for record in records for column in record.all_scalars()}
     result = NetDef(name=net.name)
     for op in net.op:
         if op.type in _LENGTHS_SLOT and op.input[_LENGTHS_SLOT[op.type]] in items:
@@ -32,8 +32,11 @@ def for_flax(net: NetDef, records: Sequence[Field], params: Sequence[LayerParame
             result.op.extend(_passing_gradient(op))
         else:
             result.op.append(op)
-            if op.type == "IndexHash" and op.input[0] in wide:  # JAX may have narrowed the ids, and so their hash
-                result.op[-1].arg.append(Argument(name="as_int64", i=1))
+            if op.type == "IndexHash" and dtypes.get(op.input[0]) in (
+                np.int32,
+                np.int64,
+            ):  # JAX's dtype may be narrower
+                result.op[-1].arg.append(Argument(name="as_int64", i=int(dtypes[op.input[0]] == np.int64)))
     return result
 
 
@@ -44,7 +47,8 @@ def _sized(op: OperatorDef, items: Mapping[str, str]) -> Iterator[OperatorDef]:
     the shape of the list's items.
     """
     lengths, owners, places = op.input[_LENGTHS_SLOT[op.type]], f"{op.output[0]}_owners", f"{op.output[0]}_places"
-    yield OperatorDef(type=_POSITIONS, input=[lengths, items[lengths]], output=[owners, places])
+    yield OperatorDef(type="ConstantFill", input=[items[lengths]], output=[places])  # 64-bit ids would be narrowed
+    yield OperatorDef(type=_POSITIONS, input=[lengths, places], output=[owners, places])
     if op.type == "LengthsTile":
         yield OperatorDef(type="Gather", input=[op.input[0], owners], output=op.output)
     else:

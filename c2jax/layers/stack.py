@@ -15,7 +15,7 @@ from c2jax.build.net import Net
 from c2jax.build.schema import Field, Struct
 from c2jax.errors import BlobError, MissingBlobError, listing
 from c2jax.layers.base import ModelLayer
-from c2jax.layers.calling import Call, Calls, columns_of, filled, read_record, values_of
+from c2jax.layers.calling import Call, Calls, as_jax, columns_of, filled, read_record, values_of
 from c2jax.layers.module import NetModule
 from c2jax.layers.parameters import LayerParameter, NoOptim, Variables, as_variable_value
 from c2jax.layers.tags import InstantiationContext
@@ -154,6 +154,10 @@ class LayerStack(NetModule):
         blobs = self._run(batch, self._context, self.loss, rngs, penalize=True)
         return sum((jnp.sum(value) for value in blobs.values()), jnp.zeros((), np.float32))
 
+    def prepare(self, batch: Any) -> Any:
+        """The batch as nested dictionaries of JAX arrays, which keep their 64 bits on the way into `jit`."""
+        return as_jax(self._inputs, batch)
+
     def to_blobs(self, batch: Any) -> dict[str, Value]:
         """The batch by the names of the nets' inputs, checked against the schemas. Labels and such may be absent."""
         given = dict(columns_of(batch))
@@ -171,7 +175,7 @@ class LayerStack(NetModule):
         variables = self.variables
         if missing := [name for name in variables if name not in workspace and name not in self._variables]:
             raise MissingBlobError(f"The workspace lacks {listing(missing)}. Run the model's init net on it first.")
-        values = {name: as_variable_value(workspace[name]) for name in variables if name in workspace}
+        values = {name: as_variable_value(name, workspace[name]) for name in variables if name in workspace}
         for name, value in values.items():
             old = variables[name].get_value()
             if isinstance(variables[name], nnx.Param) and value.shape != old.shape:

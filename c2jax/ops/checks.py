@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.core import Tracer
-from jax.experimental import checkify
 
 from c2jax.errors import OperatorError
-from c2jax.values import Value, describe, is_traced
+from c2jax.ops.assertions import assert_traced
+from c2jax.values import Value, describe, is_traced, is_wide
 
 site: ContextVar[str] = ContextVar("site", default="")
 """The operator being traced, as messages name it. The runtime sets it, because a deferred check fails later."""
@@ -20,12 +21,11 @@ site: ContextVar[str] = ContextVar("site", default="")
 def require(holds: Any, message: str, *values: Any) -> None:
     """Raise `message.format(*values)` unless the scalar `holds` is true.
 
-    A traced condition is checked after a run that c2jax compiled. In a caller's own `jit` it costs nothing,
-    and `checkify.checkify` turns it on.
+    A traced condition is checked when the program runs, whether c2jax compiled that or the caller did.
     """
     if isinstance(holds, Tracer):
         prefix = site.get().replace("{", "{{").replace("}", "}}")
-        checkify.debug_check(holds, prefix + message, *map(jnp.asarray, values))
+        assert_traced(holds, prefix + message, *values)
     elif not holds:
         raise OperatorError(message.format(*values))
 
@@ -34,8 +34,21 @@ def require_in_range(indices: Array, size: int, what: str = "index", *, low: int
     """Refuse an index outside [low, size), which JAX would silently clamp. `where` masks out padding."""
     if indices.size:
         bad = ((indices < low) | (indices >= size if size <= jnp.iinfo(indices.dtype).max else False)) & where
-        first = indices.ravel()[bad.argmax()]
+        first = indices.ravel()[jax.lax.argmax(bad.ravel(), 0, np.int32)]
         require(~bad.any(), f"{what} {{}} is out of range; it must be at least {low} and below {size}", first)
+
+
+def narrowed(x: Value, name: str) -> Value:
+    """A 64-bit tensor as JAX's 32-bit mode takes it, except that no integer wraps around, perhaps into range."""
+    if not is_wide(x) or jax.config.jax_enable_x64:
+        return x
+    dtype, x = jax.dtypes.canonicalize_dtype(x.dtype), x if isinstance(x, Tracer) else np.asarray(x)
+    with jax.enable_x64(True):
+        narrow = x.astype(dtype)
+        if dtype.kind == "i":
+            message = f"its input {name!r} has values beyond int32; turn on jax_enable_x64"
+            require((narrow == x).all(), message.replace("{", "{{").replace("}", "}}"))
+    return narrow
 
 
 def require_same_dtype(*tensors: Array) -> None:

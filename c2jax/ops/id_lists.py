@@ -9,11 +9,12 @@ from jax import Array
 
 from c2jax.kernels import draws
 from c2jax.kernels.picking import pick
-from c2jax.ops.checks import known, require, require_same_dtype, require_vector
+from c2jax.ops.checks import known, require, require_same_dtype, require_vector, site
 from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.runs import checked_lengths, known_lengths, offsets, owners, spans
 from c2jax.ops.tensors import Concrete, Float, Int
+from c2jax.values import is_traced
 
 __all__ = [
     "dense_vector_to_id_list",
@@ -23,13 +24,21 @@ __all__ = [
     "sparse_itemwise_dropout_with_replacement",
 ]
 
+_MAYBE_NARROWED = (
+    "its ids may be int64 that JAX's 32-bit mode has narrowed, and would then hash differently. Turn on "
+    "jax_enable_x64, pass them into jit inside a c2jax.Workspace, or give the operator as_int64=True or False"
+)
 
-@operator("IndexHash", ragged=("ids",), ragged_outputs=(0,), differentiable=False)
-def index_hash(ids: Int, *, modulo: int, seed: int = 0, as_int64: bool = False) -> Array:
+
+@operator("IndexHash", ragged=("ids",), ragged_outputs=(0,), wide=True, differentiable=False)
+def index_hash(ids: Int, *, modulo: int, seed: int = 0, as_int64: bool | None = None) -> Array:
     """A hash of each id's bytes, below `modulo`.
 
-    int32 and int64 ids hash differently. `as_int64` is for int64 ids that JAX's 32-bit mode has narrowed.
+    int32 and int64 ids hash differently. In JAX's 32-bit mode, traced int32 ids may have been either, and `as_int64`
+    says which.
     """
+    if as_int64 is None and not jax.config.jax_enable_x64:
+        require(not (is_traced(ids) or site.get()), _MAYBE_NARROWED)
     require(ids.dtype in (np.int32, np.int64), "its ids must be int32 or int64; cast them")
     require(0 < modulo <= np.iinfo(ids.dtype).max, "modulo must be positive and fit in {}, not {}", ids.dtype, modulo)
     with jax.enable_x64(True) if as_int64 else nullcontext():

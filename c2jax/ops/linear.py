@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels import onednn
 from c2jax.kernels.precision import lowered, matmul_precision
 from c2jax.kernels.segments import per_row
 from c2jax.kernels.target import on_cpu
@@ -40,7 +39,6 @@ def _product(a: Array, b: Array, trans_a: bool, trans_b: bool) -> Array:
     require(a.shape[i] == b.shape[j], "its inputs' inner sizes differ: {} and {}", a.shape[i], b.shape[j])
     if a.shape[1 - i] == 1 and j == 1 and on_cpu():  # one row times a transposed matrix is far slower than this
         return jnp.matmul(b, a.ravel(), precision=matmul_precision())[None]
-    a = onednn.with_unfused_gradient(a)
     y = lax.dot_general(lowered(a), lowered(b), (((i,), (j,)), ((), ())), precision=matmul_precision())
     return y.astype(a.dtype)
 
@@ -67,7 +65,7 @@ def _affine(x: Array, w: Array, b: Array, axis: int, axis_w: int, *, outputs_fir
     message = "its weights take {} features, but its input has {} from axis {} on; check the input's size"
     require(rows.shape[1] == features, message, features, rows.shape[1], axis)
     require(b.shape == (outputs,), "its bias must be a vector of {}, one for each output", outputs)
-    y, b = _product(rows, w, False, outputs_first), onednn.unfused(b)
+    y = _product(rows, w, False, outputs_first)
     y = _add_to_rows(y, b) if len(x.shape[:axis]) > 1 and on_cpu() else y + b[None]
     return y.reshape(*x.shape[:axis], outputs)
 
@@ -96,7 +94,7 @@ def mat_mul(
     trans_b: bool = False,
 ) -> Array:
     """a @ b, each flattened to a matrix at its axis and then transposed if asked, in the shape of `like`."""
-    y = onednn.unfused(_product(_matrix(a, axis_a), _matrix(b, axis_b), trans_a, trans_b))
+    y = _product(_matrix(a, axis_a), _matrix(b, axis_b), trans_a, trans_b)
     if like is None:
         return y
     require(like.size == y.size, "its third input must have the product's {} elements", y.size)
@@ -118,7 +116,7 @@ def batch_mat_mul(
         unequal = [(m, n) for m, n in zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1) if m != n]
         require(all(1 in pair for pair in unequal), "its inputs' batch dimensions do not broadcast")
         require(broadcast or not unequal, "its inputs' batch dimensions differ; set broadcast=1")
-    return jnp.atleast_1d(onednn.matmul(lowered(a), lowered(b))).astype(a.dtype)
+    return jnp.atleast_1d(jnp.matmul(lowered(a), lowered(b), precision=matmul_precision())).astype(a.dtype)
 
 
 @operator("ElementwiseLinear")

@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from c2jax.kernels.convolution import patches
-from c2jax.kernels.onednn import unfused
 from c2jax.kernels.pooling import sum_pool
 from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.regions import interpolate
@@ -74,7 +73,7 @@ def lc(
     taps = math.prod(shape[rank + 1 :])
     columns = _columns(x, sliding, order).reshape(len(x), *size, group, taps)
     y = jnp.einsum("n...k,...mk->n...m", columns, w.reshape(*size, group, -1, taps), precision=matmul_precision())
-    y = unfused(y).reshape(len(x), *shape[: rank + 1])
+    y = y.reshape(len(x), *shape[: rank + 1])
     return jnp.moveaxis(y if b is None else y + b[None], -1, channel_axis(order, y.ndim))
 
 
@@ -111,7 +110,7 @@ def deform_conv(
     sampled = jnp.moveaxis(jnp.where(inside[..., None], interpolate(planes, run, rows, columns), 0), -1, 1)
     grouped = sampled.reshape(images, group, w[0].size, *size)
     y = jnp.einsum("ngkhw,gmk->ngmhw", grouped, w.reshape(group, -1, w[0].size), precision=matmul_precision())
-    y = unfused(y).reshape(images, len(w), *size)
+    y = y.reshape(images, len(w), *size)
     return y if b is None else y + b.reshape(1, -1, 1, 1)
 
 

@@ -4,10 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
-
 from c2jax.errors import OperatorError, near
-from c2jax.kernels import onednn
 from c2jax.ops import registry
 from c2jax.ops.registry import OPERATORS, F
 from c2jax.runtime.graph import rule_for
@@ -67,16 +64,11 @@ def _adapted(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def adapted(*inputs: Any, **arguments: Any) -> Any:
         arguments = {renamed.get(key, key): _text(value) for key, value in arguments.items()}
-        return _set_apart(function(*_set_apart(inputs), **arguments))
+        return function(*inputs, **arguments)
 
     adapted.__annotations__, adapted.__doc__ = {}, function.__doc__
     vars(adapted)["__signature__"] = inspect.Signature(parameters)
     return adapted
-
-
-def _set_apart(values: Any) -> Any:
-    """A user's function has no guards of its own, so oneDNN may fuse nothing across its edges."""
-    return jax.tree.map(lambda x: onednn.opaque(x) if isinstance(x, jax.core.Tracer) else x, values)
 
 
 def _text(value: Any) -> Any:

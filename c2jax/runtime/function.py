@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from c2jax.errors import BlobError, MissingBlobError
+from c2jax.kernels.target import TARGET, targeting
 from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names, gather
 from c2jax.runtime.graph import link, net_of
@@ -19,9 +20,8 @@ from c2jax.workspace import State, Workspace, new_stream, read, unwrap
 def as_function(net: NetDef, outputs: Iterable[str] | None = None) -> Callable[..., dict[str, Any]]:
     """A net as a pure function from a mapping of blobs to a dict of `outputs`, for `jit`, `grad` and `vmap`.
 
-    `outputs` defaults to the net's external outputs. The function follows JAX's 32-bit or 64-bit mode.
-    A net that draws random numbers takes them from the keyword `key`, a JAX PRNG key, or else from the
-    random state of the blobs if they are a `Workspace`.
+    `outputs` defaults to the net's external outputs. A net that draws random numbers needs the keyword `key`, a JAX
+    PRNG key. In JAX's 32-bit mode, 64-bit values stay whole until they meet a traced 32-bit value or a float32.
     """
     net = net_of(net)
     graph = link(net)
@@ -31,31 +31,24 @@ def as_function(net: NetDef, outputs: Iterable[str] | None = None) -> Callable[.
     wanted = [graph.var(name) for name in names]
     program = Program(needed(graph.nodes, wanted), [var for var in wanted if var.version])
     read_names = {var.name for var in [*program.inputs, *wanted]}
+    drawers = {int(var.name): node for var, node in program.inputs.items() if var.version == STREAM}
 
     def function(blobs: Mapping[str, Any], *, key: jax.Array | None = None) -> dict[str, Any]:
-        state = unwrap(blobs) if isinstance(blobs, Workspace) else State({}, {}, {})
-        state = state._replace(blobs={n: _as_jax(n, blobs[n]) for n in read_names if n in blobs})
-        if key is not None:
-            seeds = [int(var.name) for var in program.inputs if var.version == STREAM]
-            bits = jax.random.bits(key, (2,), np.uint32)
-            state = state._replace(streams={seed: bits ^ new_stream(seed) for seed in seeds})
-        results = program(gather(program.inputs, state))
-        values = [results[var] if var.version else read(state.blobs, var.name) for var in wanted]
-        return {name: _narrow(name, release(value)) for name, value in zip(names, values, strict=True)}
+        streams = {}
+        for seed, node in drawers.items():
+            if key is None:
+                raise BlobError(f"{node.site.describe()} draws random numbers. Pass a fresh PRNG key as `key`.")
+            streams[seed] = jax.random.bits(key, (2,), np.uint32) ^ new_stream(seed)
+        held = unwrap(blobs).blobs if isinstance(blobs, Workspace) else blobs
+        fed = {name: _as_blob(name, read(held, name)) for name in read_names if name in held}
+        with targeting(TARGET.get()._replace(rounds_float64=not jax.config.jax_enable_x64)):
+            results = program(gather(program.inputs, State(fed, streams, {})))
+        values = [results[var] if var.version else read(fed, var.name) for var in wanted]
+        return dict(zip(names, map(release, values), strict=True))
 
     return function
 
 
-def _as_jax(name: str, value: Any) -> Value:
+def _as_blob(name: str, value: Any) -> Value:
     """JAX arrays are immutable and nothing is kept, so they need no copy."""
-    return value if isinstance(value, jax.Array) else admit(name, _narrow(name, value))
-
-
-def _narrow(name: str, value: Value) -> Value:
-    """A 64-bit value in 32-bit mode, as JAX would take it, except that a large id must not wrap around."""
-    if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "fi":
-        return value
-    narrow = value.astype(jax.dtypes.canonicalize_dtype(value.dtype.newbyteorder("=")), copy=False)
-    if value.dtype.kind == "i" and (narrow != value).any():
-        raise BlobError(f"Blob {name!r} has values beyond int32. Turn on jax_enable_x64, or use c2jax.run.")
-    return narrow
+    return value if isinstance(value, jax.Array) else admit(name, value)

@@ -7,12 +7,16 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 
 from c2jax import limits
 from c2jax.errors import NeedsValuesError, OperatorError
+from c2jax.kernels.target import TARGET
 from c2jax.ops import checks
 from c2jax.runtime.node import Node, Shortcut, Var
-from c2jax.values import Value
+from c2jax.values import Value, is_float, is_wide
+
+_BLOCKS = {"If", "While", "Do"}
 
 
 def interpret(
@@ -48,8 +52,8 @@ def apply(node: Node, inputs: Sequence[Value], count: Any = None) -> Sequence[Va
     token = checks.site.set(where)
     try:
         with jax.named_scope(node.site.type):
-            outputs = node.call(*inputs, count=count)
-        limits.BYTES.require(sum(y.size * y.dtype.itemsize for y in outputs if isinstance(y, jax.core.Tracer)))
+            outputs = node.call(*_rounded(node, inputs) if TARGET.get().rounds_float64 else inputs, count=count)
+        limits.BYTES.require(sum(y.size * y.dtype.itemsize for y in outputs if isinstance(y, jax.Array | np.ndarray)))
         return outputs
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         cause = "it runs on the host and needs actual values, so it cannot be traced; use c2jax.run outside jit"
@@ -57,9 +61,17 @@ def apply(node: Node, inputs: Sequence[Value], count: Any = None) -> Sequence[Va
     except NeedsValuesError as error:
         raise NeedsValuesError(where + str(error)) from error
     except Exception as error:
-        raise OperatorError(where + str(error)) from error
+        raise OperatorError(where + str(error).removeprefix(where)) from error
     finally:
         checks.site.reset(token)
+
+
+def _rounded(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
+    """The inputs, with float64 as float32 if it meets a narrower float here, and not only in a subnet."""
+    if node.site.type in _BLOCKS or all(is_wide(x) for x in inputs if is_float(x)):
+        return inputs
+    with jax.enable_x64(True):
+        return [x.astype(np.float32) if is_float(x) and is_wide(x) else x for x in inputs]
 
 
 def known_while_tracing(nodes: Sequence[Node], wanted: Iterable[Var] = ()) -> tuple[set[Node], set[Var]]:

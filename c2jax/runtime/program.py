@@ -8,17 +8,19 @@ import jax
 import numpy as np
 
 from c2jax.errors import NeedsValuesError
+from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.runtime.cpu.lanes import Lanes
 from c2jax.runtime.graph import require_known
-from c2jax.runtime.interpret import apply, interpret, known_while_tracing
+from c2jax.runtime.interpret import apply, known_while_tracing
 from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
 from c2jax.runtime.parallel.placement import Placer, following, gathered_on
 from c2jax.runtime.parallel.replicas import Replicated, is_pinned, mesh_for
 from c2jax.runtime.parallel.twins import Scopes
 from c2jax.runtime.ragged import with_heads_apart
 from c2jax.runtime.segment import Segment
-from c2jax.values import Value, adopt, is_traced, on_host, outermost, release
+from c2jax.runtime.widths import interpret_in_trace
+from c2jax.values import Value, adopt, is_traced, on_host, outermost
 
 Stage = Callable[[Mapping[Var, Value]], Mapping[Var, Value]]
 
@@ -61,8 +63,9 @@ class Program:
 
     def __call__(self, given: Mapping[Var, Value]) -> dict[Var, Value]:
         if self.traced or is_traced(list(given.values())):  # in the caller's own trace, whose settings hold
-            env = interpret(self.nodes, {var: release(x) for var, x in (self.constants | dict(given)).items()})
-            return {var: adopt(env[var]) for var in self.outputs}
+            with as_default_precision():
+                results = interpret_in_trace(self.nodes, self.constants | dict(given), self.outputs)
+            return {var: adopt(value) for var, value in results.items()}
         if self.replicas and not is_pinned():  # each of its segments places its own inputs
             return self._run(given)
         target = following(TARGET.get(), given.values())

@@ -1,5 +1,6 @@
 """A run of nodes compiled as one XLA computation, once for each signature."""
 
+import hashlib
 import threading
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Set
@@ -7,22 +8,25 @@ from typing import Any
 
 import jax
 import numpy as np
-from cachetools import LRUCache
 from jax.experimental import checkify
 from jax.sharding import NamedSharding
 
+from c2jax.caches import KB, MB, Cache, bytes_in, release_free_memory
 from c2jax.devices import everywhere
 from c2jax.errors import OperatorError
+from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import TARGET, on_cpu, platform, targeting
 from c2jax.runtime import ragged, xla
 from c2jax.runtime.cpu import layout
 from c2jax.runtime.cpu.chunks import in_chunks
+from c2jax.runtime.cpu.fences import fenced
 from c2jax.runtime.interpret import interpret, known_while_tracing
 from c2jax.runtime.node import Node, Var, free_variables
 from c2jax.runtime.parallel.meshes import kept_layouts, split_rows
-from c2jax.values import Value, as_broadcast
+from c2jax.values import Value, as_broadcast, is_traced
 
-_compiled: LRUCache[Hashable, Callable[..., Any]] = LRUCache(512)  # many more would exhaust memory maps
+_compiled: Cache[Callable[..., Any]] = Cache(256 * MB, least=16)  # 512 at most: many more would exhaust memory maps
+_used_once: Cache[Callable[..., Any]] = Cache(32 * MB, least=4)  # a script may build a net for each batch
 _lock = threading.Lock()
 MOST_SIGNATURES = 128  # for one segment, so that inputs of ever new shapes neither fill memory nor push other nets out
 
@@ -47,6 +51,7 @@ class Segment:
         self.axes = ragged.ragged_axes(nodes, known | fixed, outputs)
         self.pad = ragged.Padder(self.axes, self.inputs)
         self.signatures: deque[Hashable] = deque()
+        self.embedded = 0  # bytes of constants in the latest trace, by which the next program is weighed
 
     def __call__(self, env: Mapping[Var, Value]) -> dict[Var, Value]:
         sizes, padded = self.pad(env) if self.axes else ({}, {})
@@ -79,15 +84,20 @@ class Segment:
             *layouts.values(),
             tuple(sizes),
             *((getattr(env[var], "shape", None), getattr(env[var], "dtype", None)) for var in self.varying),
-            *((value.shape, value.dtype, value.tobytes()) for value in keyed.values()),
+            *((value.shape, value.dtype, _key_of(value)) for value in keyed.values()),
         )
         with _lock:
             if found := _compiled.get((self, signature)):
                 return found
-            if len(self.signatures) == MOST_SIGNATURES:
-                _compiled.pop((self, self.signatures.popleft()), None)
-            self.signatures.append(signature)
-            return _compiled.setdefault((self, signature), self.jit(keyed, layouts))
+            cache = _compiled if self.signatures else _used_once
+            if signature not in self.signatures:
+                if len(self.signatures) == MOST_SIGNATURES:
+                    _compiled.pop((self, self.signatures.popleft()))
+                self.signatures.append(signature)
+                release_free_memory()
+            found = _used_once.pop((self, signature)) or self.jit(keyed, layouts)
+            size = 448 * KB + _program_bytes(self.nodes) + 2 * max(bytes_in(keyed), self.embedded)
+            return cache.put((self, signature), found, size)
 
     def jit(self, keyed: Mapping[Var, np.ndarray], layouts: Mapping[Var, NamedSharding]) -> Any:
         """The computation for the current target. `layouts` are those of the inputs that lie on its mesh."""
@@ -108,6 +118,7 @@ class Segment:
                 if target.platform == "cpu" and not (target.mesh or sizes or keyed):
                     steps = in_chunks(steps, given, self.varying, self.outputs)
                 env = interpret(steps, {**given, **keyed}, counts)
+            self.embedded = bytes_in([x for x in env.values() if not is_traced(x) and any(getattr(x, "strides", [1]))])
             for axis in sizes:
                 ragged.require_rowwise(self.axes[axis], env)
             outputs = {var: as_broadcast(env[var]) for var in self.outputs}
@@ -118,7 +129,10 @@ class Segment:
             return list(outputs.values())
 
         def net(donated: list[Value], traced: list[Value], sizes: dict[int, Any]) -> tuple[Any, Any]:
-            return checkify.checkify(evaluate)(donated, traced, sizes)[::-1]
+            with targeting(target), as_default_precision():
+                checked = checkify.checkify(evaluate)
+                uses_onednn = target.platform == "cpu" and xla.has_onednn()
+                return (fenced(checked) if uses_onednn else checked)(donated, traced, sizes)[::-1]
 
         options = xla.compiler_options(platform(), nodes, target.channels_last)
         return jax.jit(net, donate_argnums=0, compiler_options=options)
@@ -126,6 +140,16 @@ class Segment:
     def _layouts(self, env: Mapping[Var, Value]) -> dict[Var, NamedSharding]:
         shardings = {var: getattr(env[var], "sharding", None) for var in self.donated + self.traced}
         return {var: each for var, each in shardings.items() if isinstance(each, NamedSharding)}
+
+
+def _key_of(value: np.ndarray) -> bytes:
+    return value.tobytes() if value.nbytes <= KB else hashlib.sha256(value.tobytes()).digest()
+
+
+def _program_bytes(nodes: Sequence[Node]) -> int:
+    """About what XLA and JAX keep for these nodes, going by the growth of a process that compiles for a CPU."""
+    arrays = [x for node in nodes for x in node.arguments.values() if isinstance(x, np.ndarray | bytes)]
+    return 2 * bytes_in(arrays) + sum(64 * KB + _program_bytes(node.nested) for node in nodes)
 
 
 def _reads_before_updates(nodes: Sequence[Node], successors: Mapping[Var, Var]) -> list[Node]:

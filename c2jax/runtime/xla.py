@@ -23,6 +23,10 @@ _CPU: dict[str, Any] = {
     "xla_disable_hlo_passes": "cse_barrier_expander",  # or some jaxlibs drop optimization barriers too early
 }
 
+# Scatters otherwise add in whatever order their threads come, and kernels are chosen by timing them. Either would
+# break the promise that training resumes bit for bit.
+_GPU: dict[str, Any] = {"xla_gpu_deterministic_ops": True}
+
 
 @cache
 def has_onednn() -> bool:
@@ -43,13 +47,14 @@ def has_onednn() -> bool:
 def compiler_options(platform: str, nodes: Sequence[Node] = (), layers_apart: bool = False) -> dict[str, Any] | None:
     """The options for one computation of these nodes. `layers_apart` says that a barrier follows each convolution."""
     if platform != "cpu":
-        return None
+        return dict(_GPU) if platform in ("gpu", "cuda", "rocm") else None
     options = dict(_CPU)
     differentiated = [node.origin[0] for node in nodes if node.origin]
     if differentiated:
         options |= _FRUGAL
     if has_onednn():
         options |= ONEDNN | (_REDUCTIONS if layers_apart else {})
+        options["xla_disable_hlo_passes"] += ",onednn-ops-rewriter"  # its softmax gives numbers where NaN is due
     # Older jaxlibs make one kernel of a small loop, and fail if an operator in it holds a barrier.
     if jax.__version_info__ < (0, 12) and any(node.nested for node in (*nodes, *differentiated)):
         options["xla_disable_hlo_passes"] += ",small-while-loop-hoisting"

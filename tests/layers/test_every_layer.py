@@ -178,7 +178,7 @@ def step():
         return output
 
     with warnings.catch_warnings(action="error", category=UserWarning):
-        got = train(model, nnx.Optimizer(model, optax.sgd(RATE), wrt=nnx.Param), batch)
+        got = train(model, nnx.Optimizer(model, optax.sgd(RATE), wrt=nnx.Param), model.prepare(batch))
     return list(zip(own, got.field_blobs(), (after[column()] for column in outputs), strict=True)), before, after
 
 

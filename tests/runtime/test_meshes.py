@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from c2jax import DeviceError, Model, OperatorError, Workspace, run
+from c2jax import DeviceError, Model, OperatorError, Workspace, as_function, gradients, run
 from c2jax.build import brew, optimizer
 from c2jax.build.model_helper import ModelHelper
 from c2jax.errors import MissingBlobError
@@ -150,3 +150,22 @@ def test_what_cannot_be_split_says_why():
         run(RELU, blobs, mesh=MESH, split=["X"])
     with pytest.raises(DeviceError, match="no mesh to split"):
         run(RELU, blobs, split=["x"])
+
+
+@pytest.mark.parametrize("kind", [jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto])
+def test_nets_run_inside_an_ambient_mesh(kind):
+    dense = net(op("FC", "x w b", "y"), op("Reshape", "y", "y old", shape=[-1]), outputs="y")
+    x, weights = normal(8, 3), {"w": normal(2, 3), "b": normal(2)}
+    want, mesh = run(dense, weights | {"x": x}).fetch("y"), jax.make_mesh((4,), ("batch",), (kind,))
+    with jax.set_mesh(mesh):
+        for fed in x, jax.numpy.asarray(x), jax.device_put(x, jax.P("batch")):
+            blobs, model = weights | {"x": fed}, Model(dense, weights)
+            for got in (
+                run(dense, blobs)["y"],
+                run(dense, blobs, mesh=mesh, split=["x"])["y"],
+                as_function(dense)(blobs)["y"],
+                model(fed),
+                jax.jit(model)(fed),
+            ):
+                np.testing.assert_allclose(got, want, atol=1e-5)
+            np.testing.assert_allclose(gradients(dense, blobs, ["y"], ["b"])["b"], [8, 8])

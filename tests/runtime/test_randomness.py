@@ -1,7 +1,8 @@
 import jax
 import numpy as np
+import pytest
 
-from c2jax import Workspace, as_function, ops, run
+from c2jax import BlobError, Model, Workspace, as_function, ops, run
 from tests.nets import net, op
 
 
@@ -38,6 +39,20 @@ def test_as_function_takes_a_key():
     f = as_function(noise("a"), ["a"])
     draws = jax.vmap(lambda key: f({}, key=key)["a"])(jax.random.split(jax.random.key(0), 2))
     assert not same(*draws)
+
+
+@pytest.mark.parametrize("blobs", [{}, Workspace(seed=1)])
+def test_as_function_does_not_repeat_one_draw_for_want_of_a_key(blobs):
+    with pytest.raises(BlobError, match=r"UniformFill.*`key`"):
+        as_function(noise("a"), ["a"])(blobs)
+
+
+def test_a_model_draws_afresh_in_each_call():
+    model, x = Model(net(op("Dropout", "x", "y mask", is_test=0), outputs="y"), {}), np.ones(64, np.float32)
+    assert not same(model(x), model(x))
+    assert not same(*(jax.grad(lambda x: model(x).sum())(x) for _ in range(2)))
+    with pytest.raises(BlobError, match="as_function"):
+        jax.jit(model)(x)
 
 
 def test_the_key_of_seed_0_is_as_good_as_any():

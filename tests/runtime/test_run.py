@@ -162,5 +162,7 @@ def test_as_function_says_when_a_traced_value_must_be_known():
 
 def test_as_function_does_not_wrap_a_large_id_into_range():
     f = as_function(net(op("Gather", "table ids", "y")), ["y"])
-    with pytest.raises(BlobError, match="'ids' has values beyond int32"):
+    with pytest.raises(OperatorError, match="index 4294967297 is out of range"):
         f({"table": normal(3, 2), "ids": np.array([2**32 + 1])})
+    with pytest.raises(OperatorError, match="'ids' has values beyond int32"):
+        jax.jit(lambda table: f({"table": table, "ids": np.array([2**32 + 1])}))(normal(3, 2))

@@ -5,7 +5,7 @@ operator raises `NeedsValuesError`, and the runtime calls it again with actual v
 and each subnet is compiled on its own.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,19 +15,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax import limits
 from c2jax.errors import NeedsValuesError, OperatorError
+from c2jax.ops.assertions import only_if
 from c2jax.ops.checks import require
 from c2jax.ops.registry import operator
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule, all_operators
 from c2jax.runtime.nested.subnets import Frame, Subnet, control_node, enclosing
+from c2jax.runtime.nested.trips import TRIPS, bounded_while, require_trips
 from c2jax.runtime.node import Node, Site
 from c2jax.values import DeviceObject, Value, describe, is_float, on_host
 
 Blobs = Mapping[str, Value]
-
-_COUNTABLE = 2**31 - 1  # trips are counted in 32 bits, so a higher limit is none
 
 
 def _if(linker: Linker, site: Site, op: OperatorDef) -> Node:
@@ -46,7 +45,12 @@ def _if(linker: Linker, site: Site, op: OperatorDef) -> Node:
                 if new := [name for name in branch.writes if name in before and before[name] is None]:
                     made = jax.eval_shape(partial(branch, frame))
                     before |= {name: _zeros(made[name]) for name in new}
-            chosen: Blobs = lax.cond(flag, lambda: before | then(frame), lambda: before | otherwise(frame))
+
+            def take(branch: Subnet, taken: Array) -> Blobs:
+                with only_if(taken):
+                    return before | branch(frame)
+
+            chosen: Blobs = lax.cond(flag, partial(take, then, flag), partial(take, otherwise, ~flag))
             return chosen
 
     return control_node(
@@ -66,16 +70,18 @@ def _if(linker: Linker, site: Site, op: OperatorDef) -> Node:
 def _while(linker: Linker, site: Site, op: OperatorDef) -> Node:
     condition = _condition(site)
     body, test = Subnet.of(linker, site, op, "loop_net"), Subnet.of(linker, site, op, "cond_net", required=False)
-    writes = list(dict.fromkeys([*body.writes, *test.writes]))
+    writes = list(dict.fromkeys([*body.writes, *test.writes, TRIPS]))
 
     def trip(frame: Frame, number: Value, blobs: Blobs) -> tuple[Value, dict[str, Value]]:
+        blobs = {**blobs, TRIPS: blobs[TRIPS] + np.uint32(1)}
         made = body(frame.fork(2 * number + 1) | blobs)
         return number + 1, {**blobs, **made, **test(frame.fork(2 * number + 2) | blobs | made)}
 
     def function(frame: Frame) -> Blobs:
-        number, blobs = 0, {name: frame.blobs.get(name) for name in writes} | test(frame.fork(0))
+        blobs: dict[str, Value] = {name: frame.blobs.get(name) for name in writes} | test(frame.fork(0))
+        number = 0
         while (flag := as_flag((frame | blobs).blobs, condition)) is True:
-            require_trips(number + 1)
+            require_trips(blobs[TRIPS] + 1)
             number, blobs = trip(frame, number, blobs)
         if flag is False:
             return blobs
@@ -88,6 +94,7 @@ def _while(linker: Linker, site: Site, op: OperatorDef) -> Node:
                 lambda carry: as_flag((frame | carry[1]).blobs, condition),
                 lambda carry: trip(frame, *carry),
                 (np.uint32(number), blobs),
+                lambda carry: carry[1][TRIPS],
             )[1]
 
     return control_node(
@@ -102,20 +109,6 @@ def _while(linker: Linker, site: Site, op: OperatorDef) -> Node:
         shapers=[name for name in [*body.shapers, *test.shapers] if name not in writes],
         constant=condition,
     )
-
-
-def require_trips(count: Value) -> None:
-    if (most := limits.TRIPS.most) < _COUNTABLE:
-        require(count <= int(most), f"it makes {limits.TRIPS.exceeded()}")
-
-
-def bounded_while(goes_on: Callable[[Value], Value], trip: Callable[[Value], Value], state: Value) -> Value:
-    """`lax.while_loop` within the limit on trips, for a state that starts with the number of trips made."""
-    if (most := limits.TRIPS.most) >= _COUNTABLE:
-        return lax.while_loop(goes_on, trip, state)
-    state = lax.while_loop(lambda state: goes_on(state) & (state[0] <= int(most)), trip, state)
-    require_trips(state[0])
-    return state
 
 
 def _condition(site: Site) -> str:
@@ -214,17 +207,18 @@ def _keeps_blobs(around: tuple[NetDef, ...]) -> bool:
 def _do(linker: Linker, site: Site, op: OperatorDef) -> Node:
     require(op.input and op.input[-1:] == op.output[-1:], "its last input and output must be one blob of CreateScope")
     net, outer, place = Subnet.of(linker, site, op, "net"), bindings(op), op.input[-1]
+    shared = outer | {TRIPS: TRIPS}
     reuses, keeps = _reuses(op), _keeps_blobs(enclosing.get())
 
     def function(frame: Frame) -> Blobs:
         own = _scope(frame.blobs[place]).blobs if reuses else {}
         require(has_scope(frame.blobs[place])[0] if reuses else True, "no Do has left a workspace for it to reuse")
-        made = net(replace(frame, blobs=own | {name: frame.blobs.get(outer[name]) for name in outer}))
-        own = own | {name: value for name, value in made.items() if keeps and name not in outer and not on_host(value)}
-        return {outer[name]: made[name] for name in made if name in outer} | {place: Scope(jnp.ones(1, bool), own)}
+        made = net(replace(frame, blobs=own | {name: frame.blobs.get(shared[name]) for name in shared}))
+        own = own | {name: value for name, value in made.items() if keeps and name not in shared and not on_host(value)}
+        return {shared[name]: made[name] for name in made if name in shared} | {place: Scope(jnp.ones(1, bool), own)}
 
     def outside(names: list[str]) -> list[str]:
-        return [outer[name] for name in names if name in outer]
+        return [shared[name] for name in names if name in shared]
 
     node = control_node(
         linker,

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,19 +19,13 @@ from c2jax.ops.tensors import widest
 from c2jax.proto import OperatorDef
 from c2jax.runtime.graph import Linker
 from c2jax.runtime.interpret import known_while_tracing
-from c2jax.runtime.nested.control import (
-    RULES,
-    as_flag,
-    as_one_computation,
-    bounded_while,
-    require_trips,
-    undifferentiated,
-)
+from c2jax.runtime.nested.control import RULES, as_flag, as_one_computation, undifferentiated
 from c2jax.runtime.nested.subnets import Frame, Subnet, control_node
+from c2jax.runtime.nested.trips import TRIPS, bounded_while, require_trips, within_limit
 from c2jax.runtime.node import Node, Site, Var
 from c2jax.values import Value, describe, is_traced
 
-State = tuple[Value, Value, list[Value]]  # the trip's number, the condition, and the carried values
+State = tuple[Value, Value, list[Value], Value]  # the trip's number, the condition, the carried values, and all trips
 
 
 def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
@@ -48,43 +43,60 @@ def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
     host = any(node.host for node in body.graph.nodes) or not shaping.isdisjoint(map(Var, takes))
 
     def trip(frame: Frame, state: State) -> tuple[State, list[Value]]:
-        number, flag, values = state
-        inner = frame.fork(number) | dict(zip(takes, [number, flag, *values], strict=True))
+        number, flag, values, trips = state
+        inner = frame.fork(number) | dict(
+            zip([*takes, TRIPS], [number, flag, *values, trips + np.uint32(1)], strict=True)
+        )
         blobs = (inner | body(inner)).blobs
         again, *results = (blobs[name] for name in gives)
-        return (number + 1, again.reshape(flag.shape) if tested else flag, results[:size]), results[size:]
+        return (number + 1, again.reshape(flag.shape) if tested else flag, results[:size], blobs[TRIPS]), results[size:]
 
     def goes_on(frame: Frame, state: State) -> Value:
         within = state[0] < _count(frame.blobs[limit]) if counted else True
         return as_flag({condition: state[1]}, condition) & within if tested else within
 
-    def scanned(frame: Frame, state: State) -> Sequence[Value]:
-        require_trips(length := int(_count(frame.blobs[limit])))
-        state, collected = lax.scan(lambda state, _: trip(frame, state), state, length=length)
-        return [*state[2], *map(_rows, collected)]
+    def results(state: State, collected: Sequence[Value] = ()) -> dict[str, Value]:
+        return dict(zip(site.outputs, [*state[2], *collected], strict=False)) | {TRIPS: state[3]}
 
-    def looped(frame: Frame, state: State) -> Sequence[Value]:
+    def scanned(frame: Frame, state: State) -> dict[str, Value]:
+        require_trips(length := int(_count(frame.blobs[limit])))
+
+        def scan() -> dict[str, Value]:
+            end, collected = lax.scan(lambda state, _: trip(frame, state), state, length=length)
+            return results(end, list(map(_rows, collected)))
+
+        if is_traced(fits := within_limit(state[3])):  # a loop around this one cannot stop, but can skip it
+            zeros = partial(jax.tree.map, jnp.zeros_like, jax.eval_shape(whole := jax.jit(scan)))
+            made = lax.cond(fits, whole, lambda: zeros() | {TRIPS: state[3]})
+        else:
+            made = scan()
+        if TRIPS in body.writes:
+            require_trips(made[TRIPS])
+        return made
+
+    def looped(frame: Frame, state: State) -> dict[str, Value]:
         if len(site.outputs) > size:
             raise NeedsValuesError("the number of trips decides its outputs' shapes, so use c2jax.run outside jit")
         frame, state = frame | undifferentiated(frame.blobs), undifferentiated(state)
-        return bounded_while(partial(goes_on, frame), lambda state: trip(frame, state)[0], state)[2]
+        return results(bounded_while(partial(goes_on, frame), lambda s: trip(frame, s)[0], state, lambda s: s[3]))
 
     def function(frame: Frame) -> Mapping[str, Value]:
         flag = frame.blobs[condition] if tested else np.array(True)
-        state, trips = (np.zeros((), widest(np.int64)), flag, [frame.blobs[name] for name in carried]), []
+        state = np.zeros((), widest(np.int64)), flag, [frame.blobs[name] for name in carried], frame.blobs[TRIPS]
+        trips = []
         if frame.traced and steady and not host and not is_traced(more := goes_on(frame, state)) and more:
             with suppress(NeedsValuesError), as_one_computation():
-                return dict(zip(site.outputs, scanned(frame, state), strict=False))
+                return scanned(frame, state)
         while not is_traced(more := goes_on(frame, state)) and more:
             state, collected = trip(frame, state)
             trips.append(collected)
-            require_trips(len(trips))
+            require_trips(state[3])
         if is_traced(more):
             with as_one_computation():
-                return dict(zip(site.outputs, looped(frame, state), strict=False))
+                return looped(frame, state)
         stacked = [_rows(jnp.stack(each)) for each in zip(*trips, strict=True)]
         empty = [np.zeros(0, np.int32)] * len(gives)  # Caffe2's dtype where there was no trip
-        return dict(zip(site.outputs, [*state[2], *stacked, *empty], strict=False))
+        return results(state, [*stacked, *empty])
 
     used = [*([limit] if counted else []), *([condition] if tested else []), *carried]
     node = control_node(
@@ -94,7 +106,7 @@ def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
         function,
         needs=[*used, *(name for name in outer if name in body.needs or name in gives)],
         reads=outer,
-        writes=site.outputs,
+        writes=[*site.outputs, TRIPS],
         always=site.outputs,
         shapers=[*([] if tested else [limit]), *(name for name in body.shapers if name in outer)],
         constant=condition,

@@ -12,12 +12,15 @@ from c2jax.errors import OperatorError
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime.graph import Graph, Linker, link, nets_in
 from c2jax.runtime.interpret import interpret
+from c2jax.runtime.nested.trips import NO_TRIPS, TRIPS
 from c2jax.runtime.node import STREAM, Node, Site, Var
 from c2jax.runtime.program import Program
 from c2jax.values import Value, as_broadcast, is_traced
 
 enclosing: ContextVar[tuple[NetDef, ...]] = ContextVar("enclosing", default=())
 """The nets around the subnet that is being linked, outermost first."""
+counts_trips: ContextVar[bool] = ContextVar("counts_trips", default=False)
+"""Whether the operator that holds that subnet takes the count of trips from it."""
 
 
 @dataclass(frozen=True)
@@ -55,11 +58,13 @@ class Subnet:
         for given in found[:1]:
             net.MergeFrom(given)
             net.name = given.name or f"{site.net}/{site.index}/{name}"
-        token = enclosing.set((*enclosing.get(), linker.net))
+        # A step net runs once for each row of an input, and on several at once, so each of its loops counts alone.
+        token, counting = enclosing.set((*enclosing.get(), linker.net)), counts_trips.set(name != "step_net")
         try:
             return cls(link(net))
         finally:
             enclosing.reset(token)
+            counts_trips.reset(counting)
 
     @cached_property
     def reads(self) -> list[str]:
@@ -119,11 +124,16 @@ def control_node(
     needs, always, shapers = set(needs), set(always), set(shapers)
     scopes = [node.site.inputs[-1] for node in nested if node.site.type == "Do" and site.type != "Do"]
     constants = {constant, *scopes}
+    writes, reads = list(writes), [name for name in reads if name != TRIPS]
+    if not counts_trips.get():
+        writes = [name for name in writes if name != TRIPS]
+    always.discard(TRIPS)
     outputs = _extend(site.outputs, writes)
     inputs = _extend(site.inputs, [*reads, *(name for name in outputs if name not in always)])
 
     def call(*values: Value, count: Value = None) -> list[Value]:
         blobs = dict(reversed(list(zip(inputs, values, strict=False))))  # a name listed twice gets one gradient
+        blobs[TRIPS] = NO_TRIPS if blobs.get(TRIPS) is None else blobs[TRIPS]
         frame = Frame(blobs, dict(zip(streams, values[len(inputs) :], strict=True)), is_traced(values))
         final = (frame | function(frame.fork(site.index))).blobs
         # Caffe2 leaves a blob that nothing wrote without contents.

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -102,3 +103,34 @@ def test_a_batch_of_products_is_summed_and_transposed():
     ops = op("BatchMatMul", "x w", "y"), op("Add", "y v", "y"), op("Transpose", "y", "y", axes=[1, 0, 2])
     want = (blobs["x"] @ blobs["w"] + blobs["v"]).transpose(1, 0, 2)
     np.testing.assert_allclose(c2jax.run(net(*ops), blobs)["y"], want, atol=1e-4)
+
+
+def gated(y):
+    return y + jax.nn.silu(y)
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        lambda x, w: gated(x @ w),
+        lambda x, w: jax.jit(lambda x: gated(x @ w))(x),
+        lambda x, w: jax.lax.scan(lambda x, _: (gated(x @ w) / 4, None), x, length=2)[0],
+        lambda x, w: jax.lax.cond(x[0, 0] < 9, lambda: gated(x @ w), lambda: x),
+        lambda x, w: jax.checkpoint(lambda x: gated(jax.numpy.einsum("ij,jk", x, w)))(x),
+        lambda x, w: jax.grad(lambda x: gated(x @ w).sum())(x),
+    ],
+)
+def test_products_are_fenced_however_deep_in_a_users_operator(block):
+    c2jax.operator("OwnBlock")(block)
+    x, w = normal(256, 256), normal(256, 256, seed=1) / 16
+    np.testing.assert_allclose(
+        c2jax.run(net(op("OwnBlock", "x w", "y")), {"x": x, "w": w})["y"], block(x, w), atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("product", "blobs"), PRODUCTS)
+@pytest.mark.parametrize(
+    "after", [op("Relu", "y", "z"), op("Clip", "y", "z", min=0.0, max=6.0), op("Softmax", "y", "z")]
+)
+def test_nan_passes_through(product, blobs, after):
+    assert np.isnan(c2jax.run(net(product, after), blobs | {"x": blobs["x"] * np.nan}, keep=["z"])["z"]).all()
