@@ -149,7 +149,7 @@ def split_rois(rois: Array, width: int, images: int) -> tuple[Array, Array]:
     require(fits, "its rois must have {} columns, or {} with a batch index first", width, width + 1)
     image = rois[:, 0].astype(jnp.int32) if rois.shape[1] > width else jnp.zeros(len(rois), jnp.int32)
     require_in_range(image, images, "batch index")
-    return image, lax.stop_gradient(rois[:, -width:]).astype(jnp.promote_types(rois.dtype, widest(np.float32)))
+    return image, rois[:, -width:].astype(jnp.promote_types(rois.dtype, widest(np.float32)))
 
 
 def _channels_last(x: Array, order: Order, spatial_scale: float, *bins: int) -> Array:

@@ -105,3 +105,9 @@ def test_features_have_a_gradient_when_they_also_choose_the_boxes():
     blobs = {"rois": ROIS, "x": np.arange(512, dtype=np.float32).reshape(2, 1, 16, 16)}
     found = gradients(net(op("ReduceTailSum", "x", "scores"), collect, pool), blobs, ["y"], wrt=["x"])
     np.testing.assert_allclose(found["x"].sum((1, 2, 3)), [1, 1], rtol=1e-6)
+
+
+def test_moved_boxes_have_a_derivative_for_where_they_started():
+    blobs = {"rois": f([[2, 3, 8, 9]]), "deltas": f([[0.1, 0, 0.2, 0]]), "info": f([[32, 32, 1]])}
+    move = net(op("BBoxTransform", "rois deltas info", "y", weights=[1.0] * 4))
+    assert gradients(move, blobs, ["y"], wrt=["rois"])["rois"].sum() == pytest.approx(4)
