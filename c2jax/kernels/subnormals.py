@@ -72,8 +72,9 @@ def _softmax_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tu
 def _lowered(y: Array) -> Array:
     """`y * exp(-shift)` for y from 0 to 1, with gradual underflow."""
     info, factor = jnp.finfo(y.dtype), math.exp(-_SHIFTS[y.dtype])
-    count = jnp.rint(y * math.ldexp(factor, info.nmant - info.minexp))
-    return jnp.where(count < 2**info.nmant, count.astype(f"int{info.bits}").view(y.dtype), y * factor)
+    fraction = y * math.ldexp(factor, -info.minexp)  # of the least normal float
+    bits = _count(1 + fraction) - _count(jnp.ones((), y.dtype))  # the sum rounds it to the mantissa's width
+    return jnp.where(fraction < 1, bits.view(y.dtype), y * factor)
 
 
 def _count(x: Array) -> Array:

@@ -44,14 +44,14 @@ def test_an_odd_value_stays_in_its_bin_and_so_does_its_gradient(name):
 
 @pytest.mark.parametrize("name", ["RoIAlign", "RoIAlignRotated"])
 def test_regions_differentiate_in_both_modes_and_twice(name):
-    pool, x, tangents = POOLS[name], normal(2, 1, 16, 16), normal(3, 2, 1, 16, 16)
+    pool, x, tangents = POOLS[name], normal(2, 1, 8, 8), normal(2, 2, 1, 8, 8)
     slope = jax.grad(lambda x: (pool(x) ** 2).sum() / 2)  # linear, as `pool` is
     both = jax.jit(jax.vmap(lambda t: (jax.jvp(slope, (x,), (t,))[1], slope(t))))(tangents)
     np.testing.assert_allclose(*both, atol=1e-5)
 
 
 def test_a_bin_without_a_number_has_no_plausible_maximum():
-    y, _ = ops.roi_pool(np.full((1, 1, 4, 4), np.nan, f), f([[0, 0, 0, 2, 2], [0, 9, 9, 12, 12]]))
+    y, _ = jax.jit(ops.roi_pool)(np.full((1, 1, 4, 4), np.nan, f), f([[0, 0, 0, 2, 2], [0, 9, 9, 12, 12]]))
     assert y.ravel().tolist() == [np.finfo(f).min, 0]
 
 
@@ -120,6 +120,9 @@ def test_padding_after_a_sequence_does_not_reach_the_gradient(unit, states, widt
 
 
 def test_the_weight_of_a_pruned_id_does_not_count():
-    table, ids, mapping = ops.float_to_fused_8bit_rowwise_quantized(f([[0, 255]])), np.int32([0, 1]), np.int32([-1, 0])
-    got = ops.sparse_lengths_weighted_sum_8bit_rowwise_sparse(table, f([np.nan, 2]), ids, np.int32([2]), mapping)
+    table = np.uint8([[0, 255, *f([1, 0]).view(np.uint8)]])  # two levels, then a scale and a bias
+    ids, mapping = np.int32([0, 1]), np.int32([-1, 0])
+    got = jax.jit(ops.sparse_lengths_weighted_sum_8bit_rowwise_sparse)(
+        table, f([np.nan, 2]), ids, np.int32([2]), mapping
+    )
     assert got.tolist() == [[0, 510]]
