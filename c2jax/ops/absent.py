@@ -1,9 +1,10 @@
 """Caffe2's operators that c2jax leaves out on purpose. Errors and `docs/operators.md` both quote this table."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
-from c2jax.errors import near
+from c2jax.errors import OperatorError, near
+from c2jax.proto import OperatorDef
 
 
 class Absent(NamedTuple):
@@ -73,6 +74,13 @@ ABSENT = (
         "Use the float operator between Int8Dequantize and Int8Quantize, and leave weights unpacked",
     ),
 )
+
+
+def require_stated_scale(op: OperatorDef, arguments: Mapping[str, Any]) -> None:
+    """Without `Y_scale`, the default engine takes 1. DNNLOWP takes the range of each batch, which c2jax lacks."""
+    defaulted = arguments.get("Y_scale") == 1 and all(argument.name != "Y_scale" for argument in op.arg)
+    if defaulted and "DNNLOWP" in str(op.engine) and op.input:
+        raise OperatorError("the engine DNNLOWP would pick its scale from each batch; set Y_scale and Y_zero_point")
 
 
 def advice(op_type: str, known: Iterable[str]) -> str:

@@ -126,6 +126,8 @@ def batch_bucket_one_hot(data: Float, lengths: Int, boundaries: Float) -> Array:
     """
     x, columns = _spread(data, lengths, boundaries)
     require(lengths.min(initial=1) > 0, "each column needs at least one boundary")
+    falls = (jnp.diff(boundaries.ravel()) < 0) & (jnp.diff(columns) == 0)
+    require(~falls.any(), "each column's boundaries must rise; sort them")
     edges = per_row(boundaries.ravel(), x)
     bucket = segments.total((edges < x).astype(np.int32) + ~(x < edges), columns, len(lengths)) // 2
     hot = jnp.zeros((len(data), len(lengths) + boundaries.size), data.dtype)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias, Unpack
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -22,7 +23,7 @@ from c2jax.ops.pooling import pool_window
 from c2jax.ops.quantized import Int8Weight, levels, like, ratio, saturated
 from c2jax.ops.regions import PER_ROI, roi_align
 from c2jax.ops.registry import operator, past_first_axis
-from c2jax.ops.tensors import Float, as_matrix, axis_of, widest
+from c2jax.ops.tensors import Float, as_matrix, axis_of
 from c2jax.ops.windows import WindowArguments
 from c2jax.values import Int8Tensor
 
@@ -120,8 +121,9 @@ def _requantized(
         sums += lax.expand_dims(bias, range(sums.ndim - 1))
     factor = ratio(float(np.float32(x.scale) * np.float32(w.scale)), scale)
     nudge = 2.0 ** (math.frexp(factor)[1] - 1) if factor < 0.5 else 0.0
-    steps = sums.astype(widest(np.float64)) * factor
-    return saturated(steps + jnp.where(steps < 0, 0.5 - nudge, 0.5 + nudge), scale, zero_point)
+    with jax.enable_x64(True):  # in a caller's 32-bit trace too, since float32 would move a value near a tie
+        steps = sums.astype(np.float64) * factor
+        return saturated(steps + jnp.where(steps < 0, 0.5 - nudge, 0.5 + nudge), scale, zero_point)
 
 
 @operator("Int8MaxPool", rowwise=True, differentiable=False)
@@ -153,9 +155,10 @@ def int8_average_pool(
     """The mean of each window, with ties away from zero. Unlike in AveragePool, padding counts as zeros."""
     image = lax.optimization_barrier(_image(x)).astype(jnp.int32) - int(x.zero_point)
     sliding = pool_window(image, _SPATIAL, global_pooling, window)
-    sums = pooling.sum_pool(image, sliding, _SPATIAL).astype(widest(np.float64))
-    steps = sums * ratio(x.scale, Y_scale, math.prod(sliding.kernel))
-    return saturated(lax.round(steps, lax.RoundingMethod.AWAY_FROM_ZERO), Y_scale, Y_zero_point)
+    sums = pooling.sum_pool(image, sliding, _SPATIAL)
+    with jax.enable_x64(True):
+        steps = sums.astype(np.float64) * ratio(x.scale, Y_scale, math.prod(sliding.kernel))
+        return saturated(lax.round(steps, lax.RoundingMethod.AWAY_FROM_ZERO), Y_scale, Y_zero_point)
 
 
 @operator("Int8RoIAlign", differentiable=False, **PER_ROI)

@@ -24,6 +24,7 @@ TYPE = "ATen"
 # Arguments that choose the operator, an engine, or how PyTorch would have stored a gradient.
 _INERT = {"operator", "overload_name", "type"}
 _INERT |= {"cudnn_enable", "cudnn_enabled", "scale_grad_by_freq", "sparse", "sparse_grad"}
+_STATISTICS = ("running_mean", "running_var")
 
 
 def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
@@ -42,18 +43,22 @@ def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
     require(not unfilled, "{} needs {}, as inputs or as arguments", name, listing(unfilled))
     require(variadic or len(op.input) <= len(open_), "{} takes at most {} inputs here", name, len(open_))
     static = tuple(i for i, p in enumerate(open_[: len(op.input)]) if p.annotation not in (Array, Array | None))
+    trains = entry.training and arguments.get(entry.training, True)  # a flag that is an input may be set
+    updated = [blob for p, blob in zip(open_, op.input, strict=False) if trains and p.name in _STATISTICS]
 
     def call(*inputs: Value, count: Any = None) -> Sequence[Value]:
         values = [np.asarray(x).tolist() if i in static else jnp.asarray(x) for i, x in enumerate(inputs)]
         by_name = {} if variadic else {p.name: x for p, x in zip(open_, values, strict=False)}
         result = entry.function(*values if variadic else (), **by_name, **arguments)
         results = result if isinstance(result, tuple) else (result,)
+        results, statistics = (results[:1], results[1 : 1 + len(updated)]) if entry.training else (results, ())
         require(len(results) >= len(site.outputs), "it has {} outputs, but the net names more", len(results))
         # Where JAX makes float64 of integers, PyTorch makes float32.
         doubles = name == "_cast_Double" or any(x.dtype == np.float64 for x in inputs)
-        return [y if doubles or y.dtype != np.float64 else y.astype(np.float32) for y in results[: len(site.outputs)]]
+        written = [*results[: len(site.outputs)], *statistics]
+        return [y if doubles or y.dtype != np.float64 else y.astype(np.float32) for y in written]
 
-    inputs, outputs = tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output))
+    inputs, outputs = tuple(map(linker.read, op.input)), tuple(map(linker.write, [*op.output, *updated]))
     node = Node(site, call, inputs, outputs, arguments, static=static, host=entry.host, differentiable=True)
     return within_limit(node)
 

@@ -11,7 +11,7 @@ from google.protobuf import text_format
 
 from c2jax import limits
 from c2jax.errors import MissingBlobError, OperatorError, UnknownOperatorError, listing, near
-from c2jax.ops.absent import advice
+from c2jax.ops.absent import advice, require_stated_scale
 from c2jax.ops.registry import OPERATORS, positions
 from c2jax.proto import Argument, NetDef, OperatorDef
 from c2jax.runtime.cpu.layout import turning
@@ -154,6 +154,7 @@ def require_known(nodes: Sequence[Node]) -> None:
 def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
     operator = OPERATORS[op.type]
     arguments = operator.signature.bind(op.arg)
+    require_stated_scale(op, arguments)
     parameters = operator.signature.parameters(len(op.input))
     traits, supplied = operator.traits(arguments, len(op.input)), operator.signature.supplied
     resumes = traits.resumes and len(op.input) < len(operator.signature.inputs)

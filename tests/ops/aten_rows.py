@@ -50,6 +50,7 @@ def each(operators, inputs, outputs=1, **arguments):
     return [row(name, inputs, outputs, **arguments) for name in operators.split()]
 
 
+BLOBS |= {"own_mean": BLOBS["mean"], "own_var": BLOBS["var"]}  # for a row that overwrites them
 NORMS = {"cudnn_enabled": 1, "eps": 0.1, "momentum": 0.1}
 BAGS = {"scale_grad_by_freq": 0, "sparse": 0}
 
@@ -134,7 +135,8 @@ ROWS = [
     row("layer_norm", "m", normalized_shape=[3, 4]),
     row("group_norm", "x2 v u", num_groups=2, eps=0.1, cudnn_enabled=1),
     row("group_norm", "m", num_groups=1),
-    *(row("instance_norm", "x1 v u mean var", use_input_stats=own, **NORMS) for own in (0, 1)),
+    row("instance_norm", "x1 v u mean var", use_input_stats=0, **NORMS),
+    row("instance_norm", "x1 v u own_mean own_var", use_input_stats=1, **NORMS),
     *(row("batch_norm", "x1 v u mean var", training=own, **NORMS) for own in (0, 1)),
     row("_weight_norm", "m g", dim=0),
     *each("cosine_similarity pairwise_distance", "m n"),

@@ -84,3 +84,27 @@ def test_one_that_is_lacking_is_reported_by_name_with_the_others():
 def test_bad_input_is_refused(operator, inputs, arguments, message):
     with pytest.raises(OperatorError, match=f"ATen::{operator}.*{message}"):
         run(operator, inputs, **arguments)
+
+
+@pytest.mark.parametrize(
+    ("operator", "flag", "variance"),
+    [("batch_norm", "training", [3185.8335, 9045.311]), ("instance_norm", "use_input_stats", [382.99164, 866.74164])],
+)
+def test_training_updates_the_running_statistics(operator, flag, variance):
+    f, built = np.float32, Net("built")
+    blobs = {"x": np.arange(24, dtype=f).reshape(2, 2, 6) ** 2, "w": f([1, 1]), "b": f([0, 0])}
+    blobs |= {"mean": f([1, 2]), "var": f([3, 4])}
+    built.AddGradientOperators([built.ATen(list(blobs), "y", operator=operator, momentum=0.25, eps=1e-5, **{flag: 1})])
+    ws = c2jax.run(built, blobs)
+    assert_allclose([ws["mean"], ws["var"], ws["b_grad"]], [[28.541666, 63.791668], variance, [12, 12]], rtol=1e-5)
+
+
+def test_the_other_outputs_of_an_embedding_bag():
+    bag = op("ATen", "w ids offsets", "y bags sizes winners", operator="embedding_bag", mode=2, padding_idx=2)
+    blobs = {
+        "w": np.float32([[1, 9], [5, 2], [3, 3]]),
+        "ids": np.int64([0, 1, 2, 1, 2]),
+        "offsets": np.int64([0, 2, 2]),
+    }
+    ws = c2jax.run(net(bag), blobs)
+    assert [ws[name].tolist() for name in bag.output[1:]] == [[0, 0, 2, 2, 2], [2, 0, 1], [[1, 0], [0, 0], [1, 1]]]

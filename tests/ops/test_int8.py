@@ -110,3 +110,18 @@ def test_a_quantized_model_runs(tmp_path):
 def test_refuses(call, message):
     with pytest.raises(OperatorError, match=message):
         call()
+
+
+def test_a_scale_that_dnnlowp_would_take_from_the_data_must_be_stated():
+    stated, left_out = (op("Int8Quantize", "x", "q", **given) for given in ({"Y_scale": 1.0}, {}))
+    stated.engine = left_out.engine = "DNNLOWP"
+    assert run(net(stated), {"x": np.float32([3])})["q"].data.tolist() == [3]
+    with pytest.raises(OperatorError, match="set Y_scale"):
+        run(net(left_out), {"x": np.float32([3])})
+
+
+def test_layers_round_alike_in_a_32_bit_trace():
+    sums = np.arange(100, dtype=np.int32) * 2**24 + 2**23 - 2  # each just below a tie
+    w, b = Int8Tensor(np.zeros((100, 1), np.uint8)), Int8Tensor(sums)
+    layer = jax.vmap(lambda x: ops.int8_fc(Int8Tensor(x), w, b, Y_scale=2.0**24).data)
+    assert jax.jit(layer)(np.zeros((2, 1, 1), np.uint8))[0, 0].tolist() == list(range(100))

@@ -134,3 +134,10 @@ def test_dropout_replaces_whole_lists_at_the_given_rate():
     ids, lengths = ops.sparse_dropout_with_replacement(np.ones(2000, int), np.full(1000, 2), key=KEY, ratio=0.3)
     np.testing.assert_array_equal(ids, np.repeat(lengths - 1, lengths))
     assert 0.25 < (lengths == 1).mean() < 0.35
+
+
+def test_bucket_boundaries_must_rise_within_each_column():
+    data, lengths = np.float32([[1, 1]]), np.int32([2, 1])
+    assert ops.batch_bucket_one_hot(data, lengths, np.float32([0, 2, 0])).tolist() == [[0, 1, 0, 0, 1]]
+    with pytest.raises(OperatorError, match="sort them"):
+        ops.batch_bucket_one_hot(data, lengths, np.float32([2, 0, 0]))

@@ -150,7 +150,7 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int = -1,
 ) -> tuple[Array, Array, Array, Array]:
-    """The sum (mode 0), mean (1) or maximum (2) of each bag. The other outputs only served PyTorch's gradient."""
+    """The sum (mode 0), mean (1) or maximum (2) of each bag. Also each id's bag, each bag's size, and the winners."""
     require(mode in (0, 1, 2), "its mode must be 0, 1 or 2, but is {}", mode)
     require(indices.ndim == offsets.ndim == 1, "its indices and offsets must be vectors")
     require(per_sample_weights is None or mode == 0, "it takes weights only in mode 0")
@@ -158,9 +158,14 @@ def embedding_bag(
     rising = (offsets[:1] == 0).all() & (lengths >= 0).all() & (offsets <= len(indices)).all()
     require(rising, "its offsets must rise from 0 to at most its {} indices", len(indices))
     rows, size = embedding(weight, indices), len(lengths)
-    bags = jnp.where(indices == padding_idx, size, segments.ids_from_lengths(lengths, len(indices)))
+    owners = segments.ids_from_lengths(lengths, len(indices))
+    bags = jnp.where(indices == padding_idx, size, owners)
     if per_sample_weights is not None:
         require(per_sample_weights.shape == indices.shape, "it needs one weight for each index")
         rows *= per_sample_weights[:, None]
     pooled = (segments.total, segments.mean, segments.maximum)[mode](rows, bags, size)
-    return pooled, bags.astype(offsets.dtype), lengths, lengths
+    winners = counts = segments.total(jnp.ones(len(indices), offsets.dtype), bags, size)
+    if mode == 2:
+        places = jnp.where(rows == segments.take(pooled, bags), jnp.arange(len(indices))[:, None], len(indices))
+        winners = jnp.where(counts[:, None] > 0, segments.take(indices, jax.ops.segment_min(places, bags, size)), 0)
+    return pooled, owners.astype(offsets.dtype), counts, winners

@@ -42,7 +42,7 @@ def group_norm(
     return normalization.group_norm(input, scale, shift, group=num_groups, epsilon=eps)[0]
 
 
-@aten()
+@aten(training="training")
 def batch_norm(
     input: Array,
     weight: Array,
@@ -52,13 +52,15 @@ def batch_norm(
     training: bool,
     momentum: float,
     eps: float,
-) -> Array:
-    statistics = (running_mean, running_var)
-    result = normalization.spatial_bn(input, weight, bias, *statistics, is_test=not training, epsilon=eps)
-    return result[0] if isinstance(result, tuple) else result
+) -> tuple[Array, ...]:
+    statistics, kept = (running_mean, running_var), 1 - momentum if training else 1
+    result = normalization.spatial_bn(
+        input, weight, bias, *statistics, is_test=not training, epsilon=eps, momentum=kept
+    )
+    return result[:3] if isinstance(result, tuple) else (result, *statistics)
 
 
-@aten()
+@aten(training="use_input_stats")
 def instance_norm(
     input: Array,
     weight: Array,
@@ -68,10 +70,13 @@ def instance_norm(
     use_input_stats: bool,
     momentum: float,
     eps: float,
-) -> Array:
-    if use_input_stats:
-        return group_norm(input, input.shape[1], weight, bias, eps)
-    return batch_norm(input, weight, bias, running_mean, running_var, False, momentum, eps)
+) -> tuple[Array, ...]:
+    if not use_input_stats:
+        return batch_norm(input, weight, bias, running_mean, running_var, False, momentum, eps)
+    pixels = tuple(range(2, input.ndim))
+    moments = zip((running_mean, running_var), (input.mean(pixels), input.var(pixels, ddof=1)), strict=True)
+    running = [(old + momentum * (new.mean(0) - old)).astype(old.dtype) for old, new in moments]
+    return group_norm(input, input.shape[1], weight, bias, eps), *running
 
 
 @aten("_weight_norm")

@@ -16,16 +16,17 @@ from c2jax.ops.registry import F
 class Entry:
     function: Callable[..., Any]
     host: bool = False  # the shape of its result depends on data
+    training: str = ""  # the flag under which it updates its running statistics, whose new values it returns last
 
 
 ATEN: dict[str, Entry] = {}
 
 
-def aten(*names: str, host: bool = False) -> Callable[[F], F]:
+def aten(*names: str, host: bool = False, training: str = "") -> Callable[[F], F]:
     """Enter a function under these names, or else under its own."""
 
     def register(function: F) -> F:
-        ATEN.update(dict.fromkeys(names or [function.__name__], Entry(function, host)))
+        ATEN.update(dict.fromkeys(names or [function.__name__], Entry(function, host, training)))
         return function
 
     return register
