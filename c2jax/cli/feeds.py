@@ -26,6 +26,7 @@ class Feeder:
     params: Mapping[str, Value]
     size: tuple[int, int] | None = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    shapes_only: bool = False  # if no result depends on the values, so that float64 may be rounded
 
     def read(self, files: Sequence[str] | None, shapes: Sequence[str] | None = None) -> dict[str, Value]:
         """An array or a `ShapeDtypeStruct` for each blob given. Several images for one blob make a batch."""
@@ -60,12 +61,13 @@ class Feeder:
 
     def _batch(self, name: str, paths: Sequence[Path]) -> np.ndarray:
         try:
-            images = [read_image(path, self.size) for path in paths]
+            height, width = self.size or read_image(paths[0], alpha=True).size[::-1]
+            channels, last, dtype = image_layout(self.net, name, self.params, height, width)
+            images = [read_image(path, self.size, alpha=channels == 4) for path in paths]
         except FormatError as error:
             raise FormatError(f"{error} An input is a .npy file, a .npz file or an image.") from None
         if len({image.size for image in images}) > 1:
             raise BlobError(f"The images for {name!r} differ in size, so they make no batch. Give --size.")
-        channels, last, dtype = image_layout(self.net, name, self.params, images[0].height, images[0].width)
         batch = np.stack([self.preprocessing(image, channels) for image in images])
         if dtype is np.uint8 and not np.array_equal(batch, batch.clip(0, 255).round()):
             raise BlobError(f"Input {name!r} takes pixels as bytes. Leave out --mean, --scale and --std.")
@@ -84,7 +86,7 @@ class Feeder:
         return self.inputs[0] if name is None else name
 
     def _narrowed(self, array: np.ndarray) -> np.ndarray:
-        """As in a `Model`, float64 data does not turn a float32 net into float64."""
+        """A `Model` rounds float64 where it meets float32. The shapes that are traced for a net do not."""
         array = array.astype(array.dtype.newbyteorder("="), copy=False)
         wide = any(getattr(value, "dtype", None) == np.float64 for value in self.params.values())
-        return array.astype(np.float32) if array.dtype == np.float64 and not wide else array
+        return array.astype(np.float32) if self.shapes_only and array.dtype == np.float64 and not wide else array

@@ -1,41 +1,71 @@
 """Image files as the input of a net."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from c2jax.errors import BlobError, FormatError
 
 # Not all that Pillow opens: for EPS it would start another program.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_NEARLY_WHITE, _WHITE_IS_ZERO = 224, 0
+# Pillow scales these PNGs' pixels, but not the colour that stands for transparent.
+_TO_8_BITS: dict[Any, Callable[[Any], Any]] = {
+    "L;2": lambda grey: grey * 85,
+    "L;4": lambda grey: grey * 17,
+    "RGB;16B": lambda colour: tuple(part >> 8 for part in colour),
+}
 
 
-def read_image(path: Path, size: tuple[int, int] | None = None) -> Image.Image:
-    """An image the right way up, with 8 bits a channel.
+def read_image(path: Path, size: tuple[int, int] | None = None, *, alpha: bool = False) -> Image.Image:
+    """An image the right way up, with 8 bits a channel. Unless `alpha` is wanted, it is laid on a background.
 
     With `size`, a height and a width, it is scaled to cover that, and cut to it around the centre.
     """
     with path.open("rb") as file:
         try:
-            stored = Image.open(file, formats=_FORMATS)
-            image = ImageOps.exif_transpose(stored)
+            image = _as_rgba(path, Image.open(file, formats=_FORMATS))
         except UnidentifiedImageError:
             raise FormatError(f"{path} is not an image in one of the formats {', '.join(_FORMATS)}.") from None
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             raise FormatError(f"{path} cannot be read as an image ({error}). Save or copy it again.") from None
-    if image.mode.startswith("I;16") or (image.mode, stored.format) == ("I", "PPM"):  # Pillow would clip these
-        image = Image.fromarray(np.round(np.asarray(image) / 257).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise FormatError(f"{path} has 32-bit pixels, whose range is unknown. Save them as a .npy file.")
-    image = image.convert("RGBA")
+    image = image if alpha else _flattened(path, image)
     if size is None:
         return image
     # Band by band, or Pillow would weight the colours by their alpha.
-    return Image.merge("RGBA", [ImageOps.fit(band, size[::-1], Image.Resampling.BILINEAR) for band in image.split()])
+    return Image.merge(image.mode, [ImageOps.fit(x, size[::-1], Image.Resampling.BILINEAR) for x in image.split()])
+
+
+def _as_rgba(path: Path, stored: ImageFile.ImageFile) -> Image.Image:
+    clear, tags = stored.info.get("transparency"), getattr(stored, "tag_v2", {})
+    if stored.format == "PNG" and stored.tile and clear is not None and (scale := _TO_8_BITS.get(stored.tile[0][3])):
+        stored.info["transparency"] = scale(clear)
+    image = ImageOps.exif_transpose(stored)
+    if image.mode.startswith("I;16") or (image.mode, stored.format) == ("I", "PPM"):  # Pillow would clip these
+        deep = np.asarray(image)
+        grey = np.round(deep / (2 ** tags.get(ExifTags.Base.BitsPerSample, [16])[0] - 1) * 255)
+        grey = 255 - grey if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO else grey
+        image = Image.fromarray(np.dstack([grey, 255 * np.not_equal(deep, -1 if clear is None else clear)]).astype("B"))
+    elif image.mode in ("I", "F"):
+        raise FormatError(f"{path} has 32-bit pixels, whose range is unknown. Save them as a .npy file.")
+    return image.convert("RGBA")
+
+
+def _flattened(path: Path, image: Image.Image) -> Image.Image:
+    """The image on white, as on a page, or on black if it is so light that it would vanish on white."""
+    opacity = np.asarray(image.getchannel("A"))
+    if opacity.min() == 255:
+        return image.convert("RGB")
+    if not opacity.any():
+        raise FormatError(f"{path} is wholly transparent. If its colours are meant, save it without alpha.")
+    ink = np.asarray(image)[opacity > opacity.max() // 2, :3]  # the faint edges may hold any colour
+    background = Image.new("RGBA", image.size, "black" if ink.min() >= _NEARLY_WHITE else "white")
+    return Image.alpha_composite(background, image).convert("RGB")
 
 
 @dataclass(frozen=True)

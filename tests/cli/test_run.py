@@ -97,7 +97,7 @@ def test_images_as_people_save_them(cli, save):
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(PIXELS)).save("turned.PNG", exif=exif)
-    Image.fromarray(np.dstack([PIXELS, PIXELS[..., 0]])).save("alpha.png")
+    Image.fromarray(np.dstack([PIXELS, np.full_like(PIXELS[..., 0], 255)])).save("alpha.png")
     Image.fromarray(PIXELS[..., 0]).save("grey.png")
     Image.fromarray(PIXELS[..., 0].astype(np.uint16) * 257).save("deep.png")
     Image.fromarray(PIXELS[..., 0].astype(np.int32) * 257).save("deep.pgm")  # older Pillows write 16 bits only so

@@ -48,7 +48,7 @@ def command(
     with progress("Loading the model"):
         model = load_model(*paths, device=device, precision=precision, allow=allow or ())
     loading = time.perf_counter() - start
-    fed = Feeder(model.net, model.inputs, model.params, *pixels).read(inputs, shapes)
+    fed = Feeder(model.net, model.inputs, model.params, *pixels, shapes_only=True).read(inputs, shapes)
     fed = with_examples(model, paths, fed, model.inputs)
 
     def call() -> None:

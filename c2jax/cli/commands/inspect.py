@@ -41,7 +41,7 @@ def command(
     with progress("Reading the nets"):
         found = survey(paths)
         require_safe([*found.inits, found.net or NetDef()], allow or ())
-        feeder = Feeder(found.net or NetDef(), found.inputs, found.params, options.parse_size(size))
+        feeder = Feeder(found.net or NetDef(), found.inputs, found.params, options.parse_size(size), shapes_only=True)
         fed = feeder.read(inputs, shapes)
     with progress("Inferring shapes"):
         fed = {name: admit(name, x) if hasattr(x, "flat") else x for name, x in fed.items()}
