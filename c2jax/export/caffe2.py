@@ -9,17 +9,17 @@ from google.protobuf import text_format
 
 from c2jax.errors import BlobError
 from c2jax.export.checking import Check, check_answers, check_arrays
-from c2jax.export.cuts import Cut, as_array
+from c2jax.export.cuts import Cut
 from c2jax.export.staging import staged
 from c2jax.io.checkpoints import write_checkpoint
-from c2jax.io.predictors import CONSTANTS, given_fill
+from c2jax.io.predictors import CONSTANTS, fill_size, given_fill
 from c2jax.model import Model, load_model
 from c2jax.proto import NetDef
 from c2jax.proto.metanet_pb2 import MetaNetDef
 from c2jax.runtime.graph import all_operators, unknown_operators
 from c2jax.values import Value
 
-MOST_VALUES = 2**31 // 5  # an init net spends five bytes on a float, and a protocol buffer ends at 2 GB
+MOST_BYTES = 2**31 - 2**20  # of weights: a protocol buffer ends at 2 GB
 
 
 def export_caffe2(
@@ -67,7 +67,7 @@ def _stubs(name: str, blobs: Iterable[str]) -> NetDef:
 
 
 def _init_net(net: NetDef, params: Mapping[str, Value], inputs: Iterable[str]) -> NetDef:
-    if sum(as_array(x).size for x in params.values()) > MOST_VALUES:
+    if sum(map(fill_size, params.values())) > MOST_BYTES:
         raise BlobError("The weights exceed the 2 GB that an init net holds. Use --to minidb.")
     init = _stubs(f"{net.name}_init", inputs)
     init.op.extend(given_fill(name, x) for name, x in params.items())

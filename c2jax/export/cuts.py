@@ -2,12 +2,15 @@
 
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
 
 from c2jax import limits
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
+from c2jax.export.distance import TOLERANCE, agree
+from c2jax.kernels.target import TARGET, targeting
 from c2jax.model import Model
 from c2jax.passes.dataflow import with_ops
 from c2jax.proto import NetDef
@@ -57,13 +60,31 @@ class Cut:
             raise MissingBlobError(f"The model has no input {stray[0]!r}{near(stray[0], known)}.")
         if quantized := [str(name) for name, value in inputs.items() if isinstance(value, Int8Tensor)]:
             raise BlobError(f"Input {quantized[0]!r} is quantized. Put an Int8Quantize before it, and feed floats.")
-        fed = {str(name): np.asarray(admit(str(name), value)) for name, value in inputs.items()}
-        return {name: x.astype(np.float32) if x.dtype == np.float64 and not self.wide else x for name, x in fed.items()}
+        return {str(name): np.asarray(admit(str(name), value)) for name, value in inputs.items()}
+
+    def examples(self, inputs: Any) -> dict[str, np.ndarray]:
+        """Inputs in the dtypes that an export declares. NumPy makes float64 unasked, so it stays only if it matters."""
+        fed = self.admit(inputs)
+        doubles = [name for name, x in fed.items() if x.dtype == np.float64 and not self.wide]
+        try:
+            wanted = self.answers(fed) if doubles else {}
+        except (OperatorError, MissingBlobError):  # it may run on float32, and otherwise the export says why not
+            return fed | {name: fed[name].astype(np.float32) for name in doubles}
+        for name in doubles:
+            got = self.answers(rounded := fed | {name: fed[name].astype(np.float32)})
+            if all(agree(as_array(wanted[y]), as_array(got[y]), TOLERANCE) for y in wanted):
+                fed = rounded
+        return fed
 
     @property
     def wide(self) -> bool:
         """Whether any weight is float64."""
         return any(getattr(value, "dtype", None) == np.float64 for value in self.params.values())
+
+    def rounding(self, fed: Mapping[str, Value]) -> AbstractContextManager[Any]:
+        """As in a `Model`, a float64 input is rounded where it meets the net's float32."""
+        rounds = not self.wide and any(getattr(x, "dtype", None) == np.float64 for x in fed.values())
+        return targeting(TARGET.get()._replace(rounds_float64=rounds))
 
     def names(self, fed: Collection[str]) -> dict[Var, str]:
         """A distinct name for each value. A blob's fed value, or else its last, keeps the name; others get `name#1`."""
@@ -86,7 +107,8 @@ class Cut:
         program = self._programs[made]
         if missing := [name for name in self.inputs if name not in fed and Var(name) in {*program.inputs, *wanted}]:
             raise MissingBlobError(f"Model {self.graph.name!r} also needs {listing(missing)}.")
-        results = program(gather(program.inputs, State(blobs, {}, {})))
+        with self.rounding(fed):
+            results = program(gather(program.inputs, State(blobs, {}, {})))
         return {var: results[var] if var.version else read(blobs, var.name) for var in wanted}
 
     def answers(self, fed: Mapping[str, Value]) -> dict[str, Value]:

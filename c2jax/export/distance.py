@@ -6,6 +6,7 @@ from c2jax.values import is_float
 
 TOLERANCE = 1e-3  # of a blob's largest magnitude
 _NOISE = 1e-6  # what rounding leaves of a sum that should be zero
+_BLOCK = 2**20  # elements
 
 
 def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
@@ -21,7 +22,10 @@ def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def distance(ours: np.ndarray, theirs: np.ndarray) -> float:
-    return float(gaps(ours, theirs).max(initial=0))
+    if ours.size > _BLOCK:  # `gaps` takes 40 bytes for each element
+        a, b = ours.reshape(-1), theirs.reshape(-1)
+        return max(distance(a[i : i + _BLOCK], b[i : i + _BLOCK]) for i in range(0, a.size, _BLOCK))
+    return 0.0 if ours.dtype == theirs.dtype and (ours == theirs).all() else float(gaps(ours, theirs).max(initial=0))
 
 
 def allowance(ours: np.ndarray, tolerance: float) -> float:

@@ -1,18 +1,20 @@
 """A model and its weights as one serialized `jax.export.Exported`, which JAX runs without c2jax."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import export
 from jax.experimental import checkify
 
 from c2jax import limits
-from c2jax.errors import BlobError, OperatorError
+from c2jax.errors import BlobError, OperatorError, listing
 from c2jax.export.checking import Check, batched_inputs, check_answers
-from c2jax.export.cuts import Cut, as_array
+from c2jax.export.cuts import Cut, as_array, is_random
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
 from c2jax.model import Model
@@ -37,39 +39,63 @@ def export_stablehlo(
     *,
     tolerance: float | None = None,
 ) -> Check:
-    """The function takes a dict of inputs and gives a dict. It is in JAX's 32-bit mode, unless weights are float64."""
+    """The function takes a dict of inputs and gives a dict. If the net draws random numbers, it takes a key too."""
     import_extra("flatbuffers")
     cut = Cut(model, outputs)
     require_traceable(cut)
-    fed = cut.admit(example_inputs)
+    fed = cut.examples(example_inputs)
     params = {name: cut.params[name] for name in cut.free if name in cut.params and name not in fed}
     if strings := [name for name, x in (fed | params).items() if is_strings(x)]:
         raise BlobError(f"Blob {strings[0]!r} holds strings, which StableHLO lacks. Export to ONNX instead.")
     if sum(as_array(x).nbytes for x in params.values()) > MOST_BYTES:
         raise BlobError("The weights exceed the 2 GB that such a file holds. Export to ONNX or safetensors instead.")
     cut.answers(fed)  # raises if the examples do not suit the net
-    function, batched = as_function(cut.net), batched_inputs(cut, fed)
+    batched = batched_inputs(cut, fed)
+    key = [jax.random.key(0)] if any(map(is_random, cut.nodes)) else []
 
-    def net(inputs: Mapping[str, Any]) -> dict[str, Any]:
-        # Range checks cannot be serialized. With no kind of error asked for, checkify takes them out.
-        _, results = checkify.checkify(lambda fed: function({**params, **fed}), frozenset())(inputs)
-        return {name: y.data if isinstance(y, Int8Tensor) else y for name, y in results.items()}
+    def checked(part: Cut, inputs: Mapping[str, Any], *key: jax.Array) -> tuple[list[Any], dict[str, jax.Array]]:
+        """Whether each of the net's checks failed, and its results."""
+        function = partial(as_function(part.net), key=key[0] if key else None)
+        error, results = checkify.checkify(lambda fed: function({**params, **fed}))(inputs)
+        return [*error._pred.values()], {n: y.data if isinstance(y, Int8Tensor) else y for n, y in results.items()}
+
+    def net(inputs: Mapping[str, Any], *key: jax.Array) -> dict[str, jax.Array]:
+        failures, results = checked(cut, inputs, *key)
+        unmarked = [name for name, y in results.items() if y.dtype.kind in "bu"]
+        if failures and unmarked and checked(Cut(model, unmarked), inputs, *key)[0]:
+            raise BlobError(
+                f"StableHLO cannot raise an error for a bad input, and {listing(unmarked)} cannot hold NaN to show it. "
+                "Export to ONNX, or end the net at floats with --blob."
+            )
+        return {name: _spoilt(y, failures) if name not in unmarked else y for name, y in results.items()}
 
     with staged(path) as draft:
-        with jax.enable_x64(cut.wide), limits.enforced(False):
-            exported, fixed_by = _lower(jax.jit(net), fed, batched)
+        with jax.enable_x64(True), limits.enforced(False), cut.rounding(fed):
+            exported, fixed_by = _lower(jax.jit(net), fed, batched, key)
         draft.write_bytes(exported.serialize())
         loaded = export.deserialize(bytearray(draft.read_bytes()))
 
         def run(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-            with jax.enable_x64(cut.wide):
-                return jax.tree.map(np.asarray, loaded.call(dict(inputs)))
+            with jax.enable_x64(True):
+                return jax.tree.map(np.asarray, loaded.call(dict(inputs), *key))
 
         check = check_answers(cut, fed, run, () if fixed_by else batched, tolerance)
-    return check.noting(f"The batch size is fixed, because of {fixed_by}.") if fixed_by else check
+    if fixed_by:
+        check = check.noting(f"The batch size is fixed, because of {fixed_by}.")
+    if wide := [name for name, x in fed.items() if x.itemsize == 8]:
+        check = check.noting(f"Call it under jax.enable_x64(True), because of the 64-bit inputs {listing(wide)}.")
+    return check.noting("Pass a jax.random.key as its second argument.") if key else check
 
 
-def _lower(function: Any, fed: Mapping[str, np.ndarray], batched: Sequence[str]) -> tuple[export.Exported, str]:
+def _spoilt(y: jax.Array, failures: Sequence[jax.Array]) -> jax.Array:
+    """After a failed check, NaN or the lowest integer: a file for plain JAX cannot call back to raise an error."""
+    mark = np.iinfo(y.dtype).min if y.dtype.kind == "i" else np.nan
+    return jnp.where(jnp.stack(failures).any(), np.array(mark, y.dtype), y) if failures else y
+
+
+def _lower(
+    function: Any, fed: Mapping[str, np.ndarray], batched: Sequence[str], key: Sequence[jax.Array]
+) -> tuple[export.Exported, str]:
     """Export with a symbolic batch size. If JAX cannot trace that, fix the size and name the operator at fault.
 
     Each input gets a size of its own, as images and their boxes need. Failing that, those that are equally long
@@ -77,10 +103,10 @@ def _lower(function: Any, fed: Mapping[str, np.ndarray], batched: Sequence[str])
     """
 
     def attempt(sizes: Mapping[str, str]) -> export.Exported:
-        scope, dtype = export.SymbolicScope(), jax.dtypes.canonicalize_dtype
+        scope = export.SymbolicScope()
         shapes = {n: export.symbolic_shape(f"{size}, ...", scope=scope, like=fed[n].shape) for n, size in sizes.items()}
-        specs = {name: jax.ShapeDtypeStruct(shapes.get(name, x.shape), dtype(x.dtype)) for name, x in fed.items()}
-        return export.export(function, platforms=PLATFORMS)(specs)
+        specs = {name: jax.ShapeDtypeStruct(shapes.get(name, x.shape), x.dtype) for name, x in fed.items()}
+        return export.export(function, platforms=PLATFORMS)(specs, *key)
 
     for labels in range(len(batched)), [len(fed[name]) for name in batched]:
         try:

@@ -45,6 +45,8 @@ def write_arrays(path: Path, blobs: Mapping[str, Value]) -> None:
 def _portable(name: str, value: Value) -> np.ndarray:
     """A blob in a dtype that NumPy reads back with neither pickle nor JAX."""
     if isinstance(value, bytes) or is_strings(value):
+        if any(text.endswith(b"\0") for text in np.asarray(value, object).flat):
+            raise BlobError(f"A string in blob {name!r} ends in a zero byte, which NumPy would drop. Use a minidb.")
         return np.asarray(value, np.bytes_)
     if not hasattr(value, "dtype"):
         raise BlobError(f"Blob {name!r} is a {describe(value)}, which a .npz file cannot hold. Ask for other blobs.")

@@ -93,12 +93,32 @@ _FILLS = {  # by dtype: the operator, and the field of its argument "values"
 }
 
 
+def fill_size(value: Value) -> int:
+    """How many bytes a blob's values take in a serialized init net. Each has a tag, unless they are bytes."""
+    array = np.asarray(value.data if isinstance(value, Int8Tensor) else value)
+    if array.dtype == np.uint8:
+        return array.size
+    if array.dtype == object:
+        lengths = np.fromiter(map(len, array.flat), np.int64)
+        return int(lengths.sum()) + fill_size(lengths)
+    if array.dtype.kind != "i":
+        return array.size * (2 if array.dtype == bool else 5)
+    longer = sum(np.count_nonzero(array >= 2**bits) for bits in range(7, 8 * array.itemsize - 1, 7))
+    return int(2 * array.size + longer + 9 * np.count_nonzero(array < 0))  # a varint has seven bits a byte
+
+
 def given_fill(name: str, value: Value) -> OperatorDef:
     """The operator that makes this blob in an init net."""
     quantized = isinstance(value, Int8Tensor)
     array = np.asarray(value.data if quantized else value)
     if array.dtype.name not in _FILLS:
         raise BlobError(f"No init net can hold blob {name!r}, a {describe(value)}. Cast it, or use save_blobs.")
+    with np.errstate(over="ignore"):
+        if array.dtype == np.float64 and not np.array_equal(array, array.astype(np.float32), equal_nan=True):
+            raise BlobError(
+                f"An init net holds only float32, and would round the float64 blob {name!r}. "
+                "Cast it to float32, or write a predictor file, with save_to_db or --to minidb."
+            )
     op_type, holder = _FILLS[array.dtype.name]
     is_bytes = array.dtype == np.uint8
     items = [array.tobytes()] if is_bytes else (array.view(np.uint8) if array.dtype == bool else array).ravel().tolist()

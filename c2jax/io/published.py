@@ -23,6 +23,7 @@ from c2jax.values import Value
 from c2jax.workspace import unwrap
 
 _NET_LIKE = re.compile(r"init|predict|deploy|\.(pb|pbtxt|prototxt|model)$", re.IGNORECASE)
+_RANDOM_FILLS = {"GaussianFill", "MSRAFill", "UniformFill", "XavierFill"}
 _DEVICE_SCOPE = re.compile(r"^gpu_\d+/")
 
 
@@ -92,10 +93,15 @@ def _fills_for(init: NetDef, net: NetDef) -> int:
     return len({name for op in init.op for name in op.output}.intersection(free_blobs(net)))
 
 
+def _draws_weights(init: NetDef, net: NetDef) -> bool:
+    return not weights(net).isdisjoint(name for op in init.op if op.type in _RANDOM_FILLS for name in op.output)
+
+
 def _in_folder(folder: Path) -> tuple[dict[str, NetDef], Path | None]:
     """The one predict net and the one init net of a folder, which may hold other files too.
 
-    A checkpoint stands in where the init net is lacking, and a predictor file where the predict net is.
+    A checkpoint stands in where the init net is lacking or draws the weights at random, as one for training does.
+    A predictor file stands in where the predict net is lacking.
     """
     nets, stores, damaged = {}, [], []
     for path in sorted(p for p in folder.iterdir() if p.is_file() and not p.name.startswith(".")):
@@ -112,9 +118,11 @@ def _in_folder(folder: Path) -> tuple[dict[str, NetDef], Path | None]:
         fills = {path: _fills_for(nets[path], nets[predict]) for path in inits}
         inits = [path for path in inits if fills[path] == max(fills.values())]
     init = _one_of(inits, r"^init", "init nets")
+    roles = {path: _role(path) for path in stores}
+    if predict and init and "weights" in roles.values() and _draws_weights(nets[init], nets[predict]):
+        init = None
     if predict and (init or not weights(nets[predict])):
         return {str(path): nets[path] for path in (predict, init) if path}, None
-    roles = {path: _role(path) for path in stores}
     store = _one_of([path for path in stores if roles[path] == "weights"], "final", "weight files") if predict else None
     if not store and (whole := _one_of([p for p in stores if roles[p] == "predictor"], "predict|deploy", "predictors")):
         return {}, whole

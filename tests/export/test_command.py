@@ -22,10 +22,10 @@ def test_stablehlo_runs_in_plain_jax_at_any_batch(cli, folder, model):
 def test_stablehlo_keeps_apart_the_sizes_that_may_differ(cli, save):
     ops = op("Gather", "table ids", "y"), op("Reshape", "y", "z old", shape=[0, -1, 1]), op("Exp", "rows", "e")
     save(net(*ops), table=np.eye(2, dtype=np.float32))
-    np.savez("one.npz", rows=normal(1, 2), ids=np.int64([0]))
+    np.savez("one.npz", rows=normal(1, 2), ids=np.int32([0]))
     assert cli("export model -i one.npz --to stablehlo").status == 0
     loaded = jax.export.deserialize(bytearray(Path("model.stablehlo").read_bytes()))
-    got = loaded.call({"rows": np.eye(2, dtype=np.float32), "ids": np.int64([1, 0, 1])})
+    got = loaded.call({"rows": np.eye(2, dtype=np.float32), "ids": np.int32([1, 0, 1])})
     assert got["z"][..., 0].tolist() == [[0, 1], [1, 0], [0, 1]]
 
 

@@ -13,7 +13,7 @@ from c2jax.ops.counters import Mutex
 from c2jax.proto import TensorProto
 from c2jax.proto.caffe2_pb2 import BlobProto, BlobSerializationOptions
 from c2jax.values import DTYPES, Counter, HostObject, Int8Tensor
-from tests.nets import fills, normal
+from tests.nets import fills, net, normal, op
 
 BLOBS = {dtype.name: np.arange(-2, 4).reshape(2, 3).astype(dtype) for dtype in DTYPES.values() if dtype.kind != "O"} | {
     "words": np.array([b"a", b"", b"\xff\0"], object),
@@ -152,3 +152,12 @@ def test_a_pickle_runs_nothing(tmp_path):
     with pytest.raises(c2jax.FormatError, match=r"a\.pkl.*could run code"):
         c2jax.load_blobs(tmp_path / "a.pkl")
     assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(("fill", "want"), [("XavierFill", 5), ("ConstantFill", 0)])
+def test_in_a_folder_a_checkpoint_goes_before_random_weights(tmp_path, fill, want):
+    init = net(op(fill, "", "w", shape=[1, 1]), op("ConstantFill", "", "b", shape=[1]))
+    (tmp_path / "init_net.pb").write_bytes(init.SerializeToString())
+    (tmp_path / "predict_net.pb").write_bytes(net(op("FC", "x w b", "y")).SerializeToString())
+    c2jax.save_blobs({"w": [[2.0]], "b": [3.0]}, tmp_path / "trained.minidb")
+    assert c2jax.load_model(tmp_path)(np.float32([[1]])).tolist() == [[want]]

@@ -31,7 +31,7 @@ def export_onnx(
 
     files = import_extra("c2jax.export.onnx.files")
     cut = Cut(model, outputs)
-    fed = cut.admit(example_inputs)
+    fed = cut.examples(example_inputs)
     graph = translate(cut, fed)
 
     def attempt(draft: Path, batched: Sequence[str]) -> Check:

@@ -120,6 +120,18 @@ class Builder:
         dtype = np.dtype(dtype)
         return x if x.dtype == dtype else replace(self("Cast", x, dtype=dtype, to=dtype), shape=x.shape)
 
+    def unless(self, bad: Tensor, x: Tensor) -> Tensor:
+        """x, or a failed run if any of `bad` is true. ONNX has no assertion, but a Gather out of range is an error."""
+        if x.value is not None:  # c2jax has checked it, on the example
+            return x
+        count = self("ReduceSum", self.cast(bad, np.int64), keepdims=0)
+        return replace(x, name=(x + self("Gather", np.zeros(1, x.dtype), count)).name)
+
+    def natural(self, x: Tensor) -> Tensor:
+        """Indices or lengths as int64. A negative one fails the run, where ONNX would count it from the end."""
+        x = self.cast(x, np.int64)
+        return self.unless(self("Less", x, 0), x)
+
     def wide(self, x: Tensor) -> Tensor:
         """x as float32 if it is float16, which squares and long sums overflow."""
         return self.cast(x, np.float32) if x.dtype == np.float16 else x

@@ -111,7 +111,7 @@ _AS_IN_ONNX = [
     *("Min", "Mish", "Not", "Reciprocal", "Relu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt"),
     *("Tan", "Tanh"),
 ]
-_UNCHANGED = ["Copy", "CopyOnDeviceLike", "HalfToFloat", "NanCheck", "NegateGradient", "StopGradient"]
+_UNCHANGED = ["Copy", "CopyOnDeviceLike", "HalfToFloat", "NegateGradient", "StopGradient"]
 
 CONVERTERS: dict[str, Converter] = {
     **{name: same(name) for name in _AS_IN_ONNX},
@@ -131,6 +131,7 @@ CONVERTERS: dict[str, Converter] = {
     "Conditional": where,
     "Cube": lambda g, x: x * x * x,
     "Dropout": dropout,
+    "NanCheck": lambda g, x, *others: g.unless(g("IsNaN", x - x), x),
     "Elu": lambda g, x, *, alpha: g("Elu", x, alpha=alpha),
     "FloatToHalf": float_to_half,
     "Gelu": gelu,

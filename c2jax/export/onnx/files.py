@@ -131,7 +131,9 @@ def values_in(
 
 
 def _laid_out(x: np.ndarray, declared: onnx.ValueInfoProto) -> np.ndarray:
-    """x with its channels first or last, whichever fits the declared shape."""
+    """x with its channels first or last, whichever fits the declared shape, and as float32 if that is declared."""
+    if x.dtype == np.float64 and declared.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
+        x = x.astype(np.float32)
     dims = [dim.dim_value for dim in declared.type.tensor_type.shape.dim]
     layouts = [x, np.moveaxis(x, 1, -1), np.moveaxis(x, -1, 1)] if x.ndim > 2 else []
     return next((y for y in layouts if all(m in (0, n) for m, n in zip(dims, y.shape, strict=False))), x)

@@ -40,9 +40,9 @@ def reducing(grouped: str, reduced: str, sparse: bool, storage: str = "") -> Con
         def per_row(values: Tensor) -> Tensor:
             return g.unsqueeze(values, range(1, data.ndim))
 
-        rows, ids = data, g.cast(others[-1], np.int64)
+        rows, ids = data, g.natural(others[-1])
         if sparse:
-            indices = g.cast(others[-2], np.int64)
+            indices = g.natural(others[-2])
             rows = _fused_rows(g, data, indices) if storage else g.wide(g("Gather", data, indices))
         if grouped == "Lengths":
             counts, size, ids = ids, g("Shape", ids), _ids_from_lengths(g, ids, rows)
