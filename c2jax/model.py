@@ -177,7 +177,7 @@ class Model:
         return _unpickle, (self._net.SerializeToString(), params, options | {"allow": self._allow})
 
     def _admit(self, name: str, value: Any) -> Value:
-        if name in self._meet_float32 and getattr(value, "dtype", None) in (np.dtype("<f8"), np.dtype(">f8")):
+        if name in self._meet_float32 and is_float(value) and value.dtype.itemsize == 8:
             with jax.enable_x64(True):
                 value = value.astype(np.float32)
         # The call lends float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model.

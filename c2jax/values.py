@@ -89,7 +89,7 @@ def is_float(value: Value) -> bool:
 
 def is_wide(value: Value) -> bool:
     """Whether it is a tensor of 64-bit numbers, which JAX's 32-bit mode would narrow."""
-    return getattr(value, "dtype", None) in _WIDE
+    return hasattr(value, "dtype") and value.dtype in _WIDE
 
 
 def is_traced(tree: Any) -> bool:

@@ -104,9 +104,6 @@ def reject_unknown(message: str) -> None:
     reject(ArgumentError(f"{message} It would be ignored: correct it, or leave it out."), UnknownArgumentWarning)
 
 
-warn_of_unknown = reject_unknown
-
-
 def argument_hint(name: str, known: Collection[str]) -> str:
     """A "did you mean" hint. It also knows other libraries' longer or shorter spellings, such as `padding`."""
     stems = [each for each in known if len(min(name, each, key=len)) > 2 and _extends(name, each)]

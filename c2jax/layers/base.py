@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from c2jax.build import schema
-from c2jax.build.arguments import argument_hint, warn_of_unknown
+from c2jax.build.arguments import argument_hint, reject_unknown
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import ModelError
 from c2jax.build.initializers import Fill
@@ -177,12 +177,12 @@ class ModelLayer(NetModule):
 
     # What the model calls.
 
-    def _warn_of_stray_keywords(self) -> None:
+    def _reject_stray_keywords(self) -> None:
         """Caffe2's layers take any keyword. A user's layer may read `self.kwargs`, so there only a near miss counts."""
         built_in = type(self).__module__.startswith("c2jax.layers.")
         for name in self.kwargs:
             if not self._passes_on(name) and ((hint := argument_hint(name, self._keywords())) or built_in):
-                warn_of_unknown(f"{self._title} has no argument {name!r}{hint}.")
+                reject_unknown(f"{self._title} has no argument {name!r}{hint}.")
 
     def add_operators(
         self, net: Net, init_net: Net | None = None, context: str = InstantiationContext.TRAINING

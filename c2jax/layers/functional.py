@@ -57,7 +57,7 @@ class Functional(ModelLayer):
         self._function(net, self.input_record, self.output_schema, **self.kwargs)
 
     def _passes_on(self, keyword: str) -> bool:
-        """A function refuses what it does not take, and an operator warns of near misses of its own arguments."""
+        """A function refuses what it does not take, and an operator objects to near misses of its own arguments."""
         if not isinstance(self._function, _OneOperator):
             return True
         return takes_keyword(self._function.op_type, keyword) or not argument_hint(keyword, self._keywords())

@@ -102,7 +102,7 @@ class LayerModelHelper(LayerStack, ModelHelper):
         """Appends a layer, and returns its output record."""
         reruns.edit(self)
         layer.require(isinstance(getattr(layer, "output_schema", None), Field), "its __init__ sets no output_schema")
-        layer._warn_of_stray_keywords()
+        layer._reject_stray_keywords()
         layer.add_operators(self.net, self.param_init_net)
         self._append(layer)
         for param in layer.params:

@@ -142,7 +142,7 @@ def softmax(x: Float, *, axis: int = 1) -> Array:
 @pointwise(
     "Dropout",
     when=lambda arguments: bool(arguments["is_test"]),
-    random=lambda arguments: not arguments["is_test"],
+    random=lambda arguments: not arguments["is_test"] and arguments["ratio"] != 0,
     ragged_outputs=lambda arguments: (0, 1) if arguments["is_test"] else (),
 )
 def dropout(x: Float, *, key: Array | None = None, ratio: float = 0.5, is_test: bool = False) -> tuple[Array, Array]:

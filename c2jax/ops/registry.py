@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from c2jax.errors import OperatorError, near
+from c2jax.ops.checks import narrowed
+from c2jax.ops.opaque import without_derivative
 from c2jax.ops.signature import REQUIRED, Parameter, Signature
-from c2jax.values import Value, as_broadcast, describe, is_strings, on_host
+from c2jax.values import Value, as_broadcast, describe, is_strings, is_wide, on_host, release
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -43,6 +45,8 @@ class Traits:
     """Only moves or matches elements, so it also serves string tensors, which it sees as uint32 codes."""
     elementwise: bool = False
     """Each output element comes from the input elements at its own position, whatever the layout."""
+    wide: bool = False
+    """Reads every bit of 64-bit integers, so it takes them whole even in JAX's 32-bit mode."""
     differentiable: bool = True
     constant: tuple[str | int | slice, ...] = ()
     """Inputs that may be floats but for which a net gets no gradient operator: labels, statistics, a shape."""
@@ -136,8 +140,12 @@ def positions(inputs: Sequence[str | int | slice], parameters: Sequence[Paramete
 
 def _call(op: Operator, traits: Traits, inputs: Sequence[Value], keywords: dict[str, Any]) -> Any:
     """Check and convert the inputs, and call the function. Under the trait `strings`, it gets codes for them."""
+    if traits.wide and not jax.config.jax_enable_x64 and any(map(is_wide, [*inputs, *keywords.values()])):
+        with jax.enable_x64(True):
+            result = _call(op, traits, inputs, keywords)
+        return jax.tree.map(release, result)
     parameters = op.signature.parameters(_num_inputs(op.signature, inputs, keywords))
-    vocabulary = None
+    given, vocabulary = [*inputs, *keywords.values()], None
     if traits.strings and any(map(is_strings, inputs)):
         vocabulary = np.unique(np.concatenate([_BLANK, *(x.ravel() for x in inputs if is_strings(x))]))
         inputs = [np.searchsorted(vocabulary, x).astype(np.uint32) if is_strings(x) else x for x in inputs]
@@ -147,6 +155,8 @@ def _call(op: Operator, traits: Traits, inputs: Sequence[Value], keywords: dict[
     if np.dtype("float64") in floats and len(floats) > 1:
         raise OperatorError("its inputs mix float64 with narrower floats; cast them to one dtype")
     result = op.function(*inputs, **keywords | named)
+    if traits.host and not traits.differentiable:
+        result = without_derivative(op.name, result, given)
     if vocabulary is None:
         return result
     return jax.tree.map(lambda y: _decode(vocabulary, y) if y.dtype == np.uint32 else y, result)
@@ -159,13 +169,6 @@ def _num_inputs(signature: Signature, inputs: Sequence[Value], keywords: Mapping
 
 def _decode(vocabulary: np.ndarray, codes: Any) -> np.ndarray:
     return vocabulary[np.ravel(codes)].reshape(codes.shape)
-
-
-def _require_representable(name: str, ids: Value) -> None:
-    """In its 32-bit mode JAX would wrap a large id around, perhaps into range."""
-    wide = isinstance(ids, np.ndarray) and ids.dtype == np.int64 and not jax.config.jax_enable_x64
-    if wide and (ids != ids.astype(np.int32)).any():
-        raise OperatorError(f"its input {name!r} has values beyond int32; turn on jax_enable_x64")
 
 
 def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
@@ -183,11 +186,11 @@ def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
         )
     if on_host(value) and not traits.host:
         raise OperatorError(f"its input {parameter.name!r} must be numbers, not {describe(value)}")
-    if tensor and not traced:
-        concrete = traits.host or parameter.name in traits.static
-        if not concrete and "integer" in parameter.marks:
-            _require_representable(parameter.name, value)
-        value = np.asarray(value) if concrete else jnp.asarray(as_broadcast(value))
+    if tensor and not traced and (traits.host or parameter.name in traits.static):
+        value = np.asarray(value)
+    elif tensor:
+        value = narrowed(value, parameter.name)
+        value = value if traced else jnp.asarray(as_broadcast(value))
     kind = parameter.marks[0] if parameter.marks else None
     if kind and not (tensor and jnp.issubdtype(value.dtype, _KINDS[kind])):
         raise OperatorError(f"its input {parameter.name!r} must be {kind}, not {describe(value)}; cast it")

@@ -56,4 +56,5 @@ def padded_rows(lengths: Value, width: int) -> Value:
     """For each run, the numbers of its first `width` rows, and -1 where it has no more."""
     require_room(*lengths.shape, width)
     place = np.arange(width, dtype=np.int32)
-    return library(lengths).where(place < lengths[:, None], offsets(lengths)[:, None] + place, -1)
+    rows = offsets(lengths)[:, None] + place  # inside `jit` this is traced, even if the lengths are not
+    return library(rows).where(place < lengths[:, None], rows, -1)

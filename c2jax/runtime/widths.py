@@ -25,6 +25,7 @@ _KEEP_FLOAT64 = {
     *("Cast", "Copy", "Alias", "StopGradient", "Reshape", "Flatten", "Squeeze", "ExpandDims", "Transpose"),
     *("Slice", "Split", "Concat", "Gather", "Where"),
 }
+_SIZES = {"Shape", "Size"}  # they read no values, and give int64 whatever their input is
 _NARROW_ONLY = {"ArgMax", "ArgMin", "ATen::argmax", "ATen::argmin", "ATen::max", "ATen::min"}
 
 
@@ -40,7 +41,7 @@ def _by_width(nodes: Sequence[Node], given: Mapping[Var, Value]) -> list[Node]:
     perhaps_wide = {var for var in given if any(map(is_wide, leaves[var]))}
 
     def call(node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
-        if narrow.isdisjoint(node.inputs) and _can_be_wide(node, inputs):
+        if node.site.type in _SIZES or (narrow.isdisjoint(node.inputs) and _can_be_wide(node, inputs)):
             with jax.enable_x64(True), nullcontext() if is_traced(inputs) else jax.ensure_compile_time_eval():
                 return node.call(*inputs, count=count)
         narrow.update(node.outputs)
@@ -48,7 +49,7 @@ def _by_width(nodes: Sequence[Node], given: Mapping[Var, Value]) -> list[Node]:
 
     steps = []
     for node in nodes:
-        undecided = narrow.isdisjoint(node.inputs)
+        undecided = node.site.type in _SIZES or narrow.isdisjoint(node.inputs)
         reads_wide = not perhaps_wide.isdisjoint(node.inputs)
         steps.append(replace(node, call=partial(call, node)) if undecided or reads_wide else node)
         (perhaps_wide if undecided else narrow).update(node.outputs)

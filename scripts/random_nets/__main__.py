@@ -11,17 +11,20 @@ import pickle
 import subprocess
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import jax
 import numpy as np
-from cases import dense_gradient, plain_names, seed_of
+from cases import dense_gradient, largest, plain_names, seed_of
 
 import c2jax
+from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.build import Net
 from c2jax.passes.fusion import fold_normalization, fuse_convolutions
 from c2jax.passes.transforms import eliminate_common_subexpressions, eliminate_dead_code
 from c2jax.proto import NetDef
+from c2jax.runtime.graph import link
 
 RELATIVE, ABSOLUTE, NOISES = 1e-4, 1e-5, 10  # the three terms of the tolerance
 
@@ -33,6 +36,19 @@ def as_written(case, net):
 def tuned(case, net):
     found = c2jax.Model(net, case.weights)(case.inputs)
     return found, {name: case.blobs[name] for name in net.external_output}
+
+
+def as_users_operator(case, net):
+    """The whole net inside one operator of a user's, where c2jax cannot see its steps."""
+    floats = {name: x for name, x in (case.inputs | case.weights).items() if x.dtype == np.float32}
+    if not net.external_output or any(node.host or node.static for node in link(net).nodes):
+        return None
+    function = partial(c2jax.as_function(net), key=jax.random.key(0))
+    c2jax.operator("Whole")(
+        lambda *xs: tuple(function(case.inputs | case.weights | dict(zip(floats, xs, strict=True))).values())
+    )
+    whole = NetDef(op=[{"type": "Whole", "input": floats, "output": net.external_output}])
+    return c2jax.run(whole, floats), {name: case.blobs[name] for name in net.external_output}
 
 
 def rewritten(case, net):
@@ -48,6 +64,7 @@ def rewritten(case, net):
 def gradients(case, net):
     if not case.gradients:
         return None
+    net = with_caffe2_gradients(net)  # which are not the true ones at a tied maximum
     return c2jax.gradients(net, case.inputs | case.weights, case.cotangents, list(case.gradients)), case.gradients
 
 
@@ -80,7 +97,10 @@ def differences(found, expected):
         if (got.shape, got.dtype) != (want.shape, want.dtype):
             yield f"{name} is {got.dtype}{list(got.shape)}, and Caffe2's is {want.dtype}{list(want.shape)}"
             continue
-        gap, size = np.abs(1.0 * got - want).max(initial=0), np.abs(want).max(initial=0)
+        if (strays := (np.isfinite(got) != np.isfinite(want)).sum()) > 0:
+            yield f"{name} has {strays} values of which only c2jax's or only Caffe2's is finite"
+        with np.errstate(invalid="ignore"):
+            gap, size = largest(np.asarray(1.0 * got - want)), largest(want)
         if not gap <= RELATIVE * size + ABSOLUTE + NOISES * answer.noise:
             yield f"{name} is off by {gap:.3g}, where its largest value is {size:.3g}"
 
@@ -132,7 +152,7 @@ def main():
     for done, case in enumerate(cases(options.python, options.seed, options.count, log), 1):
         share = [[caffe2_backward], [own_backward], [caffe2_backward], []][case.seed % 4]
         backward = [caffe2_backward, own_backward] if options.all_checks else share
-        found = faults(case, [as_written, tuned, rewritten, gradients, *backward])
+        found = faults(case, [as_written, tuned, as_users_operator, rewritten, gradients, *backward])
         tried.update(found.keys())
         agreed.update(check for check, each in found.items() if not each)
         if lines := [f"{check}: {fault}" for check, each in found.items() for fault in each]:

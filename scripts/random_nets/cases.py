@@ -32,6 +32,11 @@ class Case:
     backward: Backward | None = None  # of the net as it is written, if Caffe2 can make one
 
 
+def largest(x):
+    """The largest finite magnitude."""
+    return np.abs(x[np.isfinite(x)]).max(initial=0)
+
+
 def seed_of(name):
     return f"{name}_seed"
 

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import re
 import sys
 
 import detours
@@ -10,10 +11,11 @@ import numpy as np
 import steps
 from caffe2.proto.caffe2_pb2 import NetDef
 from caffe2.python import core, workspace
-from cases import Answer, Backward, Case, dense_gradient, plain_names, seed_of
+from cases import Answer, Backward, Case, dense_gradient, largest, plain_names, seed_of
 from draft import Draft
 
 ROUNDING = 4e-7  # relative
+LOSE_NAN = "Max|Min|TopK|Cast"  # what Caffe2 makes of a NaN depends on where it stands
 
 
 def draw(seed):
@@ -24,9 +26,12 @@ def draw(seed):
     if kind < 0.025:  # large enough to go through the first layers in chunks
         opening, menu, d.channels = [steps.conv_3x3], steps.ON_IMAGES, [4, 8]
         shape = steps.laid_out(d.order, d.choice([3, 4, 6]), 3, (d.integer(200, 220), d.integer(200, 220)))
-    elif kind < 0.1:  # wide enough for Winograd's kernel
+    elif kind < 0.1:  # wide enough for oneDNN's convolutions to take their blocked forms
         opening, d.channels = [steps.conv_3x3], [16, 17, 24]
         shape = steps.laid_out(d.order, rows, d.choice(d.channels), (d.integer(12, 19), d.integer(12, 19)))
+    elif kind < 0.2:  # large enough for oneDNN's matrix products, and square so that any axis can pass for another
+        opening, d.channels = [d.choice([steps.dense, steps.product]), steps.activation], [256]
+        menu, shape = [steps.dense, steps.activation, steps.relu, steps.binary, steps.total, steps.transpose], [256] * 2
     elif kind < 0.65:
         opening = [steps.conv_block] * d.chance(0.5)
         size = [d.integer(1, 9) for _ in range(d.choice([1, 2, 2, 2, 2, 2, 3]))]
@@ -58,7 +63,7 @@ def answers(d, ops, blobs, fetch):
         n: np.asarray(x * (1 + ROUNDING * d.numbers.standard_normal(x.shape)), x.dtype) for n, x in floats.items()
     }
     run(ops, {**blobs, **nudged})
-    return {name: Answer(exact[name], np.abs(1.0 * exact[name] - y).max(initial=0)) for name, y in fetch().items()}
+    return {name: Answer(exact[name], largest(1.0 * exact[name] - y)) for name, y in fetch().items()}
 
 
 def gradients(d, ops, seeds, fed):
@@ -86,10 +91,13 @@ def record(seed):
     ops, renamed = d.reusing_names(outputs)
     net = NetDef(name="random", op=ops, external_output=[renamed.get(name, name) for name in outputs])
     inputs, weights = ({name: d.values[name] for name in each if name in read} for each in (d.inputs, d.weights))
+    data = [x for x in inputs.values() if x.dtype == np.float32 and x.size]
+    if odd := data and d.chance(0.3) and not any(re.search(LOSE_NAN, op.type) for op in ops):
+        data[0].flat[d.integer(0, data[0].size - 1)] = d.choice([np.nan, np.inf, -np.inf])
     fed = {**inputs, **weights}
     blobs = answers(d, ops, fed, lambda: {name: workspace.FetchBlob(name) for op in ops for name in op.output})
     case = Case(seed, net.SerializeToString(), inputs, weights, blobs)
-    if max(d.values[name].size for name in written) > 10**5:  # some value is bound to lie on a kink
+    if odd or max(d.values[name].size for name in written) > 5 * 10**4:  # some value is bound to lie on a kink
         return case
     seeds = {name: np.asarray(d.numbers.standard_normal(d.shape(name)), np.float32) for name in outputs}
     case.cotangents = {renamed.get(name, name): value for name, value in seeds.items()}

@@ -82,7 +82,7 @@ def conv(d):
 
 
 def conv_3x3(d):
-    """With enough channels and pixels, Winograd's kernel takes it."""
+    """The commonest kind of convolution."""
     x, order, channels, _ = image(d, 4)
     outputs, pads = d.choice(d.channels), [1] * 4 if d.chance(0.6) else [d.integer(0, 2) for _ in range(4)]
     d.add("Conv", [x, *filters(d, order, outputs, channels, (3, 3), outputs)], order=order, kernel=3, pads=pads)

@@ -209,7 +209,7 @@ def test_shapes_and_types():
         (op("BatchMatMul", "a b", "y"), [(3, 4), (4, 5)], (120, 60, 128)),
         (op("Sum", "a b c", "y"), [(3, 4)] * 3, (24, 48, 144)),
         (op("Concat", "a b", "y s"), [(3, 4)] * 2, (0, 104, 96)),
-        (op("Exp", "a", "y"), [(3, 4)], (12, 48, 48)),
+        (op("Sin", "a", "y"), [(3, 4)], (12, 48, 48)),
     ],
 )
 def test_operator_costs(operator, shapes, cost):

@@ -89,8 +89,11 @@ def test_an_index_out_of_range_raises(index):
         c2jax.run(net(op("SparseAdagrad", "w h ids g lr", "w h")), blobs)
 
 
-def test_unchecked_code_skips_an_index_out_of_range():
-    param, _ = jax.jit(ops.sparse_adagrad)(TABLE, SQUARES, np.int32([-1, 4]), normal(2, 3), LR)
+def test_an_index_out_of_range_changes_no_row():
+    error, (param, _) = jax.jit(checkify.checkify(ops.sparse_adagrad))(
+        TABLE, SQUARES, np.int32([-1, 4]), normal(2, 3), LR
+    )
+    assert "out of range" in error.get()
     assert_array_equal(param, TABLE)
 
 

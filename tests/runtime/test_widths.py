@@ -97,3 +97,13 @@ def test_float64_in_a_workspace_can_be_differentiated():
     for slopes in jax.grad(total)(ws), jax.jit(jax.grad(total))(ws), jax.grad(jax.jit(total))(ws):
         assert_allclose(slopes.fetch("b"), [-1, -0.5])
     assert jax.jit(f)(ws)["i"] == 0
+
+
+def test_a_size_is_int64_under_jit_too():
+    steps = (
+        op("Shape", "x", "dims"),
+        op("Slice", "dims", "count", starts=[1], ends=[2]),
+        op("Tile", "x count", "y", axis=1),
+    )
+    tiling, blobs = net(*steps, outputs="y"), {"x": normal(1, 2)}
+    assert jax.jit(as_function(tiling))(blobs)["y"].shape == run(tiling, blobs)["y"].shape == (2, 2)

@@ -57,7 +57,7 @@ CASES = [
         vals=[0, 1, 2, 5, 6],
         want=gives([2, 5, 0]),
     ),
-    case("IndexHash", np.int32([-5, 200]), seed=2**33 + 7, modulo=1000, want=gives([297, 849])),
+    case("IndexHash", np.int32([-5, 200]), seed=2**33 + 7, modulo=1000, as_int64=False, want=gives([297, 849])),
     case("MergeIdLists", LENGTHS, IDS, [1, 1, 0], np.int64([3, 8]), want=gives([2, 1, 2], [1, 3, 8, 0, 3])),
     case("DenseVectorToIdList", np.float32([[0.4, 1, -2], [0, -1, 0]]), want=gives([2, 0], [1, 2])),
     case("SparseDropoutWithReplacement", IDS, LENGTHS, ratio=1.0, replacement_value=7, want=gives([7] * 3, [1] * 3)),
