@@ -15,7 +15,7 @@ from jax import Array
 from c2jax.caches import MB, Cache, bytes_in
 from c2jax.errors import OperatorError
 from c2jax.kernels.floor import LEAST_LOG, at_least
-from c2jax.kernels.picking import select
+from c2jax.kernels.picking import pick
 from c2jax.kernels.segments import take
 from c2jax.ops.checks import require, require_in_range, require_not_negative
 from c2jax.ops.linear import fc
@@ -90,7 +90,8 @@ def hsoftmax(
     branch = np.arange(table[..., 1].max(initial=1), dtype=np.int32)
     real = branch < length
     losses, steps = _along_paths(x, w, b, first + branch, real, real & (branch == target), caffe2_gradient)
-    return losses, select(jax.lax.stop_gradient(steps) if caffe2_gradient else steps, np.concatenate([real, real], -1))
+    steps = jax.lax.stop_gradient(steps) if caffe2_gradient else steps
+    return losses, pick([steps.ravel()], np.flatnonzero(np.concatenate([real, real], -1)))
 
 
 def _nodes(node: NodeProto) -> Iterator[NodeProto]:

@@ -52,6 +52,8 @@ class Traits:
     """Inputs that may be floats but for which a net gets no gradient operator: labels, statistics, a shape."""
     unsafe: bool = False
     """Runs code or touches files that the net names, so a `Model` refuses it."""
+    redefined: bool = False
+    """A user's function under a built-in name, so no pass may assume what the name means."""
     lookup: tuple[str, ...] = ()
     """A table and the ids that pick its rows, such that `op(table, ids) == op(table[ids], arange(n))`."""
     ragged: tuple[str | int | slice, ...] = ()

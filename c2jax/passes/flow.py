@@ -15,14 +15,14 @@ END = -1  # stands for whoever reads a blob after the net
 
 
 def _is_opaque(op: OperatorDef) -> bool:
-    """Whether an operator may read or write blobs that it does not list, as If, Load and counters do."""
+    """Whether an operator is redefined, or may touch blobs that it does not list, as If, Load and counters do."""
     try:
         OPERATORS[op.type].signature.parameters(len(op.input))
         traits = traits_of(op)
     except (KeyError, OperatorError):
         return True
     resumes = traits.resumes and len(op.input) < len(OPERATORS[op.type].signature.inputs)
-    return bool(traits.unsafe or traits.updates or resumes or op.control_input)
+    return bool(traits.unsafe or traits.redefined or traits.updates or resumes or op.control_input)
 
 
 def _has_gradients(net: NetDef) -> bool:

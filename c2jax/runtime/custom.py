@@ -39,7 +39,9 @@ def operator(
         if stray := [each for each in shapers if each not in inputs]:
             raise OperatorError(f"{name} has no input {stray[0]!r} to be static{near(stray[0], inputs)}.")
         random = "key" in parameters and "key" not in inputs
-        registry.operator(name, static=shapers, host=host, differentiable=differentiable, random=random)(adapted)
+        redefined = name in OPERATORS and (name not in _added or OPERATORS[name].declared.redefined)
+        traits = {"host": host, "differentiable": differentiable, "random": random, "redefined": redefined}
+        registry.operator(name, static=shapers, **traits)(adapted)
         _added.add(name)
         forget_links()
         return function

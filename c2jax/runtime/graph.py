@@ -197,7 +197,7 @@ def plain_node(linker: Linker, site: Site, op: OperatorDef) -> Node:
         rowwise=tuple(i for i, p in enumerate(parameters) if by_row and "weight" not in p.marks),
         counted="count" in supplied,
         optional=(*positions(traits.optional, parameters), *([len(op.input)] if resumes else [])),
-        plain=not updated,
+        plain=not updated and not traits.redefined,
         surrogate=partial(call, caffe2_gradient=True) if arguments.get("caffe2_gradient") is False else None,
     )
     return within_limit(node)

@@ -62,6 +62,13 @@ def test_built_in_operators_are_replaced_only_on_request():
     np.testing.assert_array_equal(c2jax.run(NetDef(op=[CreateOperator("Relu", "x", "y")]), {"x": X}).fetch("y"), -X)
 
 
+def test_a_model_does_not_fold_a_replaced_operator():
+    c2jax.operator("AffineChannel", replace=True)(lambda x, scale, bias: -x)
+    ops = [CreateOperator("Conv", ["x", "w"], "y", kernel=1), CreateOperator("AffineChannel", ["y", "s", "s"], "y")]
+    model = c2jax.Model(NetDef(op=ops), {"w": np.ones((1, 1, 1, 1), "f"), "s": np.ones(1, "f")})
+    assert model(np.ones((1, 1, 1, 1), "f")).item() == -1
+
+
 def square(inputs, outputs):
     outputs[0].reshape(inputs[0].shape)
     outputs[0].data[...] = inputs[0].data ** 2

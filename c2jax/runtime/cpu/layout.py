@@ -29,6 +29,8 @@ def pays(nodes: Sequence[Node], outputs: Collection[Var]) -> bool:
 
 def turning(operator: Operator, traits: Traits, arguments: Mapping[str, Any], num_inputs: int) -> Callable[..., Any]:
     """The operator's function, which works on turned images while the target asks for `channels_last`."""
+    if traits.redefined:
+        return operator.function
     if operator.name in CONVOLUTIONS and arguments.get("order") == "NCHW":
         return _holding(operator.function)
     if operator.name in ORDERED and arguments.get("order") == "NCHW":
