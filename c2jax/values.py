@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
+from jax.sharding import Mesh, NamedSharding
 
 from c2jax.errors import BlobError
 from c2jax.forks import require_own_threads
@@ -114,7 +115,8 @@ def describe(value: Value) -> str:
 def outermost() -> Iterator[None]:
     """The setting for c2jax's own calls into JAX: 64-bit types are kept, and no caller's trace or mesh is open."""
     require_own_threads()
-    meshless = jax.sharding.get_abstract_mesh().empty
+    mesh = jax.sharding.get_abstract_mesh()
+    meshless = mesh.empty or mesh.manual_axes  # inside `shard_map` and `pmap`, JAX lets nobody change it
     with jax.enable_x64(True), jax.core.eval_context(), nullcontext() if meshless else jax.set_mesh(None):
         yield
 
@@ -179,4 +181,18 @@ def release(value: Value) -> Value:
     """A blob as a caller gets it. In 32-bit mode JAX would truncate a 64-bit array, so that goes as NumPy."""
     if isinstance(value, Tracer) or not isinstance(value, jax.Array):
         return value.copy() if is_strings(value) else value
-    return np.array(value) if is_wide(value) and not jax.config.jax_enable_x64 and is_at_hand(value) else value
+    if is_wide(value) and not jax.config.jax_enable_x64 and is_at_hand(value):
+        return np.array(value)
+    return _on_ambient_mesh(value)
+
+
+def _on_ambient_mesh(value: jax.Array) -> jax.Array:
+    """c2jax makes a mesh's axes automatic, and under `jax.set_mesh` JAX refuses an array whose axes are not its own."""
+    ambient = jax.sharding.get_abstract_mesh()
+    if not ambient.explicit_axes or not isinstance(sharding := value.sharding, NamedSharding):
+        return value
+    if not isinstance(sharding.mesh, Mesh) or sharding.mesh.shape_tuple != ambient.shape_tuple:
+        return value
+    mesh = Mesh(sharding.mesh.devices, ambient.axis_names, axis_types=ambient.axis_types)
+    with outermost():
+        return jax.device_put(value, NamedSharding(mesh, sharding.spec))

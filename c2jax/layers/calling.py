@@ -15,6 +15,7 @@ from c2jax.errors import near
 from c2jax.layers.parameters import LayerParameter, as_variable_value
 from c2jax.layers.records import lists_in, subject
 from c2jax.layers.rewriting import for_flax
+from c2jax.ops.tensors import dtype_of
 from c2jax.runtime.function import as_function
 from c2jax.runtime.graph import link
 from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
@@ -23,6 +24,7 @@ from c2jax.workspace import read
 
 _READS_EVERY_BIT = {"IndexHash": 1, "Mod": 1, "IsMemberOf": 1, "SparseToDenseMask": 1, "Find": 2}
 """Operators that hash or match integers, each with how many of its first inputs hold those."""
+_READS_MAGNITUDE = {"Cast", "Bucketize", "Add", "Sub", "Mul", "Div", "LT", "LE", "GT", "GE"}
 
 
 @dataclass(frozen=True)
@@ -75,14 +77,17 @@ class Call:
 
 
 def _read_whole(nodes: Sequence[Node], records: Sequence[Field]) -> dict[str, str]:
-    """Ids that are only looked up may be narrowed, since no table has 2**31 rows."""
+    """Labels, and ids that are only looked up, may be narrowed: no table has 2**31 rows."""
     dtypes = {Var(str(column())): column.dtype.base.name for record in records for column in record.all_scalars()}
+    labels = {str(column()) for record in records for path, column in record._columns() if path == "label"}
     found: dict[str, str] = {}
     for node in nodes:
         ids = node.inputs[: _READS_EVERY_BIT.get(node.site.type, 0)]
         sources = [*ids, *free_variables(needed(nodes, ids))] if ids else []
         found |= {var.name: node.site.type for var in sources if dtypes.get(var) == "int64"}
-        if node.site.type != "Cast":
+        if node.site.type in _READS_MAGNITUDE:
+            found |= {v.name: node.site.type for v in node.inputs if dtypes.get(v) == "int64" and v.name not in labels}
+        if node.site.type != "Cast" or dtype_of(node.arguments["to"]).kind != "f":
             found |= {var.name: node.site.type for var in node.inputs if dtypes.get(var) == "float64"}
     return found
 

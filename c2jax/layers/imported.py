@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.dtypes import canonicalize_dtype
 
 from c2jax.autodiff.check import held_variables
 from c2jax.caches import MB, Cache
@@ -55,6 +56,14 @@ class ImportedModel(nnx.Module):
         # Integers, and whatever decides a shape, stay in the model, where tracing cannot reach them.
         names = [name for name, x in params.items() if Var(name) in read and Var(name) not in shaping and is_float(x)]
         learned = _chosen(trainable, [name for name in names if Var(name) not in held], params)
+        # A variable would round these, so they stay in the model too.
+        wide = [name for name in names if Var(name) not in held and _would_round(params[name])]
+        if refused := learned.intersection(wide):
+            raise BlobError(
+                f"Flax would round the float64 weights {listing(sorted(refused))}. Turn on jax_enable_x64, leave "
+                "them out of `trainable`, or cast them with model.with_params."
+            )
+        names = [name for name in names if name not in wide]
         kinds = {
             name: nnx.BatchStat if Var(name) in held else nnx.Param if name in learned else Frozen for name in names
         }
@@ -85,6 +94,10 @@ class ImportedModel(nnx.Module):
 
     def _values(self) -> dict[str, Any]:
         return {name: variable[...] for name, variable in self.weights.items()}
+
+
+def _would_round(x: Any) -> bool:
+    return isinstance(x, np.ndarray) and not np.array_equal(x, x.astype(canonicalize_dtype(x.dtype)), equal_nan=True)
 
 
 def _chosen(trainable: Any, weights: Sequence[str], params: Mapping[str, Any]) -> set[str]:

@@ -32,10 +32,8 @@ def for_flax(net: NetDef, records: Sequence[Field], params: Sequence[LayerParame
             result.op.extend(_passing_gradient(op))
         else:
             result.op.append(op)
-            if op.type == "IndexHash" and dtypes.get(op.input[0]) in (
-                np.int32,
-                np.int64,
-            ):  # JAX's dtype may be narrower
+            # The schema tells what the ids were before JAX narrowed them.
+            if op.type == "IndexHash" and dtypes.get(op.input[0]) in (np.int32, np.int64):
                 result.op[-1].arg.append(Argument(name="as_int64", i=int(dtypes[op.input[0]] == np.int64)))
     return result
 

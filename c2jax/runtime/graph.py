@@ -128,16 +128,16 @@ def _unknown(*inputs: Value, count: Any = None) -> Sequence[Value]:
     raise UnknownOperatorError("c2jax lacks this operator")
 
 
-def _with_nested(nodes: Sequence[Node]) -> Iterator[Node]:
+def with_nested(nodes: Sequence[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
-        yield from _with_nested(node.nested)
+        yield from with_nested(node.nested)
 
 
 def require_known(nodes: Sequence[Node]) -> None:
     """List every operator that c2jax lacks, all at once."""
     sites: dict[str, list[Site]] = {}
-    for node in _with_nested(nodes):
+    for node in with_nested(nodes):
         if node.call is _unknown:
             sites.setdefault(node.site.type, []).append(node.site)
     if sites:

@@ -16,7 +16,7 @@ from c2jax.ops import checks
 from c2jax.runtime.node import Node, Shortcut, Var
 from c2jax.values import Value, is_float, is_wide
 
-_BLOCKS = {"If", "While", "Do"}
+BLOCKS = {"If", "While", "Do"}  # their subnets read blobs as they are, by name
 
 
 def interpret(
@@ -68,7 +68,7 @@ def apply(node: Node, inputs: Sequence[Value], count: Any = None) -> Sequence[Va
 
 def _rounded(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """The inputs, with float64 as float32 if it meets a narrower float here, and not only in a subnet."""
-    if node.site.type in _BLOCKS or all(is_wide(x) for x in inputs if is_float(x)):
+    if node.site.type in BLOCKS or all(is_wide(x) for x in inputs if is_float(x)):
         return inputs
     with jax.enable_x64(True):
         return [x.astype(np.float32) if is_float(x) and is_wide(x) else x for x in inputs]

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from c2jax.errors import NeedsValuesError
+from c2jax.forks import require_own_threads
 from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.runtime.cpu.lanes import Lanes
@@ -63,6 +64,7 @@ class Program:
 
     def __call__(self, given: Mapping[Var, Value]) -> dict[Var, Value]:
         if self.traced or is_traced(list(given.values())):  # in the caller's own trace, whose settings hold
+            require_own_threads()
             with as_default_precision():
                 results = interpret_in_trace(self.nodes, self.constants | dict(given), self.outputs)
             return {var: adopt(value) for var, value in results.items()}

@@ -38,13 +38,16 @@ class Tape:
 
 
 def record(tapes: Mapping[bytes, Tape], run: bytes, tape: Tape) -> dict[bytes, Tape]:
-    """The tapes with this one as the latest. It replaces earlier runs of the same operators that did not feed it."""
-
-    def is_replaced(old: Tape) -> bool:
-        fed = (value is tape.values.get(Var(name)) for name, value in old.in_place.items())
-        return old.operators == tape.operators and not any(fed)
-
-    return {name: old for name, old in tapes.items() if name != run and not is_replaced(old)} | {run: tape}
+    """The tapes with this one as the latest. It replaces earlier runs of the same operators that did not lead to it."""
+    others = {name: old for name, old in tapes.items() if name != run}
+    if any(old.operators == tape.operators for old in others.values()):
+        upstream = {id(x) for var, x in tape.values.items() if not var.version}
+        for name, old in reversed(list(others.items())):
+            if any(id(x) in upstream for var, x in old.values.items() if var.version > 0):
+                upstream.update(id(x) for var, x in old.values.items() if not var.version)
+            elif old.operators == tape.operators:
+                del others[name]
+    return others | {run: tape}
 
 
 def trim(tapes: Mapping[bytes, Tape], blobs: Mapping[str, Value]) -> dict[bytes, Tape]:

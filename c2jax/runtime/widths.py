@@ -5,6 +5,7 @@ and some of those rules then mix widths. But ids and timestamps are hashed and s
 the caller's 32-bit tracers. So the nodes up to there run as in `run`, and the rest get narrowed, checked values.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -12,20 +13,23 @@ from functools import partial
 from typing import Any
 
 import jax
+import numpy as np
 from jax.core import Tracer
 
 from c2jax.ops.checks import narrowed
-from c2jax.runtime.interpret import interpret
+from c2jax.runtime.graph import with_nested
+from c2jax.runtime.interpret import BLOCKS, interpret
 from c2jax.runtime.node import Node, Var
 from c2jax.values import Value, is_float, is_traced, is_wide, release
 
-# JAX's rules for these keep a traced float64 as it is in either mode, and its rules for `argmax` keep no 64-bit type.
-_KEEP_FLOAT64 = {
-    *("Add", "Sub", "Mul", "Div", "Sum", "Negative", "Scale", "Floor", "Ceil", "EQ", "NE", "LT", "LE", "GT", "GE"),
-    *("Cast", "Copy", "Alias", "StopGradient", "Reshape", "Flatten", "Squeeze", "ExpandDims", "Transpose"),
-    *("Slice", "Split", "Concat", "Gather", "Where"),
-}
-_SIZES = {"Shape", "Size"}  # they read no values, and give int64 whatever their input is
+_NAME_THEIR_DTYPE = {"Shape", "Size", "Cast"}
+# Arithmetic, order statistics and moves, for which JAX's rules keep a traced float64 as it is in either mode.
+_KEEP_FLOAT64 = re.compile(
+    r"Add|Sub|Mul|Div|Negative|Abs|Scale|Floor|Ceil|Clip|EQ|NE|[LG][TE]|Bucketize|Where|Conditional|SumElements"
+    r"|(Reduce(Front|Back)?|Lengths|Rowwise|Colwise)?(Max|Min|Sum|Mean)|(Batch)?Gather|Copy|Alias|StopGradient"
+    r"|Reshape|Flatten(ToVec)?|Squeeze|ExpandDims|Transpose|Slice|Split|Concat|Tile"
+)
+# JAX's rule for `argmax` keeps no 64-bit type.
 _NARROW_ONLY = {"ArgMax", "ArgMin", "ATen::argmax", "ATen::argmin", "ATen::max", "ATen::min"}
 
 
@@ -41,7 +45,7 @@ def _by_width(nodes: Sequence[Node], given: Mapping[Var, Value]) -> list[Node]:
     perhaps_wide = {var for var in given if any(map(is_wide, leaves[var]))}
 
     def call(node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
-        if node.site.type in _SIZES or (narrow.isdisjoint(node.inputs) and _can_be_wide(node, inputs)):
+        if _runs_wide(node, inputs, not narrow.isdisjoint(node.inputs)):
             with jax.enable_x64(True), nullcontext() if is_traced(inputs) else jax.ensure_compile_time_eval():
                 return node.call(*inputs, count=count)
         narrow.update(node.outputs)
@@ -49,20 +53,28 @@ def _by_width(nodes: Sequence[Node], given: Mapping[Var, Value]) -> list[Node]:
 
     steps = []
     for node in nodes:
-        undecided = node.site.type in _SIZES or narrow.isdisjoint(node.inputs)
-        reads_wide = not perhaps_wide.isdisjoint(node.inputs)
-        steps.append(replace(node, call=partial(call, node)) if undecided or reads_wide else node)
-        (perhaps_wide if undecided else narrow).update(node.outputs)
+        may_widen = node.site.type in _NAME_THEIR_DTYPE or narrow.isdisjoint(node.inputs)
+        chooses = may_widen or not perhaps_wide.isdisjoint(node.inputs)
+        steps.append(replace(node, call=partial(call, node)) if chooses else node)
+        (perhaps_wide if chooses else narrow).update(node.outputs)
     return steps
 
 
-def _can_be_wide(node: Node, inputs: Sequence[Value]) -> bool:
-    floats = [x for x in jax.tree.leaves(inputs) if is_float(x)]
+def _runs_wide(node: Node, inputs: Sequence[Value], reads_narrowed: bool) -> bool:
+    """`reads_narrowed` says that some input is 32-bit here, and may be 64-bit in `run`."""
+    leaves, types = jax.tree.leaves(inputs), {each.site.type for each in with_nested([node])}
+    floats = [x for x in leaves if is_float(x)]
+    if node.site.type in _NAME_THEIR_DTYPE:
+        return True
+    if node.site.type in BLOCKS and "IndexHash" in types:
+        return not (reads_narrowed and any(isinstance(x, Tracer) and x.dtype == np.int32 for x in leaves))
+    if any(map(is_wide, floats)) and node.site.type in BLOCKS:
+        return True
     if not all(map(is_wide, floats)):
         return False
-    if is_traced(floats):
-        return node.site.type in _KEEP_FLOAT64
-    return not is_traced(inputs) or _NARROW_ONLY.isdisjoint(each.site.type for each in (node, *node.nested))
+    if floats and _KEEP_FLOAT64.fullmatch(node.site.type):
+        return True
+    return not reads_narrowed and not is_traced(floats) and (not is_traced(inputs) or types.isdisjoint(_NARROW_ONLY))
 
 
 def _narrowed(node: Node, slot: int, value: Value) -> Value:

@@ -1,14 +1,18 @@
 """What a net takes from its batches and what from the workspace. Mistakes in that would train in silence."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
+
+import jax
+import numpy as np
 
 from c2jax.errors import BlobError, Error, listing, near
 from c2jax.passes.roles import weights
+from c2jax.runtime.function import as_function
 from c2jax.runtime.node import free_variables, needed
 from c2jax.training.batches import Batch, Epoch
 from c2jax.training.step import Step
-from c2jax.values import Value, as_numpy, is_float
+from c2jax.values import Value, as_numpy, is_at_hand, is_float, outermost
 from c2jax.workspace import Workspace, unwrap
 
 
@@ -34,12 +38,13 @@ class Feeder:
     """Checks that a net's batches feed it, and not some blob that an earlier run left in the workspace.
 
     A key that no net reads may be a spare column or a mistake. It counts as a mistake if the net would meanwhile
-    read a blob from the workspace that has a like name, or that goes into the measures and has a like shape.
+    read a blob from the workspace that has a like name, or that goes into the measures and has a like shape. With or
+    without such a key, it is a mistake to take from the workspace a blob that has a row of its own for each example.
     """
 
     def __init__(self, step: Step, workspace: Workspace, updated: Collection[str], known: Collection[str]) -> None:
         """`known` keys have a use even if this net does not read them."""
-        self.step, self.known = step, {*known, *step.reads}
+        self.workspace, self.step, self.known = workspace, step, {*known, *step.reads}
         measured = needed(step.graph.nodes, map(step.graph.var, step.measured))
         self.measured = {var.name for var in free_variables(measured)}
         self.shapes = {name: getattr(x, "shape", ()) for name, x in constants(step, workspace, updated).items()}
@@ -63,12 +68,17 @@ class Feeder:
             shape = as_numpy(key, fed[key]).shape
             alike = [name for name in unfed if near(key, [name])]
             alike += [name for name in unfed if name in self.measured and _is_like(shape, self.shapes[name])]
-            if alike:
+            if alike and (near(key, alike) or not self._traces(fed)):
                 raise BlobError(
                     f"The data has {key!r}, which net {self.step.net.name!r} does not read, and lacks {alike[0]!r}, "
                     f"which the net would take from the workspace in every step. Name it {alike[0]!r} or, if that "
                     f"blob is a constant, leave {key!r} out of the data."
                 )
+        if stale := self._per_example(fed, unfed):
+            raise BlobError(
+                f"The data lacks {stale!r}, which has a row for each example, so net {self.step.net.name!r} would take "
+                "the same rows from the workspace in every step. Put it in the data."
+            )
         inputs = fed.keys() & self.measured
         if fed and self.step.reads.isdisjoint(fed):
             hint = near(min(fed), self.step.reads)
@@ -81,6 +91,41 @@ class Feeder:
                 "for those. Put it in every batch."
             )
         self.first, self.passed = inputs, set(fed)
+
+    def _per_example(self, fed: Batch, unfed: Sequence[str]) -> str | None:
+        """A blob whose rows differ, and must be as many as the batch's. Equal rows, as of fixed lengths, are fine."""
+        blobs = unwrap(self.workspace).blobs
+        varied = [name for name in unfed if name in self.measured and _has_unequal_rows(blobs[name])]
+        if not varied or not fed or self._traces(fed):
+            return None
+        groups = {len(blobs[name]): [n for n in varied if len(blobs[n]) == len(blobs[name])] for name in varied}
+        return next((group[0] for group in groups.values() if self._traces(fed, group)), None)
+
+    def _traces(self, fed: Batch, resized: Collection[str] = ()) -> bool:
+        """Whether the measures can be computed for a batch of twice the size, if `resized` blobs grow with it."""
+        blobs, arrays = unwrap(self.workspace).blobs, {n: as_numpy(n, x) for n, x in fed.items() if n in self.measured}
+        if not arrays or any(x.dtype.kind not in "biuf" for x in arrays.values()):
+            return False
+        rows = {name: 2 * len(x) for name, x in arrays.items() if x.ndim}
+        rows |= dict.fromkeys(resized, min(rows.values(), default=0))
+        shaped = {name: x for name, x in blobs.items() if is_float(x) or name in resized} | arrays
+        specs = {
+            name: jax.ShapeDtypeStruct((rows[name], *x.shape[1:]) if name in rows else x.shape, x.dtype)
+            for name, x in shaped.items()
+        }
+        try:
+            with outermost():
+                function = as_function(self.step.net, self.step.measured)
+                jax.eval_shape(lambda specs: function(blobs | specs, key=jax.random.key(0)), specs)
+        except Error:
+            return False
+        return True
+
+
+def _has_unequal_rows(x: Value) -> bool:
+    return (
+        isinstance(x, jax.Array) and x.ndim > 0 and is_at_hand(x) and bool((np.asarray(x) != np.asarray(x)[:1]).any())
+    )
 
 
 def _is_like(one: tuple[int, ...], other: tuple[int, ...]) -> bool:

@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Set
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from jax.sharding import Mesh
 
@@ -23,7 +23,7 @@ from c2jax.training.history import Log, Training, append
 from c2jax.training.inputs import Feeder, constants, require_learning
 from c2jax.training.progress import progress_bar
 from c2jax.training.step import Step
-from c2jax.values import Value, describe, is_float
+from c2jax.values import Value, describe, is_at_hand, is_float
 from c2jax.workspace import Workspace, unwrap, with_blobs
 
 
@@ -95,14 +95,17 @@ def train(
     folder = None if checkpoint is None else Path(checkpoint)
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
+        fixed = {n: x for n, x in constants(step, state, {*step.updated, *fed}).items() if _is_tensor(x)}
         if stored := store.load(folder, mesh):
             _require_same_run(folder, *stored, step, state, settings, epochs)
             state, log = with_blobs(state | stored[0], _numbers(step, state, fed)), stored[1]
-        asked = {"net": recipe.of_net(step.net), "constants": recipe.of_blobs(_numbers(step, state, fed))}
+        asked = {"net": recipe.of_net(step.net), "constants": recipe.of_blobs(fixed)}
         asked |= {"eval_net": recipe.of_net(eval_step.net)} if eval_step else {}
         for name, each in ("data", data), ("eval_data", eval_data):
             if each is not None and (share[1] == 1 or isinstance(each, Mapping)) and (digest := recipe.of_data(each)):
                 asked[name] = digest
+        if callable(data) and share[1] == 1 and len(log.epoch_ends) == epochs:
+            asked["data"] = recipe.of_blobs(next(iter(data(epochs - 1)), {}))
         _require_same_answer(folder, log, asked, epochs)
         log.recipe = asked
     if share[1] > 1:
@@ -120,7 +123,11 @@ def train(
         for number in range(len(log.epoch_ends), epochs):
             epoch = rows.for_training(batch_size, order, number) if rows else own_batches(data, number, mesh)
             total = epoch.length and log.steps - log.steps_in_epoch + epoch.length * (epochs - number)
-            for batch, _ in islice(feeder.checked(epoch).batches, log.steps_in_epoch, None):
+            for index, (batch, _) in enumerate(feeder.checked(epoch).batches):
+                if folder and callable(data) and share[1] == 1 and not index:
+                    log.recipe["data"] = recipe.of_blobs(batch)
+                if index < log.steps_in_epoch:  # taken before the checkpoint
+                    continue
                 state, measures = step.train(state, batch)
                 watch.after(batch, state, measures)
                 append(log.history, measures)
@@ -165,6 +172,10 @@ def _require_agreement(mesh: Mesh | None, log: Log, rows: Rows | None) -> None:
     ends = [end for x in rows.arrays.values() for end in (x[:1], x[-1:])] if rows else []
     if np.ptp(hosts.told(mesh, log.steps, rows.count if rows else 0, hosts.digest(ends)), axis=0).any():
         raise Error("The processes differ in their data or checkpoints. Give each the same folder, and the whole dict.")
+
+
+def _is_tensor(value: Value) -> bool:
+    return isinstance(value, jax.Array) and is_at_hand(value)
 
 
 def _numbers(step: Step, state: Workspace, fed: Set[str]) -> dict[str, Value]:

@@ -31,13 +31,13 @@ def of_net(net: NetDef) -> str:
 
 
 def of_blobs(blobs: Mapping[str, Any]) -> str:
-    return _digest(repr(sorted((_unnumbered(name), _checksum(name, x)) for name, x in blobs.items())).encode())
+    return _digest(repr(sorted((_unnumbered(str(name)), _checksum(name, x)) for name, x in blobs.items())).encode())
 
 
 def of_data(data: Data) -> str | None:
-    """None for a function, whose batches cannot be known without running it."""
+    """None for a function, which is known by the first batch of its latest epoch."""
     if isinstance(data, Mapping):
-        return of_blobs({str(name): x for name, x in data.items()})
+        return of_blobs(data)
     if not isinstance(data, list | tuple):
         return None
     sample: Sequence[Any] = data[:: 1 + len(data) // _MOST_BATCHES]

@@ -53,3 +53,11 @@ def test_a_variable_does_not_wrap_around():
     model.SparseFeatureHash(inputs.x, modulo=10, use_hashing=False, use_divide_mod=True, divisor=2**32 + 1)
     with pytest.raises(c2jax.BlobError, match="jax_enable_x64"):
         model.to_workspace()
+
+
+def test_a_large_integer_is_not_cast_once_narrowed():
+    model, inputs = model_of(t=np.int64)
+    model.output_schema = schema.Struct(("y", model.Cast(inputs.t, 1, to=1, output_dtypes=np.float32)))
+    assert predict(model, model.prepare({"t": np.int64([2**40])})).tolist() == [2**40]
+    with pytest.raises(schema.SchemaError, match="prepare"):
+        predict(model, {"t": np.int64([2**40])})

@@ -169,3 +169,11 @@ def test_nets_run_inside_an_ambient_mesh(kind):
             ):
                 np.testing.assert_allclose(got, want, atol=1e-5)
             np.testing.assert_allclose(gradients(dense, blobs, ["y"], ["b"])["b"], [8, 8])
+            assert (model(fed) + 1).shape == (run(dense, blobs)["y"] * 2).shape  # JAX takes the results as its own
+
+
+def test_a_model_runs_inside_shard_map():
+    model, x = Model(net(op("FC", "x w b", "y")), {"w": normal(2, 3), "b": normal(2)}), normal(8, 3)
+    mapped = jax.shard_map(model, mesh=MESH, in_specs=jax.P("batch"), out_specs=jax.P("batch"))
+    got = jax.jit(mapped)(jax.device_put(x, jax.NamedSharding(MESH, jax.P("batch"))))
+    np.testing.assert_allclose(got, model(x), atol=1e-5)

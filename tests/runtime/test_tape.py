@@ -80,3 +80,12 @@ def test_nets_that_run_once_push_out_only_one_another(monkeypatch):
 
     names = ["loop", "loop", "once", "also once", "loop", "once"]
     assert list(map(compiles, names)) == [True, False, True, True, False, True]
+
+
+def test_an_operator_that_repeats_keeps_each_run_that_led_to_the_latest(monkeypatch):
+    monkeypatch.setattr(tape, "SPARE", 100 * X.nbytes)
+    ops = [op("Copy", "x", "y"), *[op("Scale", "y", "z", scale=2.0), op("Add", "z x", "y")] * 3]
+    ws = c2jax.Workspace({"x": X, "dy": X})
+    for i, each in enumerate(ops):
+        ws = c2jax.run(net(each, name=f"step_{i}"), ws)
+    np.testing.assert_allclose(c2jax.run(backward(*ops), ws)["x_grad"], 15 * X, rtol=1e-6)

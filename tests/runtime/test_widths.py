@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from c2jax import Model, OperatorError, Workspace, as_function, ops, run
+from c2jax import BlobError, Model, OperatorError, Workspace, as_function, ops, run
 from c2jax.layers import ImportedModel
 from tests.nets import fills, net, normal, op
+from tests.runtime.test_control import if_
 
 pytestmark = pytest.mark.filterwarnings("error:Explicitly requested dtype")
 
@@ -107,3 +108,30 @@ def test_a_size_is_int64_under_jit_too():
     )
     tiling, blobs = net(*steps, outputs="y"), {"x": normal(1, 2)}
     assert jax.jit(as_function(tiling))(blobs)["y"].shape == run(tiling, blobs)["y"].shape == (2, 2)
+
+
+SINCE = op("Sub", "t then", "age"), op("Cast", "age", "y", to=1)
+WIDE_NETS = {
+    "a branch": [if_([op("Copy", "now", "t"), *SINCE, op("Mul", "y x", "y")], [op("Copy", "x", "y")])],
+    "a hash in a branch": [if_([*LOOKUP.op, op("Mul", "y x", "y")], [op("Gather", "table ids", "y")])],
+    "a traced choice": [op("GE", "x x", "first"), op("Where", "first now then", "t"), *SINCE],
+    "a maximum": [op("Max", "now then", "t"), *SINCE],
+    "a cast to float64": [op("Cast", "x", "t", to=13), op("Add", "t then", "t"), *SINCE],
+    "a cast to int64": [op("Cast", "n", "m", to=10), op("Mul", "m m", "m"), op("Mod", "m", "y", divisor=1000)],
+}
+
+
+@pytest.mark.parametrize("name", WIDE_NETS)
+def test_64_bits_survive_beside_traced_32_bit_values(name):
+    narrow = {"x": np.float32([3]), "n": np.int32([100_003]), "c": np.array(True), "table": TABLE}
+    wide, made = TIMES | {"ids": SMALL}, net(*WIDE_NETS[name], outputs="y")
+    f, want = as_function(made), run(made, narrow | wide)["y"]
+    assert_array_equal(jax.jit(lambda narrow: f(narrow | wide))(narrow)["y"], want)
+    assert_array_equal(jax.jit(f)(Workspace(narrow | wide))["y"], want)
+
+
+def test_flax_does_not_round_a_float64_weight():
+    model = Model(net(op("Sub", "now then", "y")), {"then": TIMES["now"]})
+    assert ImportedModel(model, trainable=False)(TIMES["then"]).tolist() == [-30]
+    with pytest.raises(BlobError, match=r"'then'.*jax_enable_x64"):
+        ImportedModel(model)

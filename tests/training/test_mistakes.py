@@ -37,7 +37,30 @@ def test_a_mistyped_key_is_not_made_up_for_by_a_stale_blob(key, form):
 @pytest.mark.parametrize("batches", [[DATA, {"x": X}], [{"x": X}, DATA]])
 def test_every_batch_has_the_same_inputs(batches):
     with pytest.raises(c2jax.BlobError, match="'target' and others lack it"):
-        c2jax.train(MODEL, START | DATA, batches)
+        c2jax.train(MODEL, START | {"target": 0 * X}, batches)
+
+
+def test_a_key_that_is_left_out_is_not_made_up_for_by_a_stale_blob():
+    with pytest.raises(c2jax.BlobError, match="lacks 'target', which has a row for each example"):
+        c2jax.train(MODEL, START | DATA, {"x": X})
+
+
+def test_a_constant_may_be_as_long_as_a_batch(tmp_path):
+    model = ModelHelper("centred")
+    y = brew.fc(model, model.Sub(["x", "mean"], "centred", broadcast=1), "y", 4, 1)
+    model.AddGradientOperators([model.SumSqrElements(y, "loss")])
+    optimizer.build_sgd(model, 0.1)
+    start, data = c2jax.run(model.param_init_net, {"mean": normal(4)}), {"x": normal(4, 4), "row": np.arange(4)}
+    assert len(c2jax.train(model, start, data, checkpoint=tmp_path).history["loss"]) == 1
+    with pytest.raises(c2jax.Error, match="in its constants"):
+        c2jax.train(model, start | {"mean": normal(4, seed=1)}, data, checkpoint=tmp_path)
+
+
+def test_a_finished_checkpoint_knows_its_function(tmp_path):
+    for _ in range(2):
+        assert len(c2jax.train(MODEL, START, lambda epoch: [DATA], checkpoint=tmp_path).epoch_ends) == 1
+    with pytest.raises(c2jax.Error, match="in its data"):
+        c2jax.train(MODEL, START, lambda epoch: [DATA | {"target": X}], checkpoint=tmp_path)
 
 
 def test_a_spare_column_does_no_harm():
