@@ -28,6 +28,7 @@ def test_the_demo_model_gives_caffe2s_answer():
     np.testing.assert_allclose(demo.load_classifier()(digits["test_images"]), digits["caffe2_prob"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_demo(cli):
     status, out, err = cli("demo")
     assert (status, err) == (0, "")

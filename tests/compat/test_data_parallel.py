@@ -68,6 +68,7 @@ def embedding(model, loss_scale):
     return [model.Scale(model.AveragedLoss(rows, "loss"), scale=loss_scale)]
 
 
+@pytest.mark.slow
 def test_a_trainer_is_partitioned_compiles_once_and_learns_as_on_one_device(monkeypatch):
     def add_optimizer(model):
         optimizer.add_weight_decay(model, 1e-2)

@@ -111,6 +111,7 @@ def groups():
 
 
 @pytest.mark.parametrize("batched", [True, False], ids=["at twice the batch", "at the example's batch"])
+@pytest.mark.slow
 def test_onnx_runtime_agrees_with_c2jax(groups, batched, tmp_path, monkeypatch):
     monkeypatch.setattr(xla, "compiler_options", lambda *_: {"xla_backend_optimization_level": 0})
     rows = groups[batched]

@@ -146,6 +146,7 @@ with replacing(Path(sys.argv[1], "a")), staged(Path(sys.argv[1], "b")) as draft:
     assert (tmp_path / "c").read_bytes() + (tmp_path / "d").read_bytes() == b"cd"
 
 
+@pytest.mark.slow
 def test_an_lmdb_is_written_in_little_address_space(tmp_path):
     source = """
 import lmdb

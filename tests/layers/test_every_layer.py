@@ -183,6 +183,7 @@ def step():
 
 
 @pytest.mark.parametrize("row", range(len(CASES)), ids=[case.layer for case in CASES])
+@pytest.mark.slow
 def test_flax_and_the_nets_agree(step, row):
     results, before, after = step
     layer, from_flax, from_net = results[row]

@@ -86,6 +86,7 @@ def test_a_split_batch_trains_as_a_whole_one_and_compiles_once():
 
 
 @pytest.mark.parametrize("table", [[], ["table"]])
+@pytest.mark.slow
 def test_ragged_ids_train_as_on_one_device(table):
     model = recommender(12, 4, lambda model, rate: optimizer.build_sgd(model, rate, momentum=0.5))
     one = many = run(model.param_init_net, Workspace(seed=1))

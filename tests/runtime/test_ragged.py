@@ -18,6 +18,7 @@ def batch(rng, i, count):
     return {f"ids{i}": rng.integers(0, 50, count), f"lengths{i}": rng.multinomial(count, [0.25] * 4).astype(np.int32)}
 
 
+@pytest.mark.slow
 def test_200_different_batches_compile_a_few_times_and_give_the_unpadded_answer():
     step, rng, g = net(*bag_step(0), *bag_step(1)), np.random.default_rng(0), normal(4, 3)
     table, moment = normal(50, 3).astype(float), np.ones((50, 3))
