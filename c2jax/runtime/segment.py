@@ -27,6 +27,7 @@ from c2jax.values import Value, as_broadcast, is_traced
 
 _compiled: Cache[Callable[..., Any]] = Cache(256 * MB, least=16)  # 512 at most: many more would exhaust memory maps
 _used_once: Cache[Callable[..., Any]] = Cache(32 * MB, least=4)  # a script may build a net for each batch
+_EMPTY_PROGRAM = 448 * KB if jax.__version_info__ >= (0, 12) else 1536 * KB  # by the growth of a process
 _lock = threading.Lock()
 MOST_SIGNATURES = 128  # for one segment, so that inputs of ever new shapes neither fill memory nor push other nets out
 
@@ -96,7 +97,7 @@ class Segment:
                 self.signatures.append(signature)
                 release_free_memory()
             found = _used_once.pop((self, signature)) or self.jit(keyed, layouts)
-            size = 448 * KB + _program_bytes(self.nodes) + 2 * max(bytes_in(keyed), self.embedded)
+            size = _EMPTY_PROGRAM + _program_bytes(self.nodes) + 2 * max(bytes_in(keyed), self.embedded)
             return cache.put((self, signature), found, size)
 
     def jit(self, keyed: Mapping[Var, np.ndarray], layouts: Mapping[Var, NamedSharding]) -> Any:
