@@ -10,9 +10,10 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from c2jax import drawing, limits, tables
+from c2jax import limits
 from c2jax.caches import MB, Cache
 from c2jax.devices import Device
+from c2jax.display import html, svg
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.io.nets import Source
 from c2jax.io.published import find_model
@@ -161,13 +162,13 @@ class Model:
         facts = {
             "Inputs": ", ".join(map(str, self._inputs)),
             "Outputs": ", ".join(map(str, self.outputs)),
-            "Operators": drawing.census(self._net.op),
+            "Operators": svg.census(self._net.op),
         }
-        return tables.panel(
+        return html.panel(
             f"Model {self._net.name!r}",
-            tables.table([], facts.items()),
-            tables.folded(f"Parameters: {tables.amount(self._params)}", tables.blob_table(self._params)),
-            drawing.graph_html(self._net, {name: describe(value) for name, value in self._params.items()}),
+            html.table([], facts.items()),
+            html.folded(f"Parameters: {html.amount(self._params)}", html.blob_table(self._params)),
+            svg.graph_html(self._net, {name: describe(value) for name, value in self._params.items()}),
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, NoReturn
 import jax
 import numpy as np
 
-from c2jax import tables
 from c2jax.devices import Device, find_device, move
+from c2jax.display import html
 from c2jax.errors import BlobError, DeviceError, MissingBlobError, near
 from c2jax.values import Value, admit, describe, is_at_hand, is_strings, on_host, release
 
@@ -117,7 +117,7 @@ class Workspace(Mapping[str, Any]):
     def _repr_html_(self) -> str | None:
         if self._state is None:
             return None
-        return tables.panel(f"Workspace: {tables.amount(self._state.blobs)}", tables.blob_table(self._state.blobs))
+        return html.panel(f"Workspace: {html.amount(self._state.blobs)}", html.blob_table(self._state.blobs))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpickle, ({name: self.fetch(name) for name in self}, jax.device_get(unwrap(self).streams))

@@ -19,7 +19,7 @@ import numpy as np
 with atheris.instrument_imports(include=["c2jax"]):
     import c2jax
     from c2jax.compat.python.core import CreateOperator as Op
-    from c2jax.ops.dictionaries import Index, Map
+    from c2jax.ops.data.dictionaries import Index, Map
     from c2jax.proto import NetDef
     from c2jax.values import Int8Tensor
 

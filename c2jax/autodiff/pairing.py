@@ -12,8 +12,8 @@ from functools import partial
 from c2jax.autodiff.forward import claim_forward, same_arguments
 from c2jax.autodiff.pullback import pullback_node
 from c2jax.errors import OperatorError
-from c2jax.ops.feature_maps import DEPTHS, value_slots
 from c2jax.ops.registry import OPERATORS
+from c2jax.ops.sparse.feature_maps import DEPTHS, value_slots
 from c2jax.proto import OperatorDef
 from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule
 from c2jax.runtime.node import Node, Site

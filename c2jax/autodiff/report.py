@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from c2jax import tables
+from c2jax.display import html
 
 
 @dataclass(frozen=True)
@@ -59,4 +59,4 @@ class GradientReport:
             entry = None if blob.entry is None else list(blob.entry)
             rows.append([blob.name, result, f"{blob.error:.1e}", entry, blob.autodiff, blob.numeric])
         headings = ["Blob", "Result", "Relative error", "Entry", "Autodiff", "Differences"]
-        return tables.panel(f"Gradients {verdict} {self.tolerance:g}", tables.table(headings, rows))
+        return html.panel(f"Gradients {verdict} {self.tolerance:g}", html.table(headings, rows))

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from c2jax.autodiff.control import recurrent_gradient
 from c2jax.autodiff.generic import gradient_operator, identity, varied_inputs
-from c2jax.build.arguments import MakeArgument
 from c2jax.build.blobs import BlobReference
+from c2jax.build.core.arguments import MakeArgument
+from c2jax.build.core.no_gradient import frozen_inputs
 from c2jax.build.errors import BuildError
-from c2jax.build.frozen import frozen_inputs
 from c2jax.errors import OperatorError, UnknownOperatorError, near
 from c2jax.ops.absent import advice
 from c2jax.ops.registry import OPERATORS

@@ -9,8 +9,8 @@ from typing import Any
 
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import BuildError
+from c2jax.build.execution.plans import ExecutionStep, as_list, scoped_execution_step
 from c2jax.build.net import Net
-from c2jax.build.plans import ExecutionStep, as_list, scoped_execution_step
 
 __all__ = [
     "BoolNet",

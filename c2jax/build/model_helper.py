@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from c2jax import drawing
 from c2jax.build import reruns
 from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
+from c2jax.build.deploy.extraction import ExtractPredictorNet
 from c2jax.build.errors import ModelError
-from c2jax.build.extraction import ExtractPredictorNet
 from c2jax.build.modifiers import DEFAULT_OPTIM, OptimizerContext
 from c2jax.build.net import Net
 from c2jax.build.parameters import ParameterInfo, ParameterTags, as_scope, parameter_name
 from c2jax.build.scopes import CurrentNameScope
+from c2jax.display import svg
 from c2jax.errors import listing
 from c2jax.proto.caffe2_pb2 import NetDef
 
@@ -220,7 +220,7 @@ class ModelHelper:
     def _repr_html_(self) -> str:
         shapes = {str(name): info.shape for name, info in self._parameters_info.items()}
         names = map(str, [*self.params, *self._computed_params])
-        return drawing.net_html(self.Proto(), {name: str(list(shapes.get(name) or ()) or name) for name in names})
+        return svg.net_html(self.Proto(), {name: str(list(shapes.get(name) or ()) or name) for name in names})
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *_WITHOUT_PARAMETERS.split()})

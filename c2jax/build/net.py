@@ -12,16 +12,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from c2jax import drawing, proto
-from c2jax.build import reruns, rewrite
-from c2jax.build.arguments import MakeArgument, caller
+from c2jax import proto
+from c2jax.build import reruns
 from c2jax.build.backward import GradientSlice, backward_pass
 from c2jax.build.blobs import BlobReference, ScopedName, as_blobs
+from c2jax.build.core import rewrite
+from c2jax.build.core.arguments import MakeArgument, caller
+from c2jax.build.core.interface import NetInterface
+from c2jax.build.core.operators import CreateOperator, IsOperator, registered_operators
+from c2jax.build.core.python_ops import token_for
 from c2jax.build.errors import BuildError, NoSuchOperatorError
-from c2jax.build.interface import NetInterface
-from c2jax.build.operators import CreateOperator, IsOperator, registered_operators
-from c2jax.build.python import token_for
 from c2jax.build.scopes import SEPARATOR, net_prefix
+from c2jax.display import svg
 from c2jax.errors import listing, near
 from c2jax.ops.absent import advice
 from c2jax.proto import NetDef, OperatorDef, caffe2_pb2
@@ -82,7 +84,7 @@ class Net(NetInterface):
         return self.Name()
 
     def _repr_html_(self) -> str:
-        return drawing.net_html(self._net)
+        return svg.net_html(self._net)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *registered_operators()})

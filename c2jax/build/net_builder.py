@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any, Self
 
 from c2jax.build.blobs import BlobReference, as_blob
-from c2jax.build.branches import add_if_op, add_while_op
-from c2jax.build.builders import NetBuilder
 from c2jax.build.control import inherit_attributes
 from c2jax.build.errors import BuildError
+from c2jax.build.execution.branches import add_if_op, add_while_op
+from c2jax.build.execution.builders import NetBuilder
+from c2jax.build.execution.plans import ExecutionStep
 from c2jax.build.net import Net
-from c2jax.build.plans import ExecutionStep
 from c2jax.build.task import Task, TaskGroup
 
 __all__ = ["NetBuilder", "Operations", "ops"]

@@ -8,8 +8,8 @@ import numpy as np
 
 from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
+from c2jax.build.core.iteration import BuildUniqueMutexIter
 from c2jax.build.errors import ModelError
-from c2jax.build.iteration import BuildUniqueMutexIter
 from c2jax.build.net import Net
 
 __all__ = [

@@ -7,11 +7,11 @@ from itertools import chain, count
 from typing import Any, Self
 
 from c2jax.build import schema
-from c2jax.build.builders import NetBuilder
 from c2jax.build.context import DefaultManaged, Managed
 from c2jax.build.errors import BuildError
+from c2jax.build.execution.builders import NetBuilder
+from c2jax.build.execution.plans import ExecutionStep, as_list, execution_step, to_execution_step
 from c2jax.build.net import Net
-from c2jax.build.plans import ExecutionStep, as_list, execution_step, to_execution_step
 
 __all__ = [
     "Cluster",

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from c2jax.cli.assumptions import assume_shapes
-from c2jax.cli.survey import survey
+from c2jax.cli.input_shapes import assume_shapes
+from c2jax.cli.summary import survey
 from c2jax.cli.terminal import say
 from c2jax.errors import MissingBlobError, listing
 from c2jax.model import Model

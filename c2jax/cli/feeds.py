@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from c2jax.cli.assumptions import image_layout
+from c2jax.cli.input_shapes import image_layout
 from c2jax.cli.options import parse_input, parse_shape
 from c2jax.errors import BlobError, FormatError, MissingBlobError, listing, near
 from c2jax.io.arrays import is_numpy_file, read_arrays

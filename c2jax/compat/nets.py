@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from c2jax.build import reruns
-from c2jax.build.plans import ExecutionStep, Plan
+from c2jax.build.execution.plans import ExecutionStep, Plan
 from c2jax.compat import devices
 from c2jax.compat.protos import message
 from c2jax.compat.store import Store

@@ -9,8 +9,8 @@ from google.protobuf import text_format
 
 from c2jax.errors import BlobError
 from c2jax.export.checking import Check, check_answers, check_arrays
-from c2jax.export.cuts import Cut
 from c2jax.export.staging import staged
+from c2jax.export.subgraphs import Cut
 from c2jax.io.checkpoints import write_checkpoint
 from c2jax.io.predictors import CONSTANTS, fill_size, given_fill
 from c2jax.model import Model, load_model

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from c2jax.errors import Error, OperatorError, listing
-from c2jax.export.cuts import Cut, as_array, doubled
 from c2jax.export.distance import TOLERANCE, agree, distance
+from c2jax.export.subgraphs import Cut, as_array, doubled
 from c2jax.ops.registry import OPERATORS
 from c2jax.runtime.node import Node, Var
 from c2jax.values import Value, describe

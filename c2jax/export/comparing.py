@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from c2jax.errors import FormatError, MissingBlobError, listing, near
-from c2jax.export.cuts import Cut, as_array
 from c2jax.export.distance import TOLERANCE, agree, allowance, distance, gaps
 from c2jax.export.extras import import_extra
+from c2jax.export.subgraphs import Cut, as_array
 from c2jax.io.arrays import is_numpy_file, read_arrays
 from c2jax.model import Model
 from c2jax.runtime.node import Node, Var, needed

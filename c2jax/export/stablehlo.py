@@ -14,9 +14,9 @@ from jax.experimental import checkify
 from c2jax import limits
 from c2jax.errors import BlobError, OperatorError, listing
 from c2jax.export.checking import Check, batched_inputs, check_answers
-from c2jax.export.cuts import Cut, as_array, is_random
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
+from c2jax.export.subgraphs import Cut, as_array, is_random
 from c2jax.model import Model
 from c2jax.runtime.function import as_function
 from c2jax.runtime.graph import rule_for

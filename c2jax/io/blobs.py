@@ -20,9 +20,9 @@ from c2jax.io.tensors import (
     encode_tensors,
     join_chunks,
 )
-from c2jax.ops.counters import Mutex
-from c2jax.ops.datasets import TreeCursor
-from c2jax.ops.dictionaries import Index, Map
+from c2jax.ops.control.counters import Mutex
+from c2jax.ops.data.datasets import TreeCursor
+from c2jax.ops.data.dictionaries import Index, Map
 from c2jax.proto import TensorProto
 from c2jax.proto.caffe2_pb2 import BlobProto, DBReaderProto
 from c2jax.values import DTYPES, Counter, Int8Tensor, Value, admit, describe

@@ -15,12 +15,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from c2jax.errors import BlobError, FormatError
-from c2jax.io import lightning
+from c2jax.io import lmdb_backend
 from c2jax.io.blobs import TENSOR, Assembly, encode_blob
+from c2jax.io.checksums import check_seal, seal
 from c2jax.io.databases import backend
 from c2jax.io.nets import load_net
 from c2jax.io.pickles import read_pickle
-from c2jax.io.seals import check_seal, seal
 from c2jax.proto.caffe2_pb2 import BlobProto, BlobSerializationOptions
 from c2jax.values import Value, adopt
 from c2jax.workspace import State, Workspace, read, unwrap, wrap
@@ -115,8 +115,8 @@ def read_checkpoint(path: Path, db_type: str, wanted: Callable[[str], bool] = la
     assemblies: dict[str, Assembly] = defaultdict(Assembly)
     random: dict[str, Any] = {}
     names, name, count = set(), "", 0
-    if (store := backend(db_type)) is lightning:  # checksums cover all of a minidb, but not the pages of a tree
-        lightning.verify(path)
+    if (store := backend(db_type)) is lmdb_backend:  # checksums cover all of a minidb, but not the pages of a tree
+        lmdb_backend.verify(path)
     try:
         with closing(store.scan(path)) as records:
             for _, key, value in records:

@@ -8,10 +8,10 @@ from pathlib import Path
 from types import ModuleType
 
 from c2jax.errors import Error, FormatError
-from c2jax.io import lightning, minidb
+from c2jax.io import lmdb_backend, minidb
 from c2jax.values import HostObject
 
-BACKENDS = {"minidb": minidb, "MiniDB": minidb, "lmdb": lightning, "LMDB": lightning}
+BACKENDS = {"minidb": minidb, "MiniDB": minidb, "lmdb": lmdb_backend, "LMDB": lmdb_backend}
 """Each has `scan`, `write`, `reopen` and `append`."""
 
 

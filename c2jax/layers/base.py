@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from c2jax.build import schema
-from c2jax.build.arguments import argument_hint, reject_unknown
 from c2jax.build.blobs import BlobReference
+from c2jax.build.core.arguments import argument_hint, reject_unknown
 from c2jax.build.errors import ModelError
 from c2jax.build.initializers import Fill
 from c2jax.build.net import Net

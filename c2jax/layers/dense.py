@@ -8,9 +8,9 @@ import numpy as np
 
 from c2jax.build import schema
 from c2jax.build.blobs import BlobReference
+from c2jax.build.core.operators import takes_keyword
 from c2jax.build.initializers import Fill, constant, uniform
 from c2jax.build.net import Net
-from c2jax.build.operators import takes_keyword
 from c2jax.layers.base import ModelLayer
 from c2jax.proto import TensorProto
 

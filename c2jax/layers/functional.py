@@ -8,9 +8,9 @@ import numpy as np
 from jax import ShapeDtypeStruct
 
 from c2jax.build import schema
-from c2jax.build.arguments import argument_hint
+from c2jax.build.core.arguments import argument_hint
+from c2jax.build.core.operators import takes_keyword
 from c2jax.build.net import Net
-from c2jax.build.operators import takes_keyword
 from c2jax.build.schema import Field
 from c2jax.errors import OperatorError
 from c2jax.layers.base import LayerError, ModelLayer

@@ -9,11 +9,11 @@ import numpy as np
 
 from c2jax.build import reruns, schema
 from c2jax.build.blobs import BlobReference, ScopedName, free_name
+from c2jax.build.core.operators import CreateOperator, IsOperator, registered_operators
 from c2jax.build.errors import ModelError, NoSuchOperatorError
 from c2jax.build.initializers import Fill
 from c2jax.build.model_helper import ModelHelper
 from c2jax.build.net import Net
-from c2jax.build.operators import CreateOperator, IsOperator, registered_operators
 from c2jax.build.optimizer.builders import get_param_device
 from c2jax.build.parameters import parameter_name
 from c2jax.build.regularizers import RegularizationBy

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from c2jax.ops.convolution import FUSE_RELU, FUSE_SUM
+from c2jax.ops.nn.convolution import FUSE_RELU, FUSE_SUM
 from c2jax.passes.dataflow import Constants, arguments_of, free_blobs, rewired
 from c2jax.passes.flow import END, Flow
 from c2jax.passes.folding import CONVOLUTIONS, affine_of, has_constant_weights, scaled_filter

@@ -5,10 +5,10 @@ from typing import Unpack
 import numpy as np
 from jax import Array
 
-from c2jax.ops.convolution import conv_channels_last
+from c2jax.ops.nn.convolution import conv_channels_last
+from c2jax.ops.nn.windows import WindowArguments
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Float, Weight
-from c2jax.ops.windows import WindowArguments
 from c2jax.passes.dataflow import Constants, Namer, arguments_of, prune, readers, rewired, traits_of, with_ops
 from c2jax.passes.folding import against_image
 from c2jax.passes.unfusing import unfuse

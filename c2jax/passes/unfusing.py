@@ -1,7 +1,7 @@
 """Spell fused convolutions out, so that the other passes know Conv alone. XLA fuses the parts again."""
 
 from c2jax.errors import OperatorError
-from c2jax.ops.convolution import FUSE_RELU, FUSE_SUM
+from c2jax.ops.nn.convolution import FUSE_RELU, FUSE_SUM
 from c2jax.passes.dataflow import Namer, arguments_of, rewired, with_ops
 from c2jax.passes.folding import CONVOLUTIONS
 from c2jax.proto import NetDef, OperatorDef

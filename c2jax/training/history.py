@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from c2jax import tables
+from c2jax.display import html
 from c2jax.workspace import Workspace
 
 
@@ -60,4 +60,4 @@ class Training:
         columns = {"Epoch": range(1, len(self.epoch_ends) + 1), "Steps": self.epoch_ends}
         means = self._by_epoch()
         rows = zip(*columns.values(), *means.values(), strict=True)
-        return tables.panel("Training: the mean of each epoch", tables.table([*columns, *means], rows))
+        return html.panel("Training: the mean of each epoch", html.table([*columns, *means], rows))

@@ -16,7 +16,7 @@ from c2jax.proto import NetDef
 from c2jax.runtime.api import as_names
 from c2jax.runtime.parallel import hosts
 from c2jax.runtime.parallel.placement import target_for
-from c2jax.training import recipe, store
+from c2jax.training import fingerprints, store
 from c2jax.training.batches import Data, Epoch, Rows, own_batches
 from c2jax.training.divergence import Watch
 from c2jax.training.history import Log, Training, append
@@ -99,13 +99,17 @@ def train(
         if stored := store.load(folder, mesh):
             _require_same_run(folder, *stored, step, state, settings, epochs)
             state, log = with_blobs(state | stored[0], _numbers(step, state, fed)), stored[1]
-        asked = {"net": recipe.of_net(step.net), "constants": recipe.of_blobs(fixed)}
-        asked |= {"eval_net": recipe.of_net(eval_step.net)} if eval_step else {}
+        asked = {"net": fingerprints.of_net(step.net), "constants": fingerprints.of_blobs(fixed)}
+        asked |= {"eval_net": fingerprints.of_net(eval_step.net)} if eval_step else {}
         for name, each in ("data", data), ("eval_data", eval_data):
-            if each is not None and (share[1] == 1 or isinstance(each, Mapping)) and (digest := recipe.of_data(each)):
+            if (
+                each is not None
+                and (share[1] == 1 or isinstance(each, Mapping))
+                and (digest := fingerprints.of_data(each))
+            ):
                 asked[name] = digest
         if callable(data) and share[1] == 1 and len(log.epoch_ends) == epochs:
-            asked["data"] = recipe.of_blobs(next(iter(data(epochs - 1)), {}))
+            asked["data"] = fingerprints.of_blobs(next(iter(data(epochs - 1)), {}))
         _require_same_answer(folder, log, asked, epochs)
         log.recipe = asked
     if share[1] > 1:
@@ -125,7 +129,7 @@ def train(
             total = epoch.length and log.steps - log.steps_in_epoch + epoch.length * (epochs - number)
             for index, (batch, _) in enumerate(feeder.checked(epoch).batches):
                 if folder and callable(data) and share[1] == 1 and not index:
-                    log.recipe["data"] = recipe.of_blobs(batch)
+                    log.recipe["data"] = fingerprints.of_blobs(batch)
                 if index < log.steps_in_epoch:  # taken before the checkpoint
                     continue
                 state, measures = step.train(state, batch)

@@ -8,9 +8,9 @@ import pytest
 
 import c2jax
 from c2jax.build import BlobReference, CreateOperator, DeviceOption, DeviceScope, NameScope, Net, schema
-from c2jax.build.arguments import MakeArgument
+from c2jax.build.core.arguments import MakeArgument
+from c2jax.build.core.functional import Functional
 from c2jax.build.errors import BuildError
-from c2jax.build.functional import Functional
 from c2jax.build.net import clone_and_bind_net
 from c2jax.build.scopes import CurrentNameScope
 from c2jax.io.files import root_folder

@@ -13,7 +13,7 @@ from c2jax.build.rnn.decoders import AttentionCell
 from c2jax.build.scopes import NameScope
 from c2jax.runtime.graph import all_operators
 from tests.nets import normal
-from tests.ops.cases.recurrent import lstm, sigmoid
+from tests.ops.cases.nn.recurrent import lstm, sigmoid
 
 X, H, LENGTHS = normal(2, 2, 3), normal(1, 2, 3), np.int32([2, 1])
 

@@ -7,9 +7,9 @@ from numpy.testing import assert_allclose
 from c2jax.build import control
 from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import BuildError
+from c2jax.build.execution.plans import Plan, execution_step, to_execution_step
 from c2jax.build.net import Net
 from c2jax.build.net_builder import NetBuilder, ops
-from c2jax.build.plans import Plan, execution_step, to_execution_step
 from c2jax.build.scopes import NameScope
 from c2jax.build.task import Node, Task, TaskGroup, final_output
 from c2jax.compat.python.session import LocalSession

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import c2jax
-from c2jax.export.cuts import Cut
+from c2jax.export.subgraphs import Cut
 from tests.export.conftest import DATA, PARAMS, classifier
 from tests.nets import net, op
 

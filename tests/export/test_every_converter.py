@@ -14,9 +14,9 @@ import pytest
 
 import c2jax
 from c2jax.export.checking import batched_inputs
-from c2jax.export.cuts import Cut, as_array, doubled
 from c2jax.export.onnx import files
 from c2jax.export.onnx.translation import CONVERTERS, converter_for, translate
+from c2jax.export.subgraphs import Cut, as_array, doubled
 from c2jax.ops.registry import OPERATORS
 from c2jax.runtime import xla
 from c2jax.runtime.shapes import infer_shapes

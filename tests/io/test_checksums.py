@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import c2jax
-from c2jax.io import lightning, minidb
+from c2jax.io import lmdb_backend, minidb
 from c2jax.io.checkpoints import read_checkpoint, write_checkpoint
-from c2jax.ops.counters import Mutex
+from c2jax.ops.control.counters import Mutex
 from c2jax.proto.caffe2_pb2 import BlobProto
 from c2jax.training import shards
 from c2jax.values import Int8Tensor
@@ -60,13 +60,13 @@ def test_a_flipped_bit_does_not_bring_back_an_older_lmdb(tmp_path):
 @pytest.mark.parametrize("lost", range(3))
 def test_any_lost_record_is_noticed(tmp_path, lost):
     write_checkpoint(tmp_path, "lmdb", {"a": W, "b": b"", "c": W}, {})
-    lightning.write(tmp_path, [record[1:] for i, record in enumerate(lightning.scan(tmp_path)) if i != lost])
+    lmdb_backend.write(tmp_path, [record[1:] for i, record in enumerate(lmdb_backend.scan(tmp_path)) if i != lost])
     with pytest.raises(c2jax.FormatError, match="2 of 3 blobs"):
         c2jax.load_blobs(tmp_path)
 
 
 def test_a_database_that_was_never_filled_is_no_checkpoint(tmp_path):
-    lightning.reopen(tmp_path)
+    lmdb_backend.reopen(tmp_path)
     with pytest.raises(c2jax.FormatError, match="holds no blobs"):
         c2jax.load_blobs(tmp_path)
 

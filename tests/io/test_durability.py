@@ -12,7 +12,7 @@ import pytest
 
 import c2jax
 from c2jax.export.staging import staged
-from c2jax.io import lightning, minidb
+from c2jax.io import lmdb_backend, minidb
 from c2jax.io.atomic import replacing
 from c2jax.io.cursors import Mode, create_db
 
@@ -157,7 +157,7 @@ with create_db("lmdb", sys.argv[1], Mode.new).new_transaction() as transaction:
         transaction.put(str(key), bytes(2100))"""
     done = child(source, tmp_path / "db")
     assert done.returncode == 0, done.stderr
-    assert sum(1 for _ in lightning.scan(tmp_path / "db")) == 12_000
+    assert sum(1 for _ in lmdb_backend.scan(tmp_path / "db")) == 12_000
 
 
 @pytest.mark.parametrize(("size", "count"), [(100, 200), (784, 200), (784, 4000)])

@@ -9,7 +9,7 @@ import pytest
 
 import c2jax
 from c2jax.ops.registry import OPERATORS, positions
-from c2jax.values import Int8Tensor, is_float, is_strings
+from c2jax.values import DeviceObject, Int8Tensor, is_float, is_strings
 from tests.ops.cases import Case, all_cases
 
 CASES = all_cases()
@@ -22,7 +22,7 @@ HOST |= {"FlexibleTopK", "HSoftmax", "HSoftmaxSearch", "HuffmanTreeHierarchy", "
 HOST |= {"LengthsGather", "LengthsPartition", "Partition", "GatherByKey", "KeySplit", "BooleanUnmask", "SplitByLengths"}
 HOST |= {"GatherRanges", "RemoveDataBlocks", "FindDuplicateElements", "UnpackSegments", "PadEmptySamples"}
 HOST |= {"MergeIdLists", "DenseVectorToIdList", "SparseDropoutWithReplacement"}
-for family in ("collectors", "datasets", "dictionaries", "feature_maps", "strings"):
+for family in ("data.collectors", "data.datasets", "data.dictionaries", "sparse.feature_maps", "tensor.strings"):
     HOST |= {name for name, op in OPERATORS.items() if op.function.__module__ == f"c2jax.ops.{family}"}
 HOST |= {"BoxWithNMSLimit", "GenerateProposals", "CollectAndDistributeFpnRpnProposals"}
 HOST |= {"CollectRpnProposals", "DistributeFpnProposals"}
@@ -130,7 +130,8 @@ def test_traces_under_vmap_and_grad_in_32_bit_mode(case: Case):
             assert jax.eval_shape(jax.grad(total), *(inputs[i] for i in wrt)).shape == inputs[wrt[0]].shape
     assert all(y.shape[0] == 3 for y in jax.tree.leaves(many))
     for got, want in zip(many, as_tuple(case.want(*inputs)) if case.want else (), strict=False):
-        assert all(y.shape[1:] == np.shape(want) for y in jax.tree.leaves(got))
+        shape = np.shape(jax.tree.leaves(want)[0] if isinstance(want, DeviceObject) else want)
+        assert all(y.shape[1:] == shape for y in jax.tree.leaves(got))
 
 
 @rows([case for case in CASES if varied(case)])

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from c2jax.build.branches import add_if_op, add_while_op
 from c2jax.build.brew.scoping import Helper, helper
+from c2jax.build.core.operators import DeviceOption
 from c2jax.build.errors import ModelError
+from c2jax.build.execution.branches import add_if_op, add_while_op
 from c2jax.build.model_helper import ModelHelper
-from c2jax.build.operators import DeviceOption
 from c2jax.build.optimizer.builders import reject_if_applied
 from c2jax.proto.caffe2_pb2 import PROTO_CPU, TensorProto
 

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from c2jax.build import reruns
-from c2jax.build.arguments import argument_hint, reject_unknown
 from c2jax.build.backward import GradientSlice
 from c2jax.build.blobs import BlobReference
+from c2jax.build.core.arguments import argument_hint, reject_unknown
+from c2jax.build.core.iteration import BuildUniqueMutexIter
 from c2jax.build.errors import ModelError
-from c2jax.build.iteration import BuildUniqueMutexIter
 from c2jax.build.net import Net
 from c2jax.build.parameters import ParameterInfo
 from c2jax.build.scopes import GPU_TYPES, CurrentDeviceScope

@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from c2jax.build import reruns
-from c2jax.build.arguments import reject
 from c2jax.build.backward import GradientSlice
+from c2jax.build.core.arguments import reject
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
 from c2jax.build.net import Net

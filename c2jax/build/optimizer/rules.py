@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from c2jax.build.core.iteration import BuildUniqueMutexIter
 from c2jax.build.errors import ModelError
-from c2jax.build.iteration import BuildUniqueMutexIter
 from c2jax.build.optimizer.base import Optimizer, Step, settings
 from c2jax.proto import TensorProto
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from c2jax.build.arguments import MakeArgument
 from c2jax.build.blobs import BlobReference, ScopedName
+from c2jax.build.core.arguments import MakeArgument
 from c2jax.build.errors import BuildError
 from c2jax.build.net import Net
 from c2jax.errors import listing

@@ -11,15 +11,15 @@ from c2jax.cli import options
 from c2jax.cli.examples import with_examples
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.outputs import default_output, require_spare
-from c2jax.cli.survey import survey
+from c2jax.cli.summary import survey
 from c2jax.cli.terminal import progress, say
 from c2jax.errors import FormatError, MissingBlobError
 from c2jax.export.caffe2 import export_caffe2, net_files
 from c2jax.export.checking import Check
-from c2jax.export.cuts import Cut
 from c2jax.export.onnx import export_onnx
 from c2jax.export.onnx.translation import require_converters
 from c2jax.export.stablehlo import export_stablehlo, require_traceable
+from c2jax.export.subgraphs import Cut
 from c2jax.export.weights import export_npz, export_safetensors
 from c2jax.io.checkpoints import kind_of, load_blobs
 from c2jax.io.nets import load_net

@@ -10,9 +10,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from c2jax.cli import options
-from c2jax.cli.assumptions import assume_shapes
 from c2jax.cli.feeds import Feeder
-from c2jax.cli.survey import Survey, survey
+from c2jax.cli.input_shapes import assume_shapes
+from c2jax.cli.summary import Survey, survey
 from c2jax.cli.terminal import progress, say, table
 from c2jax.model import Model
 from c2jax.ops.absent import advice

@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 from typing import Any
 
-from c2jax.build.operators import registered_operators
+from c2jax.build.core.operators import registered_operators
 from c2jax.compat import current, devices
 from c2jax.compat.blobs import Blob, TensorCPU
 from c2jax.compat.nets import BackgroundPlan, Net, created_net

@@ -1,6 +1,6 @@
 """`caffe2.python.control_ops_grad`. Gradients of control operators come from autodiff, so little is left of it."""
 
-from c2jax.build.rewrite import subnets
+from c2jax.build.core.rewrite import subnets
 from c2jax.proto import OperatorDef
 
 

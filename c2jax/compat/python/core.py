@@ -7,11 +7,11 @@ from typing import Any
 
 from c2jax.build.backward import GradientRegistry, GradientSlice
 from c2jax.build.blobs import BlobReference, ScopedBlobReference, ScopedName
+from c2jax.build.core.operators import CreateOperator, DeviceOption, IsOperator
+from c2jax.build.core.python_ops import CreatePythonOperator
+from c2jax.build.core.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
+from c2jax.build.execution.plans import ExecutionStep, Plan, execution_step, scoped_execution_step, to_execution_step
 from c2jax.build.net import Net, clone_and_bind_net
-from c2jax.build.operators import CreateOperator, DeviceOption, IsOperator
-from c2jax.build.plans import ExecutionStep, Plan, execution_step, scoped_execution_step, to_execution_step
-from c2jax.build.python import CreatePythonOperator
-from c2jax.build.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
 from c2jax.build.scopes import GPU_TYPES, DeviceScope, NameScope
 from c2jax.compat.protos import net_name as get_net_name
 from c2jax.compat.python import _import_c_extension as C

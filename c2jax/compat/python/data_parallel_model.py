@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 
-from c2jax.build import parallel
 from c2jax.build.errors import ModelError
-from c2jax.build.parallel import (
+from c2jax.build.models import data_parallel
+from c2jax.build.models.data_parallel import (
     AddBlobSync,
     Builder,
     ConvertNetForDevice,
@@ -83,7 +83,7 @@ def Parallelize(
             "model once without Parallelize, and pass c2jax.run a mesh over jax.devices()"
         )
     numbers = list(range(jax.local_device_count()) if devices is None else devices)
-    parallel.parallelize(
+    data_parallel.parallelize(
         model_helper_obj,
         input_builder_fun,
         forward_pass_builder_fun,
@@ -129,7 +129,7 @@ def RunNet(model: Any, num_iterations: int) -> None:
 
 def FinalizeAfterCheckpoint(model: Any, blobs: Iterable[Any] | None = None, cpu_mode: bool = False) -> None:
     """After a checkpoint has been loaded into the first replica, copies it to the others."""
-    workspace.RunNetOnce(parallel.checkpoint_net(model, blobs))
+    workspace.RunNetOnce(data_parallel.checkpoint_net(model, blobs))
 
 
 def RunWarmup(model: Any) -> None:

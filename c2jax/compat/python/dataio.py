@@ -1,5 +1,5 @@
 """`caffe2.python.dataio`."""
 
-from c2jax.build.dataio import Reader, Writer
+from c2jax.build.data.dataio import Reader, Writer
 
 __all__ = ["Reader", "Writer"]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.build.blobs import BlobReference
-from c2jax.build.dataset import Dataset
+from c2jax.build.data.dataset import Dataset
 from c2jax.build.net import Net
 from c2jax.compat.python import workspace
 

@@ -1,5 +1,5 @@
 """`caffe2.python.functional`."""
 
-from c2jax.build.functional import Functional
+from c2jax.build.core.functional import Functional
 
 __all__ = ["Functional"]

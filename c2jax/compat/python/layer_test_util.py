@@ -7,7 +7,7 @@ import numpy as np
 
 from c2jax import layers
 from c2jax.build import schema
-from c2jax.build.arguments import MakeArgument
+from c2jax.build.core.arguments import MakeArgument
 from c2jax.build.net import Net
 from c2jax.compat.python import test_util, workspace
 from c2jax.proto import Argument

@@ -1,6 +1,6 @@
 """`caffe2.python.net_drawer`."""
 
-from c2jax.drawing.graphviz import (
+from c2jax.display.graphviz import (
     BLOB_STYLE,
     OP_STYLE,
     GetBlobNodeProducer,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from c2jax.build.blobs import BlobReference
-from c2jax.build.operators import CreateOperator
+from c2jax.build.core.operators import CreateOperator
 from c2jax.build.rnn.network import recurrent_net, set_rnn_executor_config
 from c2jax.compat.python import workspace
 from c2jax.runtime.graph import net_of

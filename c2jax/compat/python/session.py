@@ -3,8 +3,8 @@
 from typing import Any
 
 from c2jax.build.blobs import BlobReference
-from c2jax.build.plans import ExecutionStep, Plan
-from c2jax.build.sessions import CompiledRunnable, Session
+from c2jax.build.execution.plans import ExecutionStep, Plan
+from c2jax.build.execution.sessions import CompiledRunnable, Session
 from c2jax.build.task import TaskGroup, WorkspaceType
 from c2jax.compat.workspaces import Workspace
 

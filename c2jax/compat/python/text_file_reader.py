@@ -1,5 +1,5 @@
 """`caffe2.python.text_file_reader`."""
 
-from c2jax.build.dataio import TextFileReader
+from c2jax.build.data.dataio import TextFileReader
 
 __all__ = ["TextFileReader"]

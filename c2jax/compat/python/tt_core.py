@@ -1,5 +1,5 @@
 """`caffe2.python.tt_core`."""
 
-from c2jax.build.tensor_train import init_tt_cores, matrix_to_tt
+from c2jax.build.models.tensor_train import init_tt_cores, matrix_to_tt
 
 __all__ = ["init_tt_cores", "matrix_to_tt"]

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from c2jax.build.arguments import MakeArgument
-from c2jax.build.iteration import ITERATION_MUTEX_NAME, OPTIMIZER_ITERATION_NAME, BuildUniqueMutexIter
+from c2jax.build.core.arguments import MakeArgument
+from c2jax.build.core.iteration import ITERATION_MUTEX_NAME, OPTIMIZER_ITERATION_NAME, BuildUniqueMutexIter
 from c2jax.compat import current
 from c2jax.io.messages import (
     ArgsToDict,

@@ -1,5 +1,5 @@
 """`caffe2.python.visualize`."""
 
-from c2jax.drawing.patches import NCHW, NHWC, ChannelFirst, ChannelLast, PatchVisualizer
+from c2jax.display.patches import NCHW, NHWC, ChannelFirst, ChannelLast, PatchVisualizer
 
 __all__ = ["NCHW", "NHWC", "ChannelFirst", "ChannelLast", "PatchVisualizer"]

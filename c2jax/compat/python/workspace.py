@@ -12,7 +12,7 @@ import numpy as np
 from jax import ShapeDtypeStruct
 
 from c2jax.autodiff.shapes import shapes_and_types
-from c2jax.build.operators import on_create
+from c2jax.build.core.operators import on_create
 from c2jax.build.scopes import CurrentNameScope
 from c2jax.compat import blobs as _blobs
 from c2jax.compat import current, devices, nets

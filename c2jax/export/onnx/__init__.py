@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.checking import Check, OtherBatchError, batched_inputs, check_answers
-from c2jax.export.cuts import Cut
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
+from c2jax.export.subgraphs import Cut
 from c2jax.model import Model
 
 

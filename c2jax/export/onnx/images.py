@@ -10,9 +10,9 @@ import numpy as np
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
 from c2jax.kernels.window import Window
 from c2jax.ops.checks import require
-from c2jax.ops.convolution import FUSE_RELU, FUSE_SUM
+from c2jax.ops.nn.convolution import FUSE_RELU, FUSE_SUM
+from c2jax.ops.nn.windows import per_axis, sliding_window, stated_window
 from c2jax.ops.tensors import Order, channel_axis
-from c2jax.ops.windows import per_axis, sliding_window, stated_window
 
 
 def _pad(g: Builder, x: Tensor, pads: Any, value: float | None = None, first: int = 2, **mode: str) -> Tensor:

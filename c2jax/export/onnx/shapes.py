@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import END, Builder, Converter, Tensor, same
-from c2jax.ops.shapes import joint_axis
+from c2jax.ops.tensor.shapes import joint_axis
 from c2jax.ops.tensors import Order
 
 

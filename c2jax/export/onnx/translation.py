@@ -7,9 +7,9 @@ import numpy as np
 from jax import ShapeDtypeStruct
 
 from c2jax.errors import BlobError, OperatorError
-from c2jax.export.cuts import Cut, as_array, is_random
 from c2jax.export.onnx import elementwise, images, int8, layers, reductions, segments, shapes
 from c2jax.export.onnx.builder import Builder, Converter, Step, Tensor, call
+from c2jax.export.subgraphs import Cut, as_array, is_random
 from c2jax.ops.registry import OPERATORS
 from c2jax.runtime.graph import rule_for
 from c2jax.runtime.node import STREAM, Node, Var

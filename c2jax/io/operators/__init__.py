@@ -3,4 +3,4 @@
 One that runs code or touches a file must be `unsafe`, so that a stranger's model cannot use it.
 """
 
-from c2jax.io.operators import datasets, housekeeping, logs, records, saving, stats, text_files  # noqa: F401
+from c2jax.io.operators import datasets, logs, records, saving, stats, text_files, utilities  # noqa: F401

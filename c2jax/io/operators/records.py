@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from c2jax.errors import OperatorError
 from c2jax.io.tensors import decode_tensors, encode_tensors
 from c2jax.ops.checks import num_rows, require, require_alike
-from c2jax.ops.datasets import create_tree_cursor
+from c2jax.ops.data.datasets import create_tree_cursor
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, text_bytes
 from c2jax.ops.tensors import Concrete

@@ -9,11 +9,11 @@ from jax import Array
 
 from c2jax.errors import NeedsValuesError
 from c2jax.kernels import segments
-from c2jax.kernels.picking import library, select
-from c2jax.ops import indexing
+from c2jax.kernels.gather import library, select
 from c2jax.ops.aten.table import aten
 from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.sizes import require_room
+from c2jax.ops.tensor import indexing
 from c2jax.ops.tensors import Concrete, axis_of, widest
 from c2jax.values import is_traced
 

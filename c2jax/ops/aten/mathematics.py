@@ -13,10 +13,10 @@ from jax import Array, lax
 from c2jax.kernels import subnormals
 from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.ties import settled
-from c2jax.ops import activations
 from c2jax.ops.aten.table import aten
 from c2jax.ops.checks import require
 from c2jax.ops.elementwise import clamp, magnitude
+from c2jax.ops.nn import activations
 from c2jax.ops.tensors import axis_of, widest
 from c2jax.values import is_float
 

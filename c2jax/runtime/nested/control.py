@@ -7,7 +7,7 @@ and each subnet is compiled on its own.
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 import jax
@@ -18,13 +18,13 @@ from jax import Array, lax
 from c2jax.errors import NeedsValuesError, OperatorError
 from c2jax.ops.assertions import only_if
 from c2jax.ops.checks import require
-from c2jax.ops.registry import operator
+from c2jax.ops.control.scopes import Scope, as_scope, has_scope
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule, all_operators
 from c2jax.runtime.nested.subnets import Frame, Subnet, control_node, enclosing
 from c2jax.runtime.nested.trips import TRIPS, bounded_while, require_trips
 from c2jax.runtime.node import Node, Site
-from c2jax.values import DeviceObject, Value, describe, is_float, on_host
+from c2jax.values import Value, describe, is_float, on_host
 
 Blobs = Mapping[str, Value]
 
@@ -157,33 +157,6 @@ def _refuse(primals: Value, tangents: Value) -> Value:
     raise NeedsValuesError("the gradient of a While needs its number of trips; differentiate it outside jit")
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Scope(DeviceObject):
-    """Stands in for Caffe2's stack of workspaces. Gradients repeat the forward work, so they need none of it."""
-
-    used: Array
-    blobs: dict[str, Value] = field(default_factory=dict)  # the latest Do's own, for `reuse_workspace`
-
-
-@operator("CreateScope", differentiable=False)
-def create_scope() -> Scope:
-    """A place for the blobs that a Do keeps to itself."""
-    return Scope(jnp.zeros(1, bool))
-
-
-@operator("HasScope", differentiable=False)
-def has_scope(scope: Scope) -> Array:
-    """Whether a Do has run in this scope, as a bool[1]."""
-    return _scope(scope).used
-
-
-def _scope(value: Value) -> Scope:
-    if not isinstance(value, Scope):
-        raise OperatorError(f"its last input must come from CreateScope, not be {describe(value)}")
-    return value
-
-
 def bindings(op: OperatorDef) -> dict[str, str]:
     """The outer name of each blob that a Do shares with its net."""
     arguments, outer = {argument.name: argument for argument in op.arg}, [*op.input[:-1], *op.output[:-1]]
@@ -211,7 +184,7 @@ def _do(linker: Linker, site: Site, op: OperatorDef) -> Node:
     reuses, keeps = _reuses(op), _keeps_blobs(enclosing.get())
 
     def function(frame: Frame) -> Blobs:
-        own = _scope(frame.blobs[place]).blobs if reuses else {}
+        own = as_scope(frame.blobs[place]).blobs if reuses else {}
         require(has_scope(frame.blobs[place])[0] if reuses else True, "no Do has left a workspace for it to reuse")
         made = net(replace(frame, blobs=own | {name: frame.blobs.get(shared[name]) for name in shared}))
         own = own | {name: value for name, value in made.items() if keeps and name not in shared and not on_host(value)}

@@ -17,10 +17,11 @@ from jax import Array
 
 from c2jax.errors import NeedsValuesError, OperatorError
 from c2jax.ops.checks import require
+from c2jax.ops.control.scopes import Scope
 from c2jax.ops.signature import Signature
 from c2jax.proto import OperatorDef
 from c2jax.runtime.graph import Linker
-from c2jax.runtime.nested.control import RULES, Scope
+from c2jax.runtime.nested.control import RULES
 from c2jax.runtime.nested.loops import Loop
 from c2jax.runtime.nested.scan import Values
 from c2jax.runtime.nested.subnets import Frame, Subnet, control_node

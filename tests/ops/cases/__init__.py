@@ -42,5 +42,5 @@ def bools(*shape):
 
 
 def all_cases():
-    modules = [importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)]
+    modules = [importlib.import_module(m.name) for m in pkgutil.walk_packages(__path__, f"{__name__}.") if not m.ispkg]
     return [row for module in modules for row in module.CASES]

@@ -1,5 +1,5 @@
 """`caffe2.python.predictor.mobile_exporter`."""
 
-from c2jax.build.mobile import Export, add_tensor
+from c2jax.build.deploy.mobile import Export, add_tensor
 
 __all__ = ["Export", "add_tensor"]

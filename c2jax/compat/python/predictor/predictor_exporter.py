@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from c2jax.build.deploy.predictors import PredictorExportMeta, describe_predictor, get_predictor_exporter_helper
 from c2jax.build.net import Net
-from c2jax.build.predictors import PredictorExportMeta, describe_predictor, get_predictor_exporter_helper
 from c2jax.build.scopes import CurrentDeviceScope
 from c2jax.compat import current
 from c2jax.compat.python import workspace

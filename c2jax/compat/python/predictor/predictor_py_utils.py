@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 
-from c2jax.build.predictors import create_predict_init_net, create_predict_net
+from c2jax.build.deploy.predictors import create_predict_init_net, create_predict_net
 from c2jax.io.metanets import (
     AddBlobs,
     AddNet,

@@ -1,0 +1,1 @@
+"""What `Net` is made of: OperatorDefs and their arguments, its inputs and outputs, and renaming its blobs."""

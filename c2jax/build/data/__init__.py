@@ -1,0 +1,1 @@
+"""Readers, writers and datasets of `schema` records."""

@@ -1,0 +1,1 @@
+"""Helpers for particular models: ResNets, data-parallel replicas, hierarchical softmax and tensor trains."""

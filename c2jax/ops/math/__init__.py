@@ -1,0 +1,1 @@
+"""Arithmetic, elementwise functions, matrix products, reductions, ranking and statistics."""

@@ -1,0 +1,1 @@
+"""Neural network layers: activations, convolution, pooling, normalization, recurrent cells, losses and decoders."""

@@ -1,0 +1,1 @@
+"""Dense and sparse update rules, learning rate schedules, clipping and constraints."""

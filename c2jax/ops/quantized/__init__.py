@@ -1,0 +1,1 @@
+"""The Int8 operators, embedding tables quantized row by row, and codebooks."""

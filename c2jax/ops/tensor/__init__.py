@@ -1,0 +1,1 @@
+"""Making, casting, reshaping, indexing and partitioning tensors, those of strings included."""
