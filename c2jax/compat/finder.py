@@ -1,15 +1,14 @@
 """The import hook that gives c2jax's modules their Caffe2 names."""
 
 import pkgutil
-import sys
 from collections.abc import Sequence
-from importlib import import_module
-from importlib.abc import Loader, MetaPathFinder
+from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
 from types import ModuleType
 
 from c2jax.errors import near
+from c2jax.io.migration import Alias
 
 _PACKAGES = {"caffe2.python": "c2jax.compat.python", "caffe2.proto": "c2jax.proto"}
 
@@ -37,7 +36,7 @@ class Finder(MetaPathFinder):
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         ours = _renamed(name, _PACKAGES)
         if ours in _PACKAGES.values() or (ours and PathFinder.find_spec(ours, path)):
-            return ModuleSpec(name, _Alias(ours))
+            return ModuleSpec(name, Alias(ours))
         if name.startswith("caffe2."):
             raise _lacking(name, path)
         # `from caffe2.python import x` looks for x under the package's real name.
@@ -45,16 +44,6 @@ class Finder(MetaPathFinder):
         if theirs and theirs not in _PACKAGES and not PathFinder.find_spec(name, path):
             raise _lacking(theirs, path)
         return None
-
-
-class _Alias(Loader):
-    """Puts the real module in place of the new one, so that both names share one module and its state."""
-
-    def __init__(self, real: str) -> None:
-        self.real = real
-
-    def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(self.real)
 
 
 def root_package() -> ModuleType:
