@@ -12,7 +12,7 @@ import numpy as np
 from c2jax.devices import Device, find_device, move
 from c2jax.display import html
 from c2jax.errors import BlobError, DeviceError, MissingBlobError, near
-from c2jax.values import Value, admit, describe, is_at_hand, is_strings, on_host, release
+from c2jax.values import DeviceObject, Value, admit, adopt, describe, is_at_hand, is_strings, on_host, release
 
 DEFAULT_STREAM = -1
 
@@ -120,7 +120,9 @@ class Workspace(Mapping[str, Any]):
         return html.panel(f"Workspace: {html.amount(self._state.blobs)}", html.blob_table(self._state.blobs))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickle, ({name: self.fetch(name) for name in self}, jax.device_get(unwrap(self).streams))
+        # State objects go as NumPy too: in 32-bit mode, JAX narrows its own arrays when they are unpickled.
+        blobs = {name: jax.device_get(self.fetch(name)) for name in self}
+        return _unpickle, (blobs, jax.device_get(unwrap(self).streams))
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
         blobs, streams, _ = unwrap(self)
@@ -159,6 +161,7 @@ def _is_numpy_blob(leaf: Any) -> bool:
 
 
 def _unpickle(blobs: dict[str, Any], streams: dict[int, Any]) -> Workspace:
+    blobs = {name: jax.tree.map(adopt, x) if isinstance(x, DeviceObject) else x for name, x in blobs.items()}
     return wrap(unwrap(Workspace(blobs))._replace(streams=streams))
 
 

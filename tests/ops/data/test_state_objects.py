@@ -1,5 +1,7 @@
 """Indexes, maps, collectors, cursors and readers, as nets use them from run to run."""
 
+import pickle
+
 import jax
 import numpy as np
 import pytest
@@ -145,3 +147,8 @@ def test_a_text_file_is_read_pass_after_pass(tmp_path):
         path.write_text(text)
         with pytest.raises(OperatorError, match=message):
             run({}, create, *reads)
+
+
+def test_a_pickled_counter_keeps_its_64_bits():
+    workspace = pickle.loads(pickle.dumps(run({}, op("CreateCounter", "", "counter", init_count=2**40))))
+    assert lists(run(workspace, op("RetrieveCount", "counter", "count")), "count") == [2**40]
