@@ -7,7 +7,7 @@ import numpy as np
 from jax import ShapeDtypeStruct
 
 from c2jax.cli.input_shapes import assume_shapes
-from c2jax.cli.summary import survey
+from c2jax.cli.summary import summarize
 from c2jax.cli.terminal import say
 from c2jax.errors import MissingBlobError, listing
 from c2jax.model import Model
@@ -19,7 +19,7 @@ def with_examples(
 ) -> dict[str, Value]:
     """`fed`, with an array for each input that has only a shape, or that is `needed` and has nothing."""
     missing = [name for name in needed if name not in fed]
-    assumed = assume_shapes(model.net, missing, {**model.params, **fed}, survey(paths).examples) if missing else {}
+    assumed = assume_shapes(model.net, missing, {**model.params, **fed}, summarize(paths).examples) if missing else {}
     if missing := [name for name in missing if name not in assumed]:
         raise MissingBlobError(
             f"The model needs {listing(missing)}, and its files give no hint of a shape. "

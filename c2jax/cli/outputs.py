@@ -10,7 +10,7 @@ _EXPORTS = ".onnx", ".safetensors", ".stablehlo"
 
 
 def default_output(name: str) -> Path:
-    """The current folder may be a stranger's, with a link by this name that leads anywhere."""
+    """The current folder may be untrusted, with a link by this name that leads anywhere."""
     output = Path(name)
     if link := next(filter(Path.is_symlink, [output, Path(f"{name}.data"), *output.glob("*")]), None):
         raise Error(f"{link} is a symbolic link. To write there all the same, give --output {name}.")

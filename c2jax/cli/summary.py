@@ -19,7 +19,7 @@ from c2jax.workspace import unwrap
 
 
 @dataclass(frozen=True)
-class Survey:
+class ModelSummary:
     """Values are as in shape inference: an array, a `ShapeDtypeStruct`, or None."""
 
     kind: str
@@ -31,7 +31,7 @@ class Survey:
     errors: list[str]  # of the init nets
 
 
-def survey(paths: Sequence[Path]) -> Survey:
+def summarize(paths: Sequence[Path]) -> ModelSummary:
     try:
         found = find_model(paths)
     except FormatError:
@@ -43,10 +43,10 @@ def survey(paths: Sequence[Path]) -> Survey:
     filled = found.without_stubs(filled) or dict.fromkeys(_likely_weights(found.net))
     inputs = found.real_inputs(filled)
     examples = {name: filled.pop(name) for name in inputs if name in filled}
-    return Survey(kind, found.net, found.inits, inputs, filled, examples, errors)
+    return ModelSummary(kind, found.net, found.inits, inputs, filled, examples, errors)
 
 
-def _weights_alone(paths: Sequence[Path]) -> Survey | None:
+def _weights_alone(paths: Sequence[Path]) -> ModelSummary | None:
     nets = {path: load_net(path) for path in paths if not kind_of(path)}
     blobs = {name: x for path in paths if path not in nets for name, x in unwrap(load_blobs(path)).blobs.items()}
     if any(map(free_blobs, nets.values())) or CONSTANTS.META_NET_DEF in blobs:
@@ -56,7 +56,7 @@ def _weights_alone(paths: Sequence[Path]) -> Survey | None:
             raise FormatError(f"{path} is empty: it holds no operators. Export or download it again.") from None
     inits = list(nets.values()) or [NetDef(name=paths[0].name)]
     filled, errors = _fill(inits, blobs)
-    return Survey("init net" if nets else "checkpoint", None, inits, [], filled, {}, errors)
+    return ModelSummary("init net" if nets else "checkpoint", None, inits, [], filled, {}, errors)
 
 
 def _fill(inits: Sequence[NetDef], blobs: Mapping[str, Value]) -> tuple[dict[str, Value], list[str]]:

@@ -1,4 +1,4 @@
-"""All that the command prints. Names and labels come from strangers' files, so they never act as markup."""
+"""All that the command prints. Names and labels come from untrusted files, so they never act as markup."""
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence

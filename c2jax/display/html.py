@@ -1,4 +1,4 @@
-"""HTML for notebooks. Names come from strangers' files, so every cell passes through `escape`."""
+"""HTML for notebooks. Names come from untrusted files, so every cell passes through `escape`."""
 
 import html
 from collections.abc import Iterable, Mapping, Sequence

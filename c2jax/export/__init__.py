@@ -1,7 +1,7 @@
-"""Ways out of Caffe2: exports that check themselves, and the comparison of a model with its port.
+"""Exports that check themselves, and the comparison of a model with its port.
 
 - `onnx`, `stablehlo`, `caffe2` and `weights` each write one kind of file.
-- `cuts` picks the part of a model to export, `checking` holds the result to c2jax's answers, and `staging` gives
+- `subgraphs` picks the part of a model to export, `checking` compares the result with c2jax's, and `staging` gives
   the file its name only after that.
 - `comparing` finds where a port diverges, and `distance` says when two arrays agree.
 

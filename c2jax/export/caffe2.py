@@ -10,7 +10,7 @@ from google.protobuf import text_format
 from c2jax.errors import BlobError
 from c2jax.export.checking import Check, check_answers, check_arrays
 from c2jax.export.staging import staged
-from c2jax.export.subgraphs import Cut
+from c2jax.export.subgraphs import Subgraph
 from c2jax.io.checkpoints import write_checkpoint
 from c2jax.io.predictors import CONSTANTS, fill_size, given_fill
 from c2jax.model import Model, load_model
@@ -32,26 +32,26 @@ def export_caffe2(
     tolerance: float | None = None,
 ) -> Check:
     """`kind` is "pb", "pbtxt" or "minidb". These hold any operator, so a net that cannot be run is still written."""
-    cut = Cut(model, outputs) if outputs else Cut.whole(model)
-    net = cut.net if outputs else model.net
-    params = {name: x for name, x in cut.params.items() if name in cut.free or not outputs}
-    inputs = cut.inputs if outputs else model.inputs
+    subgraph = Subgraph(model, outputs) if outputs else Subgraph.whole(model)
+    net = subgraph.net if outputs else model.net
+    params = {name: x for name, x in subgraph.params.items() if name in subgraph.free or not outputs}
+    inputs = subgraph.inputs if outputs else model.inputs
     net.external_input[:] = dict.fromkeys([*inputs, *net.external_input, *params])
-    with staged(path, folder=kind != "minidb") as draft:
+    with staged(path, folder=kind != "minidb") as temporary:
         if kind == "minidb":
             description = _meta_net_def(net, params, inputs, list(outputs or model.outputs)).SerializeToString()
-            write_checkpoint(draft, "minidb", {CONSTANTS.META_NET_DEF: description} | params, {})
-            files = [draft]
+            write_checkpoint(temporary, "minidb", {CONSTANTS.META_NET_DEF: description} | params, {})
+            files = [temporary]
         else:
-            files = net_files(draft, kind)
+            files = net_files(temporary, kind)
             for file, each in zip(files, [_init_net(net, params, inputs), net], strict=True):
                 data = each.SerializeToString() if kind == "pb" else text_format.MessageToBytes(each, as_utf8=True)
                 file.write_bytes(data)
         allowed = {op.type for op in all_operators(net)}  # they are all the model's own
-        loaded, cut = load_model(*files, inputs=inputs, allow=allowed), Cut(model, outputs)
-        if example_inputs is not None and not unknown_operators(cut.net):
-            fed = cut.admit(example_inputs)
-            return check_answers(cut, fed, Cut(loaded, cut.outputs).answers, (), tolerance)
+        loaded, subgraph = load_model(*files, inputs=inputs, allow=allowed), Subgraph(model, outputs)
+        if example_inputs is not None and not unknown_operators(subgraph.net):
+            fed = subgraph.admit(example_inputs)
+            return check_answers(subgraph, fed, Subgraph(loaded, subgraph.outputs).answers, (), tolerance)
         check = check_arrays({name: x for name, x in params.items() if hasattr(x, "shape")}, loaded.params, 1e-6)
         lack = "an example of each input" if example_inputs is None else "operators that c2jax lacks"
         return check.noting(f"Only the weights were compared: running the net takes {lack}.")

@@ -7,7 +7,7 @@ import numpy as np
 
 from c2jax.errors import Error, OperatorError, listing
 from c2jax.export.distance import TOLERANCE, agree, distance
-from c2jax.export.subgraphs import Cut, as_array, doubled
+from c2jax.export.subgraphs import Subgraph, as_array, doubled
 from c2jax.ops.registry import OPERATORS
 from c2jax.runtime.node import Node, Var
 from c2jax.values import Value, describe
@@ -37,7 +37,7 @@ class OtherBatchError(Error):
     """An export is right for the example, but not for a batch of another size."""
 
 
-def batched_inputs(cut: Cut, fed: Arrays) -> list[str]:
+def batched_inputs(subgraph: Subgraph, fed: Arrays) -> list[str]:
     """The inputs whose first axis may vary: all but those that serve only as weights or to state a shape."""
 
     def fixes(node: Node, slot: int) -> bool:
@@ -46,31 +46,33 @@ def batched_inputs(cut: Cut, fed: Arrays) -> list[str]:
         return slot in node.static or ("weight" in marks and slot not in node.lookup)
 
     def varies(name: str) -> bool:
-        uses = [fixes(node, slot) for node in cut.nodes for slot, var in enumerate(node.inputs) if var == Var(name)]
+        uses = [
+            fixes(node, slot) for node in subgraph.nodes for slot, var in enumerate(node.inputs) if var == Var(name)
+        ]
         return not uses or not all(uses)
 
-    return [name for name, x in fed.items() if x.ndim and name not in cut.params and varies(name)]
+    return [name for name, x in fed.items() if x.ndim and name not in subgraph.params and varies(name)]
 
 
 def check_answers(
-    cut: Cut, fed: Arrays, run: Callable[[Arrays], Arrays], batched: Sequence[str], tolerance: float | None
+    subgraph: Subgraph, fed: Arrays, run: Callable[[Arrays], Arrays], batched: Sequence[str], tolerance: float | None
 ) -> Check:
-    """Hold `run` to the model's answers on the examples and, if some are `batched`, on a batch twice the size."""
-    tolerance = _usual_tolerance(cut, fed) if tolerance is None else tolerance
-    random = cut.random
+    """Compare `run` with the model's answers on the examples and, if some are `batched`, on a batch twice the size."""
+    tolerance = _usual_tolerance(subgraph, fed) if tolerance is None else tolerance
+    random = subgraph.random
     notes = [f"Of the random blobs {listing(sorted(random))}, only the shapes were compared."] if random else []
 
     def trial(inputs: Arrays, wanted: Mapping[str, Value]) -> Check:
-        def settled(blobs: Mapping[str, Value]) -> dict[str, Value]:
+        def deterministic(blobs: Mapping[str, Value]) -> dict[str, Value]:
             return {name: np.zeros_like(as_array(x)) if name in random else x for name, x in blobs.items()}
 
-        return check_arrays(settled(wanted), settled(run(inputs)), tolerance)
+        return check_arrays(deterministic(wanted), deterministic(run(inputs)), tolerance)
 
-    check = trial(fed, cut.answers(fed)).noting(*notes)
+    check = trial(fed, subgraph.answers(fed)).noting(*notes)
     if not batched:
         return check
     try:
-        wanted = cut.answers(more := doubled(fed, batched))
+        wanted = subgraph.answers(more := doubled(fed, batched))
     except OperatorError:
         return check.noting("No other batch size was tried, since the net itself refuses one of twice the size.")
     try:
@@ -97,8 +99,8 @@ def check_arrays(wanted: Mapping[str, Value], got: Mapping[str, Value], toleranc
     return Check(distances.get(blob, 0.0), blob)
 
 
-def _usual_tolerance(cut: Cut, fed: Arrays) -> float:
-    types = {node.site.type for node in cut.nodes}
+def _usual_tolerance(subgraph: Subgraph, fed: Arrays) -> float:
+    types = {node.site.type for node in subgraph.nodes}
     if any(op_type.startswith("Int8") for op_type in types):
         return _INT8_TOLERANCE
     half = "FloatToHalf" in types or any(x.dtype == np.float16 for x in fed.values())

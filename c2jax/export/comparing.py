@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from c2jax.errors import FormatError, MissingBlobError, listing, near
-from c2jax.export.distance import TOLERANCE, agree, allowance, distance, gaps
+from c2jax.export.distance import TOLERANCE, agree, allowed_difference, differences, distance
 from c2jax.export.extras import import_extra
-from c2jax.export.subgraphs import Cut, as_array
+from c2jax.export.subgraphs import Subgraph, as_array
 from c2jax.io.arrays import is_numpy_file, read_arrays
 from c2jax.model import Model
 from c2jax.runtime.node import Node, Var, needed
@@ -66,7 +66,7 @@ def compare(
     `other` is the port's values by blob name, a `.npz` file of them, or an ONNX file to run. `names` gives the
     port's name for a blob where that is another. Values agree within `tolerance` of the blob's largest magnitude.
     """
-    whole = Cut.whole(model)
+    whole = Subgraph.whole(model)
     fed = whole.admit(inputs)
     blobs = {name: var for var, name in whole.names(fed).items() if var.version or var.name in fed}
     if stray := [name for name in names or () if name not in blobs]:
@@ -107,15 +107,17 @@ def _values_of(
     return values
 
 
-def _compare(cut: Cut, fed: Mapping[str, np.ndarray], theirs: Mapping[Var, np.ndarray], tolerance: float) -> Comparison:
-    rows = _rows(cut, fed, theirs, tolerance)
+def _compare(
+    subgraph: Subgraph, fed: Mapping[str, np.ndarray], theirs: Mapping[Var, np.ndarray], tolerance: float
+) -> Comparison:
+    rows = _rows(subgraph, fed, theirs, tolerance)
     wrong = next((var for var, row in rows.items() if not row.ok), None)
     if wrong is None:
         but = ", some of them only as noted" if any(row.note for row in rows.values()) else ""
         return Comparison(tuple(rows.values()), None, f"All {len(rows)} blobs agree{but}.")
     if not wrong.version:
         return Comparison(tuple(rows.values()), None, f"The two sides were not given the same {wrong.name!r}.")
-    suspects = needed(cut.nodes, [wrong], [var for var, row in rows.items() if row.ok])
+    suspects = needed(subgraph.nodes, [wrong], [var for var, row in rows.items() if row.ok])
     culprit = next(node for node in suspects if wrong.name in node.site.outputs)
     verdict = f"The first to diverge: {culprit.site.describe()}."
     if others := [f"{node.site.index} ({node.site.type})" for node in suspects if node is not culprit]:
@@ -125,18 +127,20 @@ def _compare(cut: Cut, fed: Mapping[str, np.ndarray], theirs: Mapping[Var, np.nd
 
 
 def _rows(
-    cut: Cut, fed: Mapping[str, np.ndarray], theirs: Mapping[Var, np.ndarray], tolerance: float
+    subgraph: Subgraph, fed: Mapping[str, np.ndarray], theirs: Mapping[Var, np.ndarray], tolerance: float
 ) -> dict[Var, Row]:
     """A row for each of the port's values, in the net's order.
 
     A port has no in-place operators, so what it calls "conv1" may match any value that blob has had. An output must
     match the last, or a forgotten Relu would pass.
     """
-    names, writers = cut.names(fed), {var: node for node in cut.nodes for var in node.outputs}
+    names, writers = subgraph.names(fed), {var: node for node in subgraph.nodes for var in node.outputs}
     inner = {var for var in theirs if var.version and names[var] == var.name}
-    inner -= {cut.outputs[name] for name in cut.model.outputs}
+    inner -= {subgraph.outputs[name] for name in subgraph.model.outputs}
     earlier = {var: [v for v in reversed(writers) if v.name == var.name and v not in theirs] for var in inner}
-    ours = cut.evaluate(fed, [var for var in names if var in theirs or any(var in each for each in earlier.values())])
+    ours = subgraph.evaluate(
+        fed, [var for var in names if var in theirs or any(var in each for each in earlier.values())]
+    )
     rows: dict[Var, Row] = {}
     for var, value in theirs.items():
         row = _judge(names[var], writers.get(var), ours[var], value, tolerance)
@@ -166,7 +170,7 @@ def _judge(name: str, writer: Node | None, value: Value, theirs: np.ndarray, tol
                 return Row(name, operator, distance(candidate, theirs), True, _joined(layout, colours))
     if not fitting:
         return Row(name, operator, None, False, f"{describe(ours)} here, {describe(theirs)} there")
-    layout, nearest = min(fitting, key=lambda pair: gaps(pair[1], theirs).mean())
+    layout, nearest = min(fitting, key=lambda pair: differences(pair[1], theirs).mean())
     note = _joined(layout, _symptom(nearest, theirs, tolerance))
     return Row(name, operator, distance(nearest, theirs), False, note)
 
@@ -195,6 +199,6 @@ def _symptom(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> str:
     """A hint at why two arrays differ, if the difference has a known pattern."""
     if agree(np.sort(ours, None), np.sort(theirs, None), tolerance):
         return "the same values in another order"
-    wrong = gaps(ours, theirs) > allowance(ours, tolerance)
+    wrong = differences(ours, theirs) > allowed_difference(ours, tolerance)
     cores = [wrong[:, :, 1:-1, 1:-1], wrong[:, 1:-1, 1:-1]] if wrong.ndim == 4 else []
     return "only at the border, as after wrong padding" if any(c.size and not c.any() for c in cores) else ""

@@ -9,7 +9,7 @@ _NOISE = 1e-6  # what rounding leaves of a sum that should be zero
 _BLOCK = 2**20  # elements
 
 
-def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+def differences(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """Each element's distance. NaN is at 0 from NaN and infinitely far from any number; unequal strings are at 1."""
     if ours.dtype.kind in "OSU" or theirs.dtype.kind in "OSU":
         return np.asarray(_as_bytes(ours) != _as_bytes(theirs), np.float64)
@@ -22,14 +22,18 @@ def gaps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def distance(ours: np.ndarray, theirs: np.ndarray) -> float:
-    if ours.size > _BLOCK:  # `gaps` takes 40 bytes for each element
+    if ours.size > _BLOCK:  # `differences` takes 40 bytes for each element
         a, b = ours.reshape(-1), theirs.reshape(-1)
         return max(distance(a[i : i + _BLOCK], b[i : i + _BLOCK]) for i in range(0, a.size, _BLOCK))
-    return 0.0 if ours.dtype == theirs.dtype and (ours == theirs).all() else float(gaps(ours, theirs).max(initial=0))
+    return (
+        0.0
+        if ours.dtype == theirs.dtype and (ours == theirs).all()
+        else float(differences(ours, theirs).max(initial=0))
+    )
 
 
-def allowance(ours: np.ndarray, tolerance: float) -> float:
-    """The largest gap that counts as agreement. Integers must be equal, but bytes may have rounded the other way."""
+def allowed_difference(ours: np.ndarray, tolerance: float) -> float:
+    """The most that still counts as agreement. Integers must be equal, but bytes may have rounded the other way."""
     if not tolerance or not (is_float(ours) or ours.dtype == np.uint8):
         return 0
     largest = float(np.abs(ours[np.isfinite(ours)]).max(initial=0))
@@ -37,7 +41,7 @@ def allowance(ours: np.ndarray, tolerance: float) -> float:
 
 
 def agree(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> bool:
-    return ours.shape == theirs.shape and distance(ours, theirs) <= allowance(ours, tolerance)
+    return ours.shape == theirs.shape and distance(ours, theirs) <= allowed_difference(ours, tolerance)
 
 
 def _as_bytes(x: np.ndarray) -> np.ndarray:

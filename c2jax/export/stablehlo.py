@@ -16,7 +16,7 @@ from c2jax.errors import BlobError, OperatorError, listing
 from c2jax.export.checking import Check, batched_inputs, check_answers
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
-from c2jax.export.subgraphs import Cut, as_array, is_random
+from c2jax.export.subgraphs import Subgraph, as_array, is_random
 from c2jax.model import Model
 from c2jax.runtime.function import as_function
 from c2jax.runtime.graph import rule_for
@@ -26,9 +26,9 @@ PLATFORMS = "cpu", "cuda", "tpu"
 MOST_BYTES = 2**31 - 2**26  # of weights: a flat buffer ends at 2 GB
 
 
-def require_traceable(cut: Cut) -> None:
-    untraced = [node for node in cut.nodes if node.host or not rule_for(node.site.type)]
-    cut.refuse("StableHLO", {node: "it runs on the host" if node.host else "c2jax lacks it" for node in untraced})
+def require_traceable(subgraph: Subgraph) -> None:
+    untraced = [node for node in subgraph.nodes if node.host or not rule_for(node.site.type)]
+    subgraph.refuse("StableHLO", {node: "it runs on the host" if node.host else "c2jax lacks it" for node in untraced})
 
 
 def export_stablehlo(
@@ -41,45 +41,45 @@ def export_stablehlo(
 ) -> Check:
     """The function takes a dict of inputs and gives a dict. If the net draws random numbers, it takes a key too."""
     import_extra("flatbuffers")
-    cut = Cut(model, outputs)
-    require_traceable(cut)
-    fed = cut.examples(example_inputs)
-    params = {name: cut.params[name] for name in cut.free if name in cut.params and name not in fed}
+    subgraph = Subgraph(model, outputs)
+    require_traceable(subgraph)
+    fed = subgraph.examples(example_inputs)
+    params = {name: subgraph.params[name] for name in subgraph.free if name in subgraph.params and name not in fed}
     if strings := [name for name, x in (fed | params).items() if is_strings(x)]:
         raise BlobError(f"Blob {strings[0]!r} holds strings, which StableHLO lacks. Export to ONNX instead.")
     if sum(as_array(x).nbytes for x in params.values()) > MOST_BYTES:
         raise BlobError("The weights exceed the 2 GB that such a file holds. Export to ONNX or safetensors instead.")
-    cut.answers(fed)  # raises if the examples do not suit the net
-    batched = batched_inputs(cut, fed)
-    key = [jax.random.key(0)] if any(map(is_random, cut.nodes)) else []
+    subgraph.answers(fed)  # raises if the examples do not suit the net
+    batched = batched_inputs(subgraph, fed)
+    key = [jax.random.key(0)] if any(map(is_random, subgraph.nodes)) else []
 
-    def checked(part: Cut, inputs: Mapping[str, Any], *key: jax.Array) -> tuple[list[Any], dict[str, jax.Array]]:
+    def checked(part: Subgraph, inputs: Mapping[str, Any], *key: jax.Array) -> tuple[list[Any], dict[str, jax.Array]]:
         """Whether each of the net's checks failed, and its results."""
         function = partial(as_function(part.net), key=key[0] if key else None)
         error, results = checkify.checkify(lambda fed: function({**params, **fed}))(inputs)
         return [*error._pred.values()], {n: y.data if isinstance(y, Int8Tensor) else y for n, y in results.items()}
 
     def net(inputs: Mapping[str, Any], *key: jax.Array) -> dict[str, jax.Array]:
-        failures, results = checked(cut, inputs, *key)
+        failures, results = checked(subgraph, inputs, *key)
         unmarked = [name for name, y in results.items() if y.dtype.kind in "bu"]
-        if failures and unmarked and checked(Cut(model, unmarked), inputs, *key)[0]:
+        if failures and unmarked and checked(Subgraph(model, unmarked), inputs, *key)[0]:
             raise BlobError(
                 f"StableHLO cannot raise an error for a bad input, and {listing(unmarked)} cannot hold NaN to show it. "
                 "Export to ONNX, or end the net at floats with --blob."
             )
-        return {name: _spoilt(y, failures) if name not in unmarked else y for name, y in results.items()}
+        return {name: _poisoned(y, failures) if name not in unmarked else y for name, y in results.items()}
 
-    with staged(path) as draft:
-        with jax.enable_x64(True), limits.enforced(False), cut.rounding(fed):
+    with staged(path) as temporary:
+        with jax.enable_x64(True), limits.enforced(False), subgraph.rounding(fed):
             exported, fixed_by = _lower(jax.jit(net), fed, batched, key)
-        draft.write_bytes(exported.serialize())
-        loaded = export.deserialize(bytearray(draft.read_bytes()))
+        temporary.write_bytes(exported.serialize())
+        loaded = export.deserialize(bytearray(temporary.read_bytes()))
 
         def run(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             with jax.enable_x64(True):
                 return jax.tree.map(np.asarray, loaded.call(dict(inputs), *key))
 
-        check = check_answers(cut, fed, run, () if fixed_by else batched, tolerance)
+        check = check_answers(subgraph, fed, run, () if fixed_by else batched, tolerance)
     if fixed_by:
         check = check.noting(f"The batch size is fixed, because of {fixed_by}.")
     if wide := [name for name, x in fed.items() if x.itemsize == 8]:
@@ -87,7 +87,7 @@ def export_stablehlo(
     return check.noting("Pass a jax.random.key as its second argument.") if key else check
 
 
-def _spoilt(y: jax.Array, failures: Sequence[jax.Array]) -> jax.Array:
+def _poisoned(y: jax.Array, failures: Sequence[jax.Array]) -> jax.Array:
     """After a failed check, NaN or the lowest integer: a file for plain JAX cannot call back to raise an error."""
     mark = np.iinfo(y.dtype).min if y.dtype.kind == "i" else np.nan
     return jnp.where(jnp.stack(failures).any(), np.array(mark, y.dtype), y) if failures else y

@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from c2jax.errors import Error
-from c2jax.io.atomic import replacing, scratch_folder, sweep
+from c2jax.io.atomic import remove_stale, replacing, scratch_folder
 
 
 @contextmanager
@@ -17,12 +17,12 @@ def staged(path: Path, *, folder: bool = False) -> Iterator[Path]:
     if not folder and path.is_dir():
         raise Error(f"{path} is a folder. Name a file to write.")
     near = path if path.is_dir() else path.parent
-    sweep(path.parent)  # an export that was killed before it had made its folder drafted there
+    remove_stale(path.parent)  # an export that was killed before it had made its folder left its files there
     with scratch_folder(near) as scratch:
         yield scratch if folder else scratch / path.name
         home = path if folder else path.parent
         home.mkdir(exist_ok=True)
-        with ExitStack() as drafts:  # every file is whole before any takes its place
+        with ExitStack() as temporaries:  # every file is whole before any takes its place
             for file in scratch.iterdir():
                 with file.open("rb") as source:
-                    shutil.copyfileobj(source, drafts.enter_context(replacing(home / file.name)))
+                    shutil.copyfileobj(source, temporaries.enter_context(replacing(home / file.name)))

@@ -22,7 +22,7 @@ from c2jax.values import Int8Tensor, Value, admit
 from c2jax.workspace import State, read
 
 
-class Cut:
+class Subgraph:
     """A model up to `outputs`, which default to its own."""
 
     def __init__(self, model: Model, outputs: Iterable[str] | None = None) -> None:

@@ -15,19 +15,19 @@ from c2jax.values import Int8Tensor, Value, is_strings
 
 def export_npz(params: Mapping[str, Value], path: Path) -> Check:
     arrays = _arrays(params, strings=True)
-    with staged(path) as draft:
-        write_arrays(draft, arrays)
-        return check_arrays(arrays, dict(read_arrays(draft)), 0)
+    with staged(path) as temporary:
+        write_arrays(temporary, arrays)
+        return check_arrays(arrays, dict(read_arrays(temporary)), 0)
 
 
 def export_safetensors(params: Mapping[str, Value], path: Path) -> Check:
     safetensors, arrays = import_extra("safetensors.numpy"), _arrays(params, strings=False)
-    with staged(path) as draft:
+    with staged(path) as temporary:
         try:
-            safetensors.save_file(arrays, draft)
+            safetensors.save_file(arrays, temporary)
         except import_extra("safetensors").SafetensorError as error:  # a full disk too
             raise Error(f"{path} was not written: {error}") from None
-        return check_arrays(arrays, safetensors.load_file(draft), 0)
+        return check_arrays(arrays, safetensors.load_file(temporary), 0)
 
 
 def _arrays(params: Mapping[str, Value], *, strings: bool) -> dict[str, np.ndarray]:

@@ -1,8 +1,12 @@
 """Files: one module for each format, from nets, checkpoints and pickles to the images that the command reads.
 
 A reader trusts nothing in a file, and gives a result or a `FormatError`. A writer goes through `atomic`.
-`published` finds a model among such files, and `operators` is how a net reaches them. `migration` keeps the pickles of
-earlier releases readable.
+
+- Protocol buffers: `nets`, `tensors`, `blobs`, `messages` and `metanets`.
+- Databases: `databases` and `cursors`, over `minidb` and `lmdb_backend`.
+- Models and weights: `checkpoints`, `predictors`, Detectron's `pickles`, and `published`, which finds a model's files.
+- Inputs: `arrays`, `images`, `labels` and `pytorch`.
+- `operators` is how a net reaches files. `compile_cache` keeps compiled programs, and `migration` opens old pickles.
 """
 
 from c2jax.io import migration, operators  # noqa: F401  (importing them installs the finder, and registers operators)

@@ -17,7 +17,7 @@ from google.protobuf.message import DecodeError
 from c2jax.errors import BlobError, FormatError
 from c2jax.io import lmdb_backend
 from c2jax.io.blobs import TENSOR, Assembly, encode_blob
-from c2jax.io.checksums import check_seal, seal
+from c2jax.io.checksums import verify_checksum, with_checksum
 from c2jax.io.databases import backend
 from c2jax.io.nets import load_net
 from c2jax.io.pickles import read_pickle
@@ -92,7 +92,7 @@ def write_checkpoint(
         for name, value in blobs.items():
             for index, proto in enumerate(encode_blob(name, value, *encoding(name, options))):
                 key = (f"{name}{_CHUNK_MARK}{index}" if proto.type == TENSOR else name).encode()
-                yield key, seal(key, proto.SerializeToString(), json.dumps(next(notes), separators=(",", ":")))
+                yield key, with_checksum(key, proto.SerializeToString(), json.dumps(next(notes), separators=(",", ":")))
 
     backend(db_type).write(path, records())
 
@@ -121,7 +121,7 @@ def read_checkpoint(path: Path, db_type: str, wanted: Callable[[str], bool] = la
         with closing(store.scan(path)) as records:
             for _, key, value in records:
                 names.add(name := key.decode().partition(_CHUNK_MARK)[0])
-                note = check_seal(key, value)  # of every record, since a damaged name is never a wanted one
+                note = verify_checksum(key, value)  # of every record, since a damaged name is never a wanted one
                 if wanted(name):
                     proto = _parse(value)
                     assemblies[name].add(proto)

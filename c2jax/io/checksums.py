@@ -1,7 +1,7 @@
 """A note before a checkpoint's record and a checksum after it, as two fields that BlobProto does not define.
 
-Caffe2 skips unknown fields. Either field shows that the record was sealed, so damage to one cannot make it pass for
-a record that never had a checksum.
+Caffe2 skips unknown fields. Either field shows that the record has a checksum, so damage to one cannot make it
+pass for a record that never had one.
 """
 
 import re
@@ -15,14 +15,14 @@ _NOTE = re.compile(re.escape(_NOTE_TAG) + rb"[\x80-\xff]*[\x00-\x7f]" + _NAME + 
 _TRAILER_SIZE = len(_CHECKSUM_TAG) + 1 + 4 + len(_NAME)
 
 
-def seal(key: bytes, value: bytes, note: str) -> bytes:
+def with_checksum(key: bytes, value: bytes, note: str) -> bytes:
     """A record's value, with a note of one line and a checksum of the key, the note and the value."""
     head = _field(_NOTE_TAG, b"%s:%s\n" % (_NAME, note.encode()))
     return b"".join([head, value, _trailer(key, head, value)])
 
 
-def check_seal(key: bytes, value: bytes) -> str | None:
-    """A record's note, or None if it was never sealed. Damage raises a `ValueError`."""
+def verify_checksum(key: bytes, value: bytes) -> str | None:
+    """A record's note, or None if it never had a checksum. Damage raises a `ValueError`."""
     note, trailer = _NOTE.match(value), value[-_TRAILER_SIZE:]
     if not note and not (trailer.startswith(_CHECKSUM_TAG) and trailer.endswith(_NAME)):
         return None

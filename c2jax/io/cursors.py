@@ -54,7 +54,7 @@ class Cursor:
             self._ahead.popleft()
 
     def _read(self, position: bytes) -> deque[tuple[bytes, bytes, bytes]]:
-        """Damage is reported only once the sound records before it have been read."""
+        """Damage is reported only once the intact records before it have been read."""
         ahead: deque[tuple[bytes, bytes, bytes]] = deque()
         try:
             with closing(self._store.scan(self._path, position)) as records:

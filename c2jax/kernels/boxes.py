@@ -16,7 +16,7 @@ _CORNERS = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2
 
 
 def decode(boxes: Any, deltas: Any, weights: Sequence[float], extra: int, angles: tuple[int, int] | None) -> Any:
-    """The boxes as a regression moves them. An angle that leaves the bounds `angles` is turned back once."""
+    """The boxes as a regression moves them. An angle that leaves the bounds `angles` wraps around once."""
     xp = deltas.__array_namespace__()
     rotated = boxes.shape[-1] == 5
     size = boxes[..., 2:4] if rotated else boxes[..., 2:] - boxes[..., :2] + extra
@@ -87,7 +87,7 @@ def _rotated_intersections(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def ranking(scores: np.ndarray) -> np.ndarray:
-    """The places of the scores, best first, with equals in the order that Caffe2's quicksort leaves them.
+    """The indices of the scores, best first, with equals in the order that Caffe2's quicksort leaves them.
 
     That order decides which of two equal detections survives. Runs of up to 16 are sorted stably.
     """
@@ -115,7 +115,7 @@ def ranking(scores: np.ndarray) -> np.ndarray:
 
 
 def suppress(boxes: np.ndarray, most_overlap: float, limit: int, extra: int) -> np.ndarray:
-    """Greedy suppression of boxes that come best first: the places of the first `limit` that survive, if positive."""
+    """Greedy suppression of boxes that come best first: the indices of the first `limit` that survive, if positive."""
     limit, kept = limit if limit > 0 else len(boxes), np.zeros(0, np.intp)
     for start in range(0, len(boxes), _BLOCK):
         block = np.arange(start, min(start + _BLOCK, len(boxes)))
@@ -134,7 +134,7 @@ def suppress(boxes: np.ndarray, most_overlap: float, limit: int, extra: int) -> 
 def suppress_softly(
     boxes: np.ndarray, scores: np.ndarray, decay: Callable[[np.ndarray], np.ndarray], least_score: float, extra: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each best box lowers the others' scores by `decay(overlap)`. The survivors' places, and their scores."""
+    """Each best box lowers the others' scores by `decay(overlap)`. The survivors' indices, and their scores."""
     scores, waiting, kept = scores.copy(), np.arange(len(boxes)), []
     while len(waiting):
         best = scores[waiting].argmax()

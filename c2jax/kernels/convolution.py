@@ -7,7 +7,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels.precision import lowered, matmul_precision
+from c2jax.kernels.precision import downcast, matmul_precision
 from c2jax.kernels.target import on_cpu
 from c2jax.kernels.window import Window, taps
 
@@ -28,23 +28,23 @@ def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
     return direct(x, w, window, groups)
 
 
-def direct(x: Array, w: Array, window: Window, groups: int = 1, spread: tuple[int, ...] | None = None) -> Array:
-    """XLA's own convolution. `spread` puts zeros between the pixels, as a transposed convolution needs."""
+def direct(x: Array, w: Array, window: Window, groups: int = 1, lhs_dilation: tuple[int, ...] | None = None) -> Array:
+    """XLA's own convolution. `lhs_dilation` puts zeros between pixels, for a transposed convolution."""
     spatial = tuple(range(1, x.ndim - 1))
-    spread = spread or (1,) * len(spatial)
+    lhs_dilation = lhs_dilation or (1,) * len(spatial)
     image, weights = (0, x.ndim - 1, *spatial), (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2))
-    # XLA's simplifier can end the process on an axis that is spread and has no padding, so such an axis gets an
+    # XLA's simplifier can crash on an axis that is dilated and has no padding, so such an axis gets an
     # extra result. A strided convolution's gradient has such an axis if the padding is all but one of the kernel.
-    extra = [int(step > 1 and pad == (0, 0)) for step, pad in zip(spread, window.pads, strict=True)]
+    extra = [int(step > 1 and pad == (0, 0)) for step, pad in zip(lhs_dilation, window.pads, strict=True)]
     axes = zip(window.kernel, window.strides, window.pads, strict=True)
     if any(stride > 1 and low == kernel - 1 > 0 for kernel, stride, (low, _) in axes):
         x, window = _padded(x, window), replace(window, pads=((0, 0),) * len(spatial))
     y = lax.conv_general_dilated(
-        lowered(x),
-        lowered(w),
+        downcast(x),
+        downcast(w),
         window.strides,
         [(low, high + more) for (low, high), more in zip(window.pads, extra, strict=True)],
-        lhs_dilation=spread,
+        lhs_dilation=lhs_dilation,
         rhs_dilation=window.dilations,
         dimension_numbers=lax.ConvDimensionNumbers(image, weights, image),
         feature_group_count=groups,
@@ -57,7 +57,7 @@ def pointwise(x: Array, w: Array, window: Window) -> Array:
     """A 1x1 convolution is a matrix product."""
     (x,) = patches(x, window)
     pixels = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    y = jnp.matmul(lowered(pixels), lowered(w).reshape(w.shape[-2:]), precision=matmul_precision())
+    y = jnp.matmul(downcast(pixels), downcast(w).reshape(w.shape[-2:]), precision=matmul_precision())
     return y.astype(x.dtype).reshape(*x.shape[:-1], w.shape[-1])
 
 
@@ -68,7 +68,7 @@ def depthwise(x: Array, w: Array, window: Window) -> Array:
 
 
 def patches(x: Array, window: Window, padding: float = 0) -> list[Array]:
-    """What each position of the kernel meets, in row-major order."""
+    """The input under each position of the kernel, in row-major order."""
     found = [_padded(x, window, padding)]
     for axis, sliding in enumerate(zip(window.kernel, window.strides, window.dilations, strict=True), 1):
         found = [tap for patch in found for tap in taps(patch, axis, *sliding)]

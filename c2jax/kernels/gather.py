@@ -1,6 +1,6 @@
-"""Picks rows for host operators, whose sizes differ from batch to batch.
+"""Gathers rows for host operators, whose sizes differ from batch to batch.
 
-XLA would compile for every new size, so actual values are moved by NumPy, and so are their gradients.
+XLA would compile for every new size, so concrete values are moved by NumPy, and so are their gradients.
 Traced values go through JAX.
 """
 
@@ -16,14 +16,14 @@ from jax.interpreters.ad import JVPTracer
 from c2jax.values import Value, is_strings, is_traced
 
 
-def library(*values: Value) -> Any:
+def array_module(*values: Value) -> Any:
     """`jax.numpy` if any of the values is traced, or else NumPy."""
     return jnp if is_traced(values) else np
 
 
 def select(x: Value, mask: np.ndarray) -> Value:
     """`x[mask]`."""
-    return library(x).asarray(x)[mask]
+    return array_module(x).asarray(x)[mask]
 
 
 def pick(parts: Sequence[Value], index: Value, fill: float = 0, axes: int = 1) -> Value:
@@ -38,7 +38,7 @@ def pick(parts: Sequence[Value], index: Value, fill: float = 0, axes: int = 1) -
 
 
 def _pick(parts: tuple[Value, ...], index: Value, fill: float, axes: int) -> Value:
-    xp, row = library(parts, index), parts[0].shape[axes:]
+    xp, row = array_module(parts, index), parts[0].shape[axes:]
     tables = [xp.asarray(part).reshape(math.prod(part.shape[:axes]), *row) for part in parts]
     index = xp.asarray(index)
     if xp is jnp or (index < 0).any():
@@ -51,7 +51,7 @@ def _pick_and_keep(parts: tuple[Value, ...], index: Value, fill: float, axes: in
 
 
 def _pull_back(fill: float, axes: int, kept: Any, cotangent: Value) -> tuple[tuple[Value, ...], None]:
-    (parts, index), xp = kept, library(cotangent)
+    (parts, index), xp = kept, array_module(cotangent)
     ends = np.cumsum([math.prod(part.shape[:axes]) for part in parts])
     rows = xp.zeros((ends[-1] + 1, *parts[0].shape[axes:]), cotangent.dtype)
     if xp is np:

@@ -52,7 +52,7 @@ def convolve(x: Int8Tensor, w: Int8Tensor, window: Window, groups: int = 1) -> A
 def convolve_transposed(x: Int8Tensor, w: Int8Tensor, window: Window, extra: tuple[int, ...]) -> Array:
     """For filters laid out as [inputs, height, width, outputs]. `extra` rows and columns go at the far edges.
 
-    Output pixels that lie a whole stride apart meet the same weights, so each such phase is a plain convolution.
+    Output pixels that lie a whole stride apart use the same weights, so each such phase is a plain convolution.
     """
     (down, across), (inputs, _, _, outputs) = window.strides, w.shape
     spare = tuple((0, -k % s) for k, s in zip(window.kernel, window.strides, strict=True))

@@ -1,4 +1,4 @@
-"""Linear maps that bring their own transpose, and weights of zero that keep a NaN or an infinity out."""
+"""Linear maps with a custom transpose, and products in which a zero weight masks a NaN or an infinity."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -28,21 +28,21 @@ def _weighted_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tu
     return y, dy if isinstance(dweight, SymbolicZero) else dy + dweight * x
 
 
-def contained(average: Map, x: Array, *operands: Array) -> Array:
+def nonfinite_safe(average: Map, x: Array, *operands: Array) -> Array:
     """`average(x, *operands)`, a product with weights of which most are zero and none is negative.
 
-    Zero times infinity is NaN. So if x, or a cotangent, is not all finite, those values go through apart.
+    Zero times infinity is NaN. So if x, or a cotangent, is not all finite, those values are mapped separately.
     """
-    return linear_map(partial(_contain, average), partial(_contain, transpose(average, x)), x, *operands)
+    return linear_map(partial(_nonfinite_safe, average), partial(_nonfinite_safe, transpose(average, x)), x, *operands)
 
 
-def _contain(average: Map, x: Array, *operands: Array) -> Array:
-    def apart() -> Array:
+def _nonfinite_safe(average: Map, x: Array, *operands: Array) -> Array:
+    def separately() -> Array:
         parts = jnp.where(jnp.isfinite(x), x, 0), ~(x < jnp.inf), ~(x > -jnp.inf)  # NaN counts as both infinities
         y, above, below = lax.map(lambda part: average(part, *operands), jnp.stack(parts, dtype=x.dtype))
         return y + jnp.where(above > 0, jnp.inf, 0) - jnp.where(below > 0, jnp.inf, 0)
 
-    return lax.cond(jnp.isfinite(x).all(), lambda: average(x, *operands), apart)
+    return lax.cond(jnp.isfinite(x).all(), lambda: average(x, *operands), separately)
 
 
 def transpose(forward: Map, like: Array) -> Map:

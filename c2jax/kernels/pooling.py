@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from c2jax.kernels.target import on_cpu
-from c2jax.kernels.ties import extreme, settled, share, tangent_among
+from c2jax.kernels.ties import extreme, materialized, share, tangent_among
 from c2jax.kernels.window import Window, taps
 
 
@@ -73,6 +73,6 @@ def _max_along(x: Array, axis: int, kernel: int, stride: int) -> Array:
 
 @_max_along.defjvp
 def _max_along_jvp(axis: int, kernel: int, stride: int, xs: tuple[Array], dxs: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (dx,) = settled(xs), dxs
+    (x,), (dx,) = materialized(xs), dxs
     y = _max_along(x, axis, kernel, stride)
     return y, tangent_among(y, list(taps(x, axis, kernel, stride)), list(taps(dx, axis, kernel, stride)), whole=True)

@@ -28,6 +28,6 @@ def as_default_precision() -> AbstractContextManager[Any]:
     return jax.default_matmul_precision("highest") if matmul_precision() == lax.Precision.HIGHEST else nullcontext()
 
 
-def lowered(x: Array) -> Array:
+def downcast(x: Array) -> Array:
     """An operand of a convolution or a matrix product, rounded if the caller asked for bfloat16."""
     return x.astype(jnp.bfloat16) if TARGET.get().precision == "bfloat16" and x.dtype == jnp.float32 else x

@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels.linear_maps import Map, contained, linear_map, transpose, weighted
+from c2jax.kernels.linear_maps import Map, linear_map, nonfinite_safe, transpose, weighted
 from c2jax.kernels.precision import matmul_precision
 
 _CHUNK_ELEMENTS = 2**22  # what a chunk of regions may hold at once
 
 
 class Regions(NamedTuple):
-    """One entry for each region. It is turned counter-clockwise about its centre by `angle` radians."""
+    """One entry for each region. It is rotated counter-clockwise about its centre by `angle` radians."""
 
     image: Array
     top: Array
@@ -36,7 +36,7 @@ def align(x: Array, regions: Regions, bins: tuple[int, int], ratio: int) -> Arra
         return _looped(x, regions, bins)
     rows = _weights(regions.top, regions.height, bins[0], x.shape[1]).astype(x.dtype)
     columns = _weights(regions.left, regions.width, bins[1], x.shape[2]).astype(x.dtype)
-    return contained(_separable, x, regions.image, rows, columns)
+    return nonfinite_safe(_separable, x, regions.image, rows, columns)
 
 
 def interpolate(x: Array, image: Array, rows: Array, columns: Array) -> Array:

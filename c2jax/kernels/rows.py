@@ -28,7 +28,7 @@ def update_rows(
     extras = tuple(jnp.zeros((len(ids), *each.shape), each.dtype) for each in shapes[len(tables) :])
     if len(ids) == 0 or len(tables[0]) == 0:
         return *tables, *extras
-    target, update = TARGET.get(), in_turn if on_cpu() else in_rounds
+    target, update = TARGET.get(), sequentially if on_cpu() else in_rounds
     arguments = tables, ids, per_id, extras, len(ids) if count is None else count
     if target.mesh:
         return _on_each_device(update, target.mesh, len(tables[0]) in target.split_rows, rule, *arguments)
@@ -37,7 +37,7 @@ def update_rows(
     return update(rule, *arguments)
 
 
-def in_turn(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arrays, count: Array | int) -> Arrays:
+def sequentially(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arrays, count: Array | int) -> Arrays:
     """One id after another. On a CPU that is as fast as `in_rounds` on uniform ids, and ten times so on skewed."""
     # XLA clamps an index too, but some versions forget to when they merge a slice of a slice.
     within, ids = _within(ids, tables[0]), jnp.clip(ids, 0, min(len(tables[0]) - 1, jnp.iinfo(ids.dtype).max))
@@ -46,8 +46,8 @@ def in_turn(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arra
         return tuple(_row(table, _row(ids, i)) for table in tables)
 
     # The next id's rows are read after the writes and carried over. Were they read before the writes of the
-    # same turn, XLA could fuse one table's read into another's write, and would copy the table to allow it.
-    def turn(i: Array, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
+    # same step, XLA could fuse one table's read into another's write, and would copy the table to allow it.
+    def step(i: Array, state: tuple[Arrays, Arrays, Arrays]) -> tuple[Arrays, Arrays, Arrays]:
         tables, rows, extras = state
         at, results = _row(ids, i), rule(*rows, *(_row(x, i) for x in per_id))
         valid = _row(within, i)
@@ -56,12 +56,12 @@ def in_turn(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arra
         extras = tuple(_with_row(x, i, row) for x, row in zip(extras, results[len(tables) :], strict=True))
         return tables, read(tables, i + 1), extras
 
-    tables, _, extras = lax.fori_loop(0, count, turn, (tables, read(tables, 0), extras))
+    tables, _, extras = lax.fori_loop(0, count, step, (tables, read(tables, 0), extras))
     return *tables, *extras
 
 
 def in_rounds(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arrays, count: Array | int) -> Arrays:
-    """All first occurrences at once, then all second ones. On a GPU each turn of a loop launches kernels."""
+    """All first occurrences at once, then all second ones. On a GPU each iteration of a loop launches kernels."""
     places = jnp.arange(len(ids), dtype=jnp.int32)
     ordered, origins = lax.sort((ids, places), num_keys=1, is_stable=True)
     earlier = (places - jnp.searchsorted(ordered, ordered)).astype(jnp.int32)
@@ -84,7 +84,7 @@ def in_rounds(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Ar
 def _on_each_device(
     update: Callable[..., Arrays], mesh: Mesh, split: bool, rule: Rule, tables: Arrays, ids: Array, *rest: Any
 ) -> Arrays:
-    """Each device goes through all ids and updates the rows that it holds. XLA would send every row around."""
+    """Each device goes through all ids and updates the rows that it holds. XLA would all-gather the rows."""
     axes, size = mesh.axis_names, len(tables[0]) // mesh.size
     held = PartitionSpec(axes) if split else PartitionSpec()
     ids = ids.astype(jnp.promote_types(ids.dtype, jnp.int32))

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels.ties import settled, share
+from c2jax.kernels.ties import materialized, share
 
 
 def ids_from_lengths(lengths: Array, rows: int) -> Array:
@@ -53,7 +53,7 @@ def maximum(rows: Array, ids: Array, size: int, whole: bool = False) -> Array:
 def _maximum_jvp(
     size: int, whole: bool, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
-    rows, ids = settled(primals[0]), primals[1]
+    rows, ids = materialized(primals[0]), primals[1]
     top = maximum(rows, ids, size, whole)
     won = rows == take(top, ids)
     change = total(jnp.where(won, tangents[0], 0), ids, size)

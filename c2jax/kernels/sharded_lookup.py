@@ -29,7 +29,7 @@ def pool_rows(pool: Callable[[Array], Array], table: Array, ids: Array) -> Array
 
 
 def as_batch(pooled: Array) -> Array:
-    """Pooled rows, split as the batch is. Their gradient is gathered before it grows to a row for each id."""
+    """Pooled rows, sharded as the batch is. Their gradient is gathered before it grows to a row for each id."""
     target, pooled = TARGET.get(), on_every_device(pooled)
     split = target.mesh and len(pooled) in target.split_rows
     return with_sharding_constraint(pooled, by_rows(target.mesh)) if target.mesh and split else pooled

@@ -40,14 +40,14 @@ def log(x: Array, logarithm: Callable[[Array], Array] = jnp.log) -> Array:
 def _exp(x: Array) -> Array:
     low = x < -_SHIFTS[x.dtype]
     raised = jnp.exp(jnp.where(low, x + _SHIFTS[x.dtype], x))
-    return jnp.where(low, _lowered(raised), raised)
+    return jnp.where(low, _scaled_down(raised), raised)
 
 
 @jax.custom_jvp
 def _sigmoid(x: Array) -> Array:
     low = x < -_SHIFTS[x.dtype]  # where it equals exp(x)
     raised = jnp.exp(jnp.where(low, x + _SHIFTS[x.dtype], -x))
-    return jnp.where(low, _lowered(raised), 1 / (1 + raised))
+    return jnp.where(low, _scaled_down(raised), 1 / (1 + raised))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -56,7 +56,7 @@ def _softmax(x: Array, axis: int) -> Array:
     low = x < -_SHIFTS[x.dtype]
     raised = jnp.exp(jnp.where(low, x + _SHIFTS[x.dtype], x))
     shares = raised / jnp.where(low, 0, raised).sum(axis, keepdims=True)
-    return jnp.where(low, _lowered(shares), shares)
+    return jnp.where(low, _scaled_down(shares), shares)
 
 
 _exp.defjvps(lambda dx, y, x: _times(dx, y))
@@ -69,7 +69,7 @@ def _softmax_jvp(axis: int, primals: tuple[Array], tangents: tuple[Array]) -> tu
     return y, _times(dx - (y * dx).sum(axis, keepdims=True), y)
 
 
-def _lowered(y: Array) -> Array:
+def _scaled_down(y: Array) -> Array:
     """`y * exp(-shift)` for y from 0 to 1, with gradual underflow."""
     info, factor = jnp.finfo(y.dtype), math.exp(-_SHIFTS[y.dtype])
     fraction = y * math.ldexp(factor, -info.minexp)  # of the least normal float

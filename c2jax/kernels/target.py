@@ -17,11 +17,11 @@ class Target(NamedTuple):
     precision: Precision = "float32"
     device: Any = None
     mesh: Mesh | None = None
-    split: frozenset[str] = frozenset()  # the blobs that are spread over the mesh by rows
+    split: frozenset[str] = frozenset()  # the blobs that are sharded over the mesh by rows
     rounds_float64: bool = False  # to float32, where the two meet. Caffe2 refuses to mix them
     # The rest is known only while c2jax traces a program of its own.
     platform: str | None = None
-    split_rows: frozenset[int] = frozenset()  # how many rows the split inputs have
+    split_rows: frozenset[int] = frozenset()  # how many rows the sharded inputs have
     channels_last: bool = False  # operators on NCHW images work on them as NHWC
 
 

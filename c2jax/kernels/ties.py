@@ -14,8 +14,8 @@ from jax import Array, lax
 Arrays = TypeVar("Arrays")
 
 
-def settled(x: Arrays) -> Arrays:
-    """`x`, computed once. XLA may else round it differently for each reader, so that nothing equals its maximum."""
+def materialized(x: Arrays) -> Arrays:
+    """`x`, computed once. XLA could round it differently for each consumer, so that nothing equals its maximum."""
     return lax.optimization_barrier(x)
 
 
@@ -42,7 +42,7 @@ def extreme(x: Array, axes: tuple[int, ...], largest: bool, whole: bool) -> Arra
 def _extreme_jvp(
     axes: tuple[int, ...], largest: bool, whole: bool, xs: tuple[Array], dxs: tuple[Array]
 ) -> tuple[Array, Array]:
-    (x,), (dx,) = settled(xs), dxs
+    (x,), (dx,) = materialized(xs), dxs
     y = extreme(x, axes, largest, whole)
     won = x == jnp.expand_dims(y, axes)
     total = jnp.where(won, dx, 0).sum(axes)

@@ -21,6 +21,6 @@ class Window:
 
 
 def taps(x: Array, axis: int, kernel: int, stride: int, dilation: int = 1) -> Iterator[Array]:
-    """For each position in a kernel, the elements that it meets as the kernel slides along `axis`."""
+    """For each position in a kernel, the elements that it covers as the kernel slides along `axis`."""
     span = x.shape[axis] - (kernel - 1) * dilation
     return (lax.slice_in_dim(x, k * dilation, k * dilation + span, stride, axis) for k in range(kernel))

@@ -1,4 +1,4 @@
-"""A primitive that raises when a traced condition turns out false, in whatever program it ends up.
+"""A primitive that raises when a traced condition is false, in whatever program it ends up.
 
 `checkify.check` needs `checkify` around it, which c2jax cannot put around a caller's own `jit`. So there this
 primitive calls back to the host, only on failure, and raises. Under `checkify` it is an ordinary check.

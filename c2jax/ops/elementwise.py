@@ -1,4 +1,4 @@
-"""What elementwise operators share: their traits, and kinks at which Caffe2's derivative is not JAX's."""
+"""What elementwise operators share: their traits, and nonsmooth points where Caffe2's derivative is not JAX's."""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,4 @@
-"""Results that the host computed from differentiated inputs, out of JAX's sight. Zero is not their derivative.
+"""Results that the host computed from differentiated inputs, outside JAX's trace. Zero is not their derivative.
 
 They serve as constants for as long as no gradient reaches them, as the proposals in a detector do.
 """

@@ -1,4 +1,4 @@
-"""The words that operator signatures are written in, and helpers for dtypes and axes.
+"""The type annotations of operator signatures, and helpers for dtypes and axes.
 
 An input's annotation is checked on every call: `Float`, `Int` and `Bool` name a kind of dtype, and a plain
 `Array` takes any. `Weight` is a `Float` that a model's init net fills, never a model's input. `Fed`

@@ -1,7 +1,8 @@
 """`c2jax.train`: the loop around a net that updates its own parameters.
 
-`loop` drives it, `batches` cuts the data, `step` runs the net, `divergence` explains a NaN, and `store` keeps the
-checkpoint folder. Writing such a net, with its layers and optimizer, belongs in `c2jax.build`.
+`loop` drives it, `batches` cuts the data, `inputs` checks that they feed the net, and `step` runs it. `divergence`
+explains a NaN; `history` and `progress` report. `store` keeps the checkpoint folder, with `shards` for sharded blobs
+and `fingerprints` to recognize a run. Writing such a net, with its layers and optimizer, belongs in `c2jax.build`.
 """
 
 from c2jax.training.divergence import DivergedError

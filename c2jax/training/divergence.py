@@ -1,7 +1,7 @@
 """Noticing NaN, and finding the operator that made it.
 
-A step gives up its input, and a NaN may lie in a weight for many steps before the loss shows it. So a copy of
-some recent sound state is kept, with the batches since then, and those steps are run again to find the culprit.
+A step donates its input, and a NaN may lie in a weight for many steps before the loss shows it. So a copy of
+a recent NaN-free state is kept, with the batches since then, and those steps are run again to find the culprit.
 """
 
 import math
@@ -33,14 +33,14 @@ class DivergedError(Error):
     """Training stopped because the loss, or a parameter that it depends on, turned NaN."""
 
 
-class Watch:
-    """Follows a run whose state was `sound` after `done` steps. Nothing may donate `sound`."""
+class NanMonitor:
+    """Follows a run whose state was `snapshot`, without NaN, after `done` steps. Nothing may donate `snapshot`."""
 
-    def __init__(self, step: Step, sound: Workspace, done: int) -> None:
+    def __init__(self, step: Step, snapshot: Workspace, done: int) -> None:
         self.step, self.loss = step, step.measured[0]
         read = free_variables(needed(step.graph.nodes, [step.graph.var(self.loss)]))
         self.parameters = [name for name in step.updated if Var(name) in read]
-        self._restart(sound, done)
+        self._restart(snapshot, done)
 
     def after(self, batch: Batch, state: Workspace, measures: Mapping[str, float]) -> None:
         """Copying only once the batches outweigh the state keeps its cost below that of feeding them."""
@@ -49,20 +49,20 @@ class Watch:
         if math.isnan(measures[self.loss]):
             self._stop(f"The loss {self.loss!r}")
         if self.room <= 0:
-            self.vouch(state)
+            self.check(state)
             self._restart(self.step.own(state), self.done + len(self.batches))
 
-    def vouch(self, state: Workspace) -> None:
+    def check(self, state: Workspace) -> None:
         """Stop if a parameter holds NaN."""
-        if self.batches and (spoilt := self._spoilt(state)):
-            self._stop(f"Parameter {spoilt[0]!r}")
+        if self.batches and (with_nan := self._parameters_with_nan(state)):
+            self._stop(f"Parameter {with_nan[0]!r}")
 
-    def _restart(self, sound: Workspace, done: int) -> None:
-        self.sound, self.done = sound, done
+    def _restart(self, snapshot: Workspace, done: int) -> None:
+        self.snapshot, self.done = snapshot, done
         self.batches: list[Batch] = []
-        self.room = max(_bytes([unwrap(sound).blobs.get(name) for name in self.step.updated]), _LEAST_KEPT)
+        self.room = max(_bytes([unwrap(snapshot).blobs.get(name) for name in self.step.updated]), _LEAST_KEPT)
 
-    def _spoilt(self, state: Workspace) -> list[str]:
+    def _parameters_with_nan(self, state: Workspace) -> list[str]:
         blobs = unwrap(state).blobs
         with outermost():
             flags = _has_nan({name: blobs[name] for name in self.parameters if is_float(blobs.get(name))})
@@ -70,12 +70,12 @@ class Watch:
 
     def _stop(self, what: str) -> NoReturn:
         """Bisect the steps, since looking through a large table after each would take too long."""
-        state, done, batches = self.sound, self.done, self.batches
+        state, done, batches = self.snapshot, self.done, self.batches
         while half := len(batches) // 2:
             later = self.step.own(state)
             for batch in batches[:half]:
                 later = self.step.train(later, batch)[0]
-            if self._spoilt(later):
+            if self._parameters_with_nan(later):
                 batches = batches[:half]
             else:
                 state, done, batches = later, done + half, batches[half:]
@@ -121,7 +121,7 @@ def _explain(step: Step, state: Workspace, batch: Batch, suspects: Sequence[str]
 def _origin(
     nodes: Sequence[Node], env: Mapping[Var, Value], ends: Sequence[Var], test: str
 ) -> tuple[Var, Node | None] | None:
-    """The earliest bad value that reaches `ends` through bad values, and its maker. What is masked out is no cause."""
+    """The earliest bad value that reaches `ends` through bad values, and its producer. Masked values are no cause."""
 
     def bad(variables: Sequence[Var]) -> list[Var]:
         return [var for var in variables if is_float(env.get(var)) and _any(test, env[var])]
@@ -136,7 +136,7 @@ def _origin(
 
 
 def _any(test: str, x: Value) -> bool:
-    """A split blob is searched where it lies. For the others, NumPy saves compiling."""
+    """A sharded blob is searched where it lies. For the others, NumPy saves compiling."""
     with outermost():
         return bool((getattr(jnp, test)(x) if is_split(x) else getattr(np, test)(np.asarray(x))).any())
 

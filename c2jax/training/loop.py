@@ -18,7 +18,7 @@ from c2jax.runtime.parallel import hosts
 from c2jax.runtime.parallel.placement import target_for
 from c2jax.training import fingerprints, store
 from c2jax.training.batches import Data, Epoch, Rows, own_batches
-from c2jax.training.divergence import Watch
+from c2jax.training.divergence import NanMonitor
 from c2jax.training.history import Log, Training, append
 from c2jax.training.inputs import Feeder, constants, require_learning
 from c2jax.training.progress import progress_bar
@@ -115,10 +115,10 @@ def train(
     if share[1] > 1:
         _require_agreement(mesh, log, rows)
     state = step.place(state)
-    watch, state = Watch(step, state, log.steps), step.own(state)
+    monitor, state = NanMonitor(step, state, log.steps), step.own(state)
 
     def save() -> None:
-        watch.vouch(state)  # so that NaN never replaces a good checkpoint
+        monitor.check(state)  # so that NaN never replaces a good checkpoint
         if folder:
             store.save(folder, state, log, mesh)
 
@@ -133,7 +133,7 @@ def train(
                 if index < log.steps_in_epoch:  # taken before the checkpoint
                     continue
                 state, measures = step.train(state, batch)
-                watch.after(batch, state, measures)
+                monitor.after(batch, state, measures)
                 append(log.history, measures)
                 show(_caption(log, number + 1, epochs), log.steps, total)
                 if checkpoint_every and log.steps % checkpoint_every == 0:

@@ -1,4 +1,4 @@
-"""Split blobs on disk. Through orbax, each process writes and reads only its own rows."""
+"""Sharded blobs on disk. Through orbax, each process writes and reads only its own rows."""
 
 from collections.abc import Sequence
 from pathlib import Path

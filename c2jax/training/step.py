@@ -44,14 +44,14 @@ class Step:
         return {name for name in self.updated if not moved or self.graph.final[name] in moved}
 
     def place(self, state: Workspace) -> Workspace:
-        """Tables are split before anything copies them."""
+        """Tables are sharded before anything copies them."""
         blobs, names = unwrap(state).blobs, sorted({*self.updated, *self.target.split})
         given = {Var(name): read(blobs, name) for name in names if name in blobs}
         placed = Placer(self.graph.nodes)(given, self.target)
         return with_blobs(state, {var.name: x for var, x in placed.items()})
 
     def target_for(self, batch: Batch) -> Target:
-        """The batch is split, less blobs such as a learning rate that have one number at most."""
+        """The batch is sharded, less blobs such as a learning rate that have one number at most."""
         if not self.target.mesh:
             return self.target
         rows = {str(name) for name, x in batch.items() if np.ndim(x) and np.asarray(x[:0]).dtype.kind not in "OSUT"}
@@ -73,7 +73,7 @@ class Step:
             return with_blobs(state, _copy(arrays) if processes > 1 else jax.device_put(arrays, may_alias=False))
 
     def train(self, state: Workspace, batch: Batch) -> tuple[Workspace, dict[str, float]]:
-        """The next state and the measures. `state` is given up."""
+        """The next state and the measures. `state` is donated."""
         after = self._run(state | dict(batch), self.target_for(batch), donate=True)
         return after.without(*batch), self._measures(after)
 

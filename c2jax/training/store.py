@@ -20,7 +20,7 @@ _FORMAT = 1
 
 
 def save(folder: Path, state: Workspace, log: Log, mesh: Mesh | None) -> None:
-    """One file, replaced at once, names the split blobs written before it. So a kill leaves a whole checkpoint."""
+    """One file, replaced at once, names the sharded blobs written before it. So a kill leaves a whole checkpoint."""
     fields = {"format": _FORMAT, **asdict(log)}
     split = {name: value for name, value in unwrap(state).blobs.items() if is_split(value)}
     latest = folder / f"split-{log.steps + len(log.epoch_ends)}"

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import c2jax
-from c2jax.export.subgraphs import Cut
+from c2jax.export.subgraphs import Subgraph
 from tests.export.conftest import DATA, PARAMS, classifier
 from tests.nets import net, op
 
@@ -14,7 +14,7 @@ INPUTS = {"data": DATA}
 
 @pytest.fixture(scope="module")
 def values(model):
-    return Cut(model).every_value(INPUTS)
+    return Subgraph(model).every_value(INPUTS)
 
 
 def notes(comparison):
@@ -62,7 +62,7 @@ def test_another_layout_is_no_divergence(model, values):
 
 
 def test_a_port_that_takes_the_other_colour_order(model):
-    comparison = c2jax.compare(model, INPUTS, Cut(model).answers({"data": DATA[:, ::-1]}))
+    comparison = c2jax.compare(model, INPUTS, Subgraph(model).answers({"data": DATA[:, ::-1]}))
     assert not comparison.ok
     assert "once the colour channels of 'data' are swapped" in comparison.verdict
 

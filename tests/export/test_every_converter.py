@@ -16,7 +16,7 @@ import c2jax
 from c2jax.export.checking import batched_inputs
 from c2jax.export.onnx import files
 from c2jax.export.onnx.translation import CONVERTERS, converter_for, translate
-from c2jax.export.subgraphs import Cut, as_array, doubled
+from c2jax.export.subgraphs import Subgraph, as_array, doubled
 from c2jax.ops.registry import OPERATORS
 from c2jax.runtime import xla
 from c2jax.runtime.shapes import infer_shapes
@@ -55,7 +55,7 @@ class Row(NamedTuple):
     outputs: list
 
     def cut(self):
-        return Cut(c2jax.Model(net(*self.ops), self.params), self.outputs)
+        return Subgraph(c2jax.Model(net(*self.ops), self.params), self.outputs)
 
 
 def as_row(index, row):
@@ -117,7 +117,7 @@ def test_onnx_runtime_agrees_with_c2jax(groups, batched, tmp_path, monkeypatch):
     rows = groups[batched]
     params, fed = (dict(ChainMap(*(getattr(row, part) for row in rows))) for part in ("params", "fed"))
     model = c2jax.Model(net(*(each for row in rows for each in row.ops)), params)
-    cut = Cut(model, [name for row in rows for name in row.outputs])
+    cut = Subgraph(model, [name for row in rows for name in row.outputs])
     with monkeypatch.context() as patch:  # `translate` runs the examples to check them, which would compile all twice
         patch.setattr(cut, "answers", lambda fed: None)
         graph = translate(cut, fed)
@@ -149,7 +149,7 @@ def test_random_operators_keep_their_distributions(tmp_path):
         (op("Dropout", "x", "dropped", ratio=0.2), 1, 0.5),
     ]
     model, x = c2jax.Model(net(*(fill for fill, _, _ in fills)), {}), {"x": np.ones((100, 400), np.float32)}
-    cut = Cut(model)
+    cut = Subgraph(model)
     files.write(translate(cut, x), ["x"], tmp_path / "random.onnx")
     results = onnxruntime.InferenceSession(tmp_path / "random.onnx").run(None, x)
     for y, (_, mean, deviation) in zip(results, fills, strict=True):

@@ -32,7 +32,7 @@ def test_a_spread_axis_without_padding_compiles(kernel, size, spread):
     window = Window(kernel, (1, 1) if spread else (2, 2), (1, 1), pads)
 
     def direct(x, w):
-        return convolution.direct(x, w, window, spread=(2, 2) if spread else None)
+        return convolution.direct(x, w, window, lhs_dilation=(2, 2) if spread else None)
 
     def by_taps(x, w):
         x = jax.lax.pad(x, np.float32(0), [(0, 0, 0), *[(0, 0, int(spread))] * 2, (0, 0, 0)])

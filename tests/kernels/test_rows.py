@@ -6,7 +6,7 @@ from c2jax.kernels import rows
 from tests.nets import normal
 
 
-@pytest.mark.parametrize("update", [rows.in_turn, rows.in_rounds])
+@pytest.mark.parametrize("update", [rows.sequentially, rows.in_rounds])
 def test_repeated_ids_see_their_earlier_updates(update):
     table, ids, steps = normal(5, 2), np.int32([3, 1, 3, 7, 3, 0, 1, 2]), normal(8, 2)
     want, seen = table.copy(), np.zeros_like(steps)

@@ -68,9 +68,9 @@ def test_a_second_run_compiles_nothing(start):
 
 @pytest.mark.parametrize("steps", [1, 5, 8, 11])
 def test_a_resumed_run_equals_an_unbroken_one(start, tmp_path, monkeypatch, steps):
-    whole, allowed, after = fit(start), iter(range(steps)), divergence.Watch.after
+    whole, allowed, after = fit(start), iter(range(steps)), divergence.NanMonitor.after
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(divergence.Watch, "after", lambda *given: (next(allowed), after(*given)))
+        patch.setattr(divergence.NanMonitor, "after", lambda *given: (next(allowed), after(*given)))
         fit(start, checkpoint=tmp_path, checkpoint_every=2)
     for _ in range(2):  # the second call finds nothing left to do
         resumed = fit(start, checkpoint=tmp_path)

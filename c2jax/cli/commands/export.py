@@ -11,7 +11,7 @@ from c2jax.cli import options
 from c2jax.cli.examples import with_examples
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.outputs import default_output, require_spare
-from c2jax.cli.summary import survey
+from c2jax.cli.summary import summarize
 from c2jax.cli.terminal import progress, say
 from c2jax.errors import FormatError, MissingBlobError
 from c2jax.export.caffe2 import export_caffe2, net_files
@@ -19,7 +19,7 @@ from c2jax.export.checking import Check
 from c2jax.export.onnx import export_onnx
 from c2jax.export.onnx.translation import require_converters
 from c2jax.export.stablehlo import export_stablehlo, require_traceable
-from c2jax.export.subgraphs import Cut
+from c2jax.export.subgraphs import Subgraph
 from c2jax.export.weights import export_npz, export_safetensors
 from c2jax.io.checkpoints import kind_of, load_blobs
 from c2jax.io.nets import load_net
@@ -75,15 +75,15 @@ def command(
             check = _WEIGHTS[to](_weights(paths, blobs, allow or ()), output)
         return _report(output, check)
     with progress("Loading the model"):
-        cut = Cut(model := load_model(*paths, allow=allow or ()), blobs or None)
+        subgraph = Subgraph(model := load_model(*paths, allow=allow or ()), blobs or None)
         fed = Feeder(model.net, model.inputs, model.params, *pixels).read(inputs, shapes)
     if to == Format.stablehlo:
-        require_traceable(cut)
+        require_traceable(subgraph)
     try:
-        examples = with_examples(model, paths, fed, cut.inputs)
+        examples = with_examples(model, paths, fed, subgraph.inputs)
     except MissingBlobError:
         if to == Format.onnx:
-            require_converters(cut, fed)  # no example would help with those
+            require_converters(subgraph, fed)  # no example would help with those
         if fed or to in (Format.onnx, Format.stablehlo):
             raise
         return _report(output, export_caffe2(model, output, None, blobs or None, kind=to))
@@ -101,10 +101,10 @@ def _weights(paths: Sequence[Path], blobs: Sequence[str] | None, allow: Sequence
     try:
         model = load_model(*paths, allow=allow)
     except FormatError:
-        if blobs or survey(paths).net:
+        if blobs or summarize(paths).net:
             raise
         return {name: x for path in paths for name, x in _stored(path, allow).items()}
-    needed = Cut(model, blobs).free if blobs else model.params
+    needed = Subgraph(model, blobs).free if blobs else model.params
     return {name: x for name, x in model.params.items() if name in needed}
 
 

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from c2jax.cli import options
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.input_shapes import assume_shapes
-from c2jax.cli.summary import Survey, survey
+from c2jax.cli.summary import ModelSummary, summarize
 from c2jax.cli.terminal import progress, say, table
 from c2jax.model import Model
 from c2jax.ops.absent import advice
@@ -39,7 +39,7 @@ def command(
     The model is not run. An input's shape is assumed unless --shape or --input gives it.
     """
     with progress("Reading the nets"):
-        found = survey(paths)
+        found = summarize(paths)
         require_safe([*found.inits, found.net or NetDef()], allow or ())
         feeder = Feeder(found.net or NetDef(), found.inputs, found.params, options.parse_size(size), shapes_only=True)
         fed = feeder.read(inputs, shapes)
@@ -52,7 +52,7 @@ def command(
         _print(report)
 
 
-def _report(found: Survey, fed: Mapping[str, Value], allow: Sequence[str]) -> Report:
+def _report(found: ModelSummary, fed: Mapping[str, Value], allow: Sequence[str]) -> Report:
     known = {**found.params, **fed}
     net = found.net or NetDef(name=found.inits[0].name, op=[op for init in found.inits for op in init.op])
     assumed = assume_shapes(net, [name for name in found.inputs if name not in fed], known, found.examples)

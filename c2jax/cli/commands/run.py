@@ -13,7 +13,7 @@ from c2jax.cli.feeds import Feeder
 from c2jax.cli.outputs import require_spare
 from c2jax.cli.terminal import progress, say, table
 from c2jax.errors import MissingBlobError, OperatorError, UnknownOperatorError, listing
-from c2jax.export.subgraphs import Cut
+from c2jax.export.subgraphs import Subgraph
 from c2jax.io.arrays import write_arrays
 from c2jax.io.labels import read_labels
 from c2jax.model import load_model
@@ -59,7 +59,7 @@ def command(
     try:
         with progress("Compiling and running"):
             if all_blobs:
-                results = Cut(model, blobs or None).every_value(fed)
+                results = Subgraph(model, blobs or None).every_value(fed)
             else:
                 results = jax.block_until_ready(model(fed, outputs=blobs or None))
     except OperatorError as error:

@@ -10,7 +10,7 @@ import numpy as np
 from c2jax.export.checking import Check, OtherBatchError, batched_inputs, check_answers
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
-from c2jax.export.subgraphs import Cut
+from c2jax.export.subgraphs import Subgraph
 from c2jax.model import Model
 
 
@@ -30,22 +30,22 @@ def export_onnx(
     from c2jax.export.onnx.translation import translate
 
     files = import_extra("c2jax.export.onnx.files")
-    cut = Cut(model, outputs)
-    fed = cut.examples(example_inputs)
-    graph = translate(cut, fed)
+    subgraph = Subgraph(model, outputs)
+    fed = subgraph.examples(example_inputs)
+    graph = translate(subgraph, fed)
 
-    def attempt(draft: Path, batched: Sequence[str]) -> Check:
-        files.write(graph, batched, draft)
-        session = files.runner(draft, "the export, so nothing was written")
+    def attempt(temporary: Path, batched: Sequence[str]) -> Check:
+        files.write(graph, batched, temporary)
+        session = files.runner(temporary, "the export, so nothing was written")
 
         def run(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             results = session(inputs)
             return {name: results[y.name] for name, y in graph.outputs.items()}
 
-        return check_answers(cut, fed, run, batched, tolerance)
+        return check_answers(subgraph, fed, run, batched, tolerance)
 
-    with staged(Path(path)) as draft:
+    with staged(Path(path)) as temporary:
         try:
-            return attempt(draft, batched_inputs(cut, fed))
+            return attempt(temporary, batched_inputs(subgraph, fed))
         except OtherBatchError:  # as when a net folds its batch into an image's height
-            return attempt(draft, ()).noting("The batch size is fixed, because the export was wrong at another.")
+            return attempt(temporary, ()).noting("The batch size is fixed, because the export was wrong at another.")

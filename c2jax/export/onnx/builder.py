@@ -99,9 +99,9 @@ class Builder:
         if op_type in _FOLDS and all(x and x.value is not None for x in tensors):
             weight = next((x.name for x in inputs if isinstance(x, Tensor)), self.stem)
             return self.constant(_FOLDS[op_type](*(x and x.value for x in tensors), **attributes), weight)
-        return self.several(op_type, [dtype or _RESULT_TYPES.get(op_type, like)], *tensors, **attributes)[0]
+        return self.with_outputs(op_type, [dtype or _RESULT_TYPES.get(op_type, like)], *tensors, **attributes)[0]
 
-    def several(self, op_type: str, dtypes: Sequence[DTypeLike], *inputs: Any, **attributes: Any) -> list[Tensor]:
+    def with_outputs(self, op_type: str, dtypes: Sequence[DTypeLike], *inputs: Any, **attributes: Any) -> list[Tensor]:
         """Add a node with an output for each of `dtypes`."""
         tensors = [self._operand(x, np.int64) for x in inputs]
         while tensors and tensors[-1] is None:
@@ -120,17 +120,17 @@ class Builder:
         dtype = np.dtype(dtype)
         return x if x.dtype == dtype else replace(self("Cast", x, dtype=dtype, to=dtype), shape=x.shape)
 
-    def unless(self, bad: Tensor, x: Tensor) -> Tensor:
+    def fail_if(self, bad: Tensor, x: Tensor) -> Tensor:
         """x, or a failed run if any of `bad` is true. ONNX has no assertion, but a Gather out of range is an error."""
         if x.value is not None:  # c2jax has checked it, on the example
             return x
         count = self("ReduceSum", self.cast(bad, np.int64), keepdims=0)
         return replace(x, name=(x + self("Gather", np.zeros(1, x.dtype), count)).name)
 
-    def natural(self, x: Tensor) -> Tensor:
+    def nonnegative(self, x: Tensor) -> Tensor:
         """Indices or lengths as int64. A negative one fails the run, where ONNX would count it from the end."""
         x = self.cast(x, np.int64)
-        return self.unless(self("Less", x, 0), x)
+        return self.fail_if(self("Less", x, 0), x)
 
     def wide(self, x: Tensor) -> Tensor:
         """x as float32 if it is float16, which squares and long sums overflow."""

@@ -76,7 +76,7 @@ def gelu(g: Builder, x: Tensor, *, fast_gelu: bool) -> Tensor:
 
 
 def glu(g: Builder, x: Tensor, *, dim: int) -> Tensor:
-    values, gates = g.several("Split", [x.dtype] * 2, x, axis=dim, num_outputs=2)
+    values, gates = g.with_outputs("Split", [x.dtype] * 2, x, axis=dim, num_outputs=2)
     return values * g("Sigmoid", gates)
 
 
@@ -90,7 +90,7 @@ def softmax(g: Builder, x: Tensor, *, axis: int) -> Tensor:
 def dropout(g: Builder, x: Tensor, *, ratio: float, is_test: bool) -> Sequence[Tensor]:
     if is_test:
         return x, g("Expand", np.True_, g("Shape", x))
-    return g.several("Dropout", [x.dtype, bool], x, np.float32(ratio), np.True_)
+    return g.with_outputs("Dropout", [x.dtype, bool], x, np.float32(ratio), np.True_)
 
 
 def cast(g: Builder, x: Tensor, *, outputs: Sequence[Tensor]) -> Tensor:
@@ -131,7 +131,7 @@ CONVERTERS: dict[str, Converter] = {
     "Conditional": where,
     "Cube": lambda g, x: x * x * x,
     "Dropout": dropout,
-    "NanCheck": lambda g, x, *others: g.unless(g("IsNaN", x - x), x),
+    "NanCheck": lambda g, x, *others: g.fail_if(g("IsNaN", x - x), x),
     "Elu": lambda g, x, *, alpha: g("Elu", x, alpha=alpha),
     "FloatToHalf": float_to_half,
     "Gelu": gelu,

@@ -29,7 +29,7 @@ def write(graph: Translation, batched: Collection[str], path: Path) -> None:
         graph.name or "net",
         [_declared(x, [batch[x.name], *x.shape[1:]] if x.name in batch else x.shape) for x in graph.inputs],
         [_declared(y, [None] * y.ndim) for y in graph.outputs.values()],
-        [_hollow(n, x) if n in large else numpy_helper.from_array(x, n) for n, x in graph.constants.items()],
+        [_without_data(n, x) if n in large else numpy_helper.from_array(x, n) for n, x in graph.constants.items()],
     )
     opsets = [helper.make_opsetid("", OPSET)]
     model = helper.make_model(proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="c2jax")
@@ -57,7 +57,7 @@ def _declared(x: Tensor, shape: Sequence[int | str | None]) -> onnx.ValueInfoPro
     return helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
 
-def _hollow(name: str, x: np.ndarray) -> onnx.TensorProto:
+def _without_data(name: str, x: np.ndarray) -> onnx.TensorProto:
     """A weight's name, shape and dtype, without its data."""
     return onnx.TensorProto(name=name, dims=x.shape, data_type=helper.np_dtype_to_tensor_dtype(x.dtype))
 

@@ -33,10 +33,10 @@ def mat_mul(
 
 
 def batch_mat_mul(g: Builder, a: Tensor, b: Tensor, *, trans_a: bool, trans_b: bool) -> Tensor:
-    def turned(x: Tensor, asked: bool) -> Tensor:
+    def transposed(x: Tensor, asked: bool) -> Tensor:
         return g.transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if asked and x.ndim > 1 else x
 
-    y = g("MatMul", turned(a, trans_a), turned(b, trans_b))
+    y = g("MatMul", transposed(a, trans_a), transposed(b, trans_b))
     return g.vector(y) if a.ndim == b.ndim == 1 else y
 
 

@@ -39,7 +39,7 @@ def top_k(g: Builder, x: Tensor, given: Tensor | None = None, *, k: int, axis: i
     axis, wanted = axis % x.ndim, g.integers(given if k == -1 else None, k)
     may_lack = axis == 0 or wanted.value is None or wanted.value.item() > x.shape[axis]
     found = g("Min", wanted, g.dim(x, axis)) if may_lack else wanted
-    values, indices = g.several("TopK", [x.dtype, np.int64], x, found, axis=axis)
+    values, indices = g.with_outputs("TopK", [x.dtype, np.int64], x, found, axis=axis)
     flat = g("GatherElements", g("Reshape", g("Range", 0, g("Size", x), 1), g("Shape", x)), indices, axis=axis)
     if may_lack:
         pads = g.join([0], wanted - found)

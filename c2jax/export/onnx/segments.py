@@ -27,7 +27,7 @@ def _ids_from_lengths(g: Builder, lengths: Tensor, rows: Tensor) -> Tensor:
 
 
 def _fused_rows(g: Builder, table: Tensor, indices: Tensor) -> Tensor:
-    """Each row is bytes, then a float32 scale and bias. ONNX cannot read floats from bytes, so they part here."""
+    """Each row is bytes, then a float32 scale and bias. ONNX cannot read floats from bytes, so they are split here."""
     require(table.value is not None, "its table must be among the model's weights")
     data = np.asarray(table.value)
     parts = data[:, :-8], *np.hsplit(np.ascontiguousarray(data[:, -8:]).view("<f4"), 2)
@@ -40,9 +40,9 @@ def reducing(grouped: str, reduced: str, sparse: bool, storage: str = "") -> Con
         def per_row(values: Tensor) -> Tensor:
             return g.unsqueeze(values, range(1, data.ndim))
 
-        rows, ids = data, g.natural(others[-1])
+        rows, ids = data, g.nonnegative(others[-1])
         if sparse:
-            indices = g.natural(others[-2])
+            indices = g.nonnegative(others[-2])
             rows = _fused_rows(g, data, indices) if storage else g.wide(g("Gather", data, indices))
         if grouped == "Lengths":
             counts, size, ids = ids, g("Shape", ids), _ids_from_lengths(g, ids, rows)

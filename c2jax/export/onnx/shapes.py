@@ -58,8 +58,8 @@ def split(
 ) -> Sequence[Tensor]:
     along, unstack, dtypes = joint_axis(axis, order, x.ndim), add_axis and axis is not None, [x.dtype] * len(outputs)
     if (lengths or split) and not unstack:
-        return g.several("Split", dtypes, x, g.integers(lengths, split), axis=along)
-    parts = g.several("Split", dtypes, x, axis=along, num_outputs=len(outputs))
+        return g.with_outputs("Split", dtypes, x, g.integers(lengths, split), axis=along)
+    parts = g.with_outputs("Split", dtypes, x, axis=along, num_outputs=len(outputs))
     return [g("Squeeze", part, [along]) if unstack else part for part in parts]
 
 
@@ -67,7 +67,7 @@ def gather(
     g: Builder, data: Tensor, indices: Tensor, *, axis: int = 1, match_outer: bool, wrap_indices: bool | None = None
 ) -> Tensor:
     if not (axis == 0 if wrap_indices is None else wrap_indices):
-        indices = g.natural(indices)
+        indices = g.nonnegative(indices)
     if match_outer:
         return g("GatherND", data, g.unsqueeze(g.cast(indices, np.int64), [-1]), batch_dims=axis % data.ndim)
     return g("Gather", data, indices if indices.dtype == np.int32 else g.cast(indices, np.int64), axis=axis)
@@ -79,13 +79,15 @@ def boolean_mask(g: Builder, data: Tensor, mask: Tensor) -> Sequence[Tensor]:
 
 
 def unique(g: Builder, x: Tensor) -> Sequence[Tensor]:
-    values, _, places = g.several("Unique", [np.int64] * 3, g.cast(x, np.int64), sorted=1)
+    values, _, places = g.with_outputs("Unique", [np.int64] * 3, g.cast(x, np.int64), sorted=1)
     return values, places
 
 
 def one_hot(g: Builder, indices: Tensor, width: Tensor) -> Tensor:
     columns = g("Range", 0, g.scalar(g.integers(width)), 1)
-    return g("Equal", g.unsqueeze(g("Gather", columns, g.natural(indices)), [1]), columns)  # Gather checks the range
+    return g(
+        "Equal", g.unsqueeze(g("Gather", columns, g.nonnegative(indices)), [1]), columns
+    )  # Gather checks the range
 
 
 def range_(g: Builder, *bounds: Tensor) -> Tensor:
@@ -130,7 +132,7 @@ def gaussian_fill(g: Builder, x: Tensor | None = None, *, mean: float, std: floa
     return _draw(g, "Normal", _fill_shape(g, x, given)) * std + mean
 
 
-def _spread(g: Builder, shape: Tensor, axis: int, variance: float) -> Tensor:
+def _fan_scale(g: Builder, shape: Tensor, axis: int, variance: float) -> Tensor:
     """sqrt(variance / fan), where the fan is the number of elements that share one index of `axis`."""
     fan = g("ReduceProd", shape, keepdims=0) / g("Gather", shape, np.int64(axis))
     return g("Sqrt", g("Div", variance, g.cast(fan, np.float32)))
@@ -138,12 +140,12 @@ def _spread(g: Builder, shape: Tensor, axis: int, variance: float) -> Tensor:
 
 def xavier_fill(g: Builder, x: Tensor | None = None, **given: Any) -> Tensor:
     shape = _fill_shape(g, x, given)
-    return (_draw(g, "Uniform", shape) * 2 - 1) * _spread(g, shape, 0, 3)
+    return (_draw(g, "Uniform", shape) * 2 - 1) * _fan_scale(g, shape, 0, 3)
 
 
 def msra_fill(g: Builder, x: Tensor | None = None, **given: Any) -> Tensor:
     shape = _fill_shape(g, x, given)
-    return _draw(g, "Normal", shape) * _spread(g, shape, 1, 2)
+    return _draw(g, "Normal", shape) * _fan_scale(g, shape, 1, 2)
 
 
 CONVERTERS: dict[str, Converter] = {

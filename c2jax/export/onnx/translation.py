@@ -9,7 +9,7 @@ from jax import ShapeDtypeStruct
 from c2jax.errors import BlobError, OperatorError
 from c2jax.export.onnx import elementwise, images, int8, layers, reductions, segments, shapes
 from c2jax.export.onnx.builder import Builder, Converter, Step, Tensor, call
-from c2jax.export.subgraphs import Cut, as_array, is_random
+from c2jax.export.subgraphs import Subgraph, as_array, is_random
 from c2jax.ops.registry import OPERATORS
 from c2jax.runtime.graph import rule_for
 from c2jax.runtime.node import STREAM, Node, Var
@@ -40,26 +40,26 @@ def converter_for(op_type: str) -> Converter | None:
     return CONVERTERS.get(op_type) or next(filter(None, map(CONVERTERS.get, aliases)), None)
 
 
-def require_converters(cut: Cut, fed: Collection[str]) -> None:
+def require_converters(subgraph: Subgraph, fed: Collection[str]) -> None:
     """Refuse the operators that have no converter. This needs no example input."""
-    cut.refuse("ONNX", _lacking(_varying(cut, fed)))
+    subgraph.refuse("ONNX", _lacking(_varying(subgraph, fed)))
 
 
-def translate(cut: Cut, fed: Mapping[str, np.ndarray]) -> Translation:
-    """The cut as ONNX nodes. What depends on weights alone is computed here and stored, so it needs no converter."""
-    names, nodes = cut.names(fed), _varying(cut, fed)
-    read = {*(var for node in nodes for var in node.inputs if var.version != STREAM), *cut.outputs.values()}
+def translate(subgraph: Subgraph, fed: Mapping[str, np.ndarray]) -> Translation:
+    """The subgraph as ONNX nodes. What depends on weights alone is folded here, so it needs no converter."""
+    names, nodes = subgraph.names(fed), _varying(subgraph, fed)
+    read = {*(var for node in nodes for var in node.inputs if var.version != STREAM), *subgraph.outputs.values()}
     made = [*map(Var, fed), *(var for node in nodes for var in node.outputs)]
     fixed = [var for var in names if var in read.difference(made)]
-    values = _shapes(cut, fed)
+    values = _shapes(subgraph, fed)
     refusals = _lacking(nodes)
-    if refusals and set(cut.inputs) <= fed.keys():
-        lost = cut.reached(refusals)  # these may not run, so only inferred shapes serve to find more refusals
+    if refusals and set(subgraph.inputs) <= fed.keys():
+        lost = subgraph.reached(refusals)  # these may not run, so only inferred shapes serve to find more refusals
         made = [var for var in made if var not in lost or hasattr(values[var], "shape")]
     else:
-        cut.refuse("ONNX", refusals)
-        cut.answers(fed)  # raises if the examples do not suit the net
-    values |= cut.evaluate(fed, [*fixed, *(var for var in made if values[var] is None)])
+        subgraph.refuse("ONNX", refusals)
+        subgraph.answers(fed)  # raises if the examples do not suit the net
+    values |= subgraph.evaluate(fed, [*fixed, *(var for var in made if values[var] is None)])
     g = Builder(set(names.values()))
     tensors = {var: _tensor(g, names[var], values[var]) for var in [*made, *fixed]}
     for var in fixed:
@@ -72,15 +72,15 @@ def translate(cut: Cut, fed: Mapping[str, np.ndarray]) -> Translation:
             _convert(g, node, tensors, read)
         except OperatorError as error:
             refusals[node] = str(error)
-    cut.refuse("ONNX", {node: refusals[node] for node in nodes if node in refusals})
-    outputs = {name: tensors[var] for name, var in cut.outputs.items()}
+    subgraph.refuse("ONNX", {node: refusals[node] for node in nodes if node in refusals})
+    outputs = {name: tensors[var] for name, var in subgraph.outputs.items()}
     live, steps = {y.name for y in outputs.values()}, []
     for step in reversed(g.steps):
         if not live.isdisjoint(step.outputs):
             steps.append(step)
             live.update(step.inputs)
     constants = {name: value for name, value in g.constants.items() if name in live}
-    return Translation(cut.graph.name, [tensors[Var(name)] for name in fed], outputs, steps[::-1], constants)
+    return Translation(subgraph.graph.name, [tensors[Var(name)] for name in fed], outputs, steps[::-1], constants)
 
 
 def _lacking(nodes: Sequence[Node]) -> dict[Node, str]:
@@ -88,19 +88,19 @@ def _lacking(nodes: Sequence[Node]) -> dict[Node, str]:
     return {node: "it has no ONNX form" if rule_for(node.site.type) else "c2jax lacks it" for node in lacking}
 
 
-def _varying(cut: Cut, fed: Collection[str]) -> list[Node]:
+def _varying(subgraph: Subgraph, fed: Collection[str]) -> list[Node]:
     """The nodes that cannot be computed from the weights."""
-    inputs = {Var(name) for name in cut.free if name in fed or name not in cut.params}
-    starts = {n for n in cut.nodes if is_random(n) or not rule_for(n.site.type) or not inputs.isdisjoint(n.inputs)}
-    reached = cut.reached(starts)
-    return [node for node in cut.nodes if not reached.isdisjoint(node.outputs)]
+    inputs = {Var(name) for name in subgraph.free if name in fed or name not in subgraph.params}
+    starts = {n for n in subgraph.nodes if is_random(n) or not rule_for(n.site.type) or not inputs.isdisjoint(n.inputs)}
+    reached = subgraph.reached(starts)
+    return [node for node in subgraph.nodes if not reached.isdisjoint(node.outputs)]
 
 
-def _shapes(cut: Cut, fed: Mapping[str, np.ndarray]) -> dict[Var, Value]:
+def _shapes(subgraph: Subgraph, fed: Mapping[str, np.ndarray]) -> dict[Var, Value]:
     """Each value's shape and dtype, or None where the shape depends on data."""
     known = {name: x if x.dtype == object else ShapeDtypeStruct(x.shape, x.dtype) for name, x in fed.items()}
     values: dict[Var, Value] = {Var(name): x for name, x in known.items()}
-    for node, inferred in zip(cut.nodes, infer_shapes(cut.net, cut.params | known), strict=True):
+    for node, inferred in zip(subgraph.nodes, infer_shapes(subgraph.net, subgraph.params | known), strict=True):
         values |= dict.fromkeys(node.outputs) | dict(zip(node.outputs[::-1], inferred.outputs[::-1], strict=False))
     return values
 

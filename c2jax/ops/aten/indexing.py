@@ -9,7 +9,7 @@ from jax import Array
 
 from c2jax.errors import NeedsValuesError
 from c2jax.kernels import segments
-from c2jax.kernels.gather import library, select
+from c2jax.kernels.gather import array_module, select
 from c2jax.ops.aten.table import aten
 from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.sizes import require_room
@@ -39,7 +39,7 @@ def index(self: Array, *indices: Array) -> Array:
     where = _advanced(self, indices)
     picked = jnp.broadcast_shapes(*(each.shape for each in where))
     require_room(*picked, *self.shape[len(where) :], itemsize=self.dtype.itemsize)
-    return library(self, where).asarray(self)[where]
+    return array_module(self, where).asarray(self)[where]
 
 
 @aten()
@@ -158,8 +158,8 @@ def embedding_bag(
     rising = (offsets[:1] == 0).all() & (lengths >= 0).all() & (offsets <= len(indices)).all()
     require(rising, "its offsets must rise from 0 to at most its {} indices", len(indices))
     rows, size = embedding(weight, indices), len(lengths)
-    owners = segments.ids_from_lengths(lengths, len(indices))
-    bags = jnp.where(indices == padding_idx, size, owners)
+    bag_ids = segments.ids_from_lengths(lengths, len(indices))
+    bags = jnp.where(indices == padding_idx, size, bag_ids)
     if per_sample_weights is not None:
         require(per_sample_weights.shape == indices.shape, "it needs one weight for each index")
         rows *= per_sample_weights[:, None]
@@ -168,4 +168,4 @@ def embedding_bag(
     if mode == 2:
         places = jnp.where(rows == segments.take(pooled, bags), jnp.arange(len(indices))[:, None], len(indices))
         winners = jnp.where(counts[:, None] > 0, segments.take(indices, jax.ops.segment_min(places, bags, size)), 0)
-    return pooled, owners.astype(offsets.dtype), counts, winners
+    return pooled, bag_ids.astype(offsets.dtype), counts, winners

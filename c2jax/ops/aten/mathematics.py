@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from c2jax.kernels import subnormals
 from c2jax.kernels.precision import matmul_precision
-from c2jax.kernels.ties import settled
+from c2jax.kernels.ties import materialized
 from c2jax.ops.aten.table import aten
 from c2jax.ops.checks import require
 from c2jax.ops.elementwise import clamp, magnitude
@@ -165,7 +165,7 @@ def norm(self: Array, p: float = 2, dim: Dims = None, keepdim: bool = False) -> 
     return _reduction(partial(jnp.linalg.vector_norm, ord=p), self, dim, keepdim)
 
 
-def _spread(
+def _dispersion(
     function: Callable[..., Array], self: Array, dim: Dims = None, unbiased: bool = True, keepdim: bool = False
 ) -> Array:
     return _reduction(partial(function, ddof=int(unbiased)), self, dim, keepdim)
@@ -178,13 +178,13 @@ def _extreme(
     if other is not None:
         return _binary(jnp.maximum if largest else jnp.minimum, self, other)
     if dim is None:
-        return (jnp.max if largest else jnp.min)(settled(self))
+        return (jnp.max if largest else jnp.min)(materialized(self))
     indices = (jnp.argmax if largest else jnp.argmin)(self, dim, keepdims=True)
     values = jnp.take_along_axis(self, indices, dim)
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))
 
 
-def _running(function: Callable[..., Array], self: Array, dim: int) -> Array:
+def _cumulative(function: Callable[..., Array], self: Array, dim: int) -> Array:
     return function(_summable(self), axis_of(dim, self.ndim))
 
 
@@ -218,9 +218,9 @@ _FAMILIES: dict[Callable[..., Any], dict[str, Any]] = {
     },
     _cast: {f"_cast_{name}": dtype for name, dtype in _C_TYPES.items()},
     _softmax: {"log_softmax": jax.nn.log_softmax, "softmax": subnormals.softmax},
-    _spread: {"std": jnp.std, "var": jnp.var},
+    _dispersion: {"std": jnp.std, "var": jnp.var},
     _extreme: {"max": True, "min": False},
-    _running: {"cumprod": jnp.cumprod, "cumsum": jnp.cumsum},
+    _cumulative: {"cumprod": jnp.cumprod, "cumsum": jnp.cumsum},
 }
 for family, members in _FAMILIES.items():
     for name, member in members.items():

@@ -1,4 +1,4 @@
-"""Buffers that keep some of what many batches bring: the latest rows, or a fair sample."""
+"""Buffers that collect rows across batches: the latest ones, or a reservoir sample."""
 
 from dataclasses import dataclass
 

@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from c2jax.kernels import prng
-from c2jax.kernels.gather import library
+from c2jax.kernels.gather import array_module
 from c2jax.ops.checks import (
     num_rows,
     require,
@@ -105,7 +105,7 @@ def append(dataset: Array, rows: Array) -> Array:
     """The rows of both. A dataset without rows takes on the dtype and shape of the new ones."""
     parts = [dataset, rows] if num_rows(dataset) else [rows]
     require_alike(parts)
-    return library(parts).concatenate(parts)
+    return array_module(parts).concatenate(parts)
 
 
 @operator("AtomicAppend", host=True, differentiable=False)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from c2jax.errors import OperatorError
-from c2jax.kernels.ties import settled, tangent_among
+from c2jax.kernels.ties import materialized, tangent_among
 from c2jax.ops.broadcasting import aligned_shape
 from c2jax.ops.checks import require, require_numbers, require_same_dtype, require_same_shape
 from c2jax.ops.families import define
@@ -151,7 +151,7 @@ def _extreme(pick: Combine, whole: bool, *xs: Array) -> Array:
 
 @_extreme.defjvp
 def _extreme_jvp(pick: Combine, whole: bool, xs: Sequence[Array], dxs: Sequence[Array]) -> tuple[Array, Array]:
-    xs = settled(xs)
+    xs = materialized(xs)
     y = _extreme(pick, whole, *xs)
     return y, tangent_among(y, xs, dxs, whole)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.kernels.precision import lowered, matmul_precision
+from c2jax.kernels.precision import downcast, matmul_precision
 from c2jax.kernels.segments import per_row
 from c2jax.kernels.target import on_cpu
 from c2jax.ops.checks import require, require_in_range, require_same_dtype
@@ -39,7 +39,7 @@ def _product(a: Array, b: Array, trans_a: bool, trans_b: bool) -> Array:
     require(a.shape[i] == b.shape[j], "its inputs' inner sizes differ: {} and {}", a.shape[i], b.shape[j])
     if a.shape[1 - i] == 1 and j == 1 and on_cpu():  # one row times a transposed matrix is far slower than this
         return jnp.matmul(b, a.ravel(), precision=matmul_precision())[None]
-    y = lax.dot_general(lowered(a), lowered(b), (((i,), (j,)), ((), ())), precision=matmul_precision())
+    y = lax.dot_general(downcast(a), downcast(b), (((i,), (j,)), ((), ())), precision=matmul_precision())
     return y.astype(a.dtype)
 
 
@@ -116,7 +116,7 @@ def batch_mat_mul(
         unequal = [(m, n) for m, n in zip_longest(a.shape[-3::-1], b.shape[-3::-1], fillvalue=1) if m != n]
         require(all(1 in pair for pair in unequal), "its inputs' batch dimensions do not broadcast")
         require(broadcast or not unequal, "its inputs' batch dimensions differ; set broadcast=1")
-    return jnp.atleast_1d(jnp.matmul(lowered(a), lowered(b), precision=matmul_precision())).astype(a.dtype)
+    return jnp.atleast_1d(jnp.matmul(downcast(a), downcast(b), precision=matmul_precision())).astype(a.dtype)
 
 
 @operator("ElementwiseLinear")

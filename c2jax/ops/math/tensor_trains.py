@@ -1,4 +1,4 @@
-"""Weight matrices and embedding tables that are stored as a train of small cores."""
+"""Weight matrices and embedding tables that are stored in tensor-train form, as a chain of small cores."""
 
 import math
 from collections.abc import Sequence

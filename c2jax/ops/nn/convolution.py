@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from c2jax.kernels.convolution import convolve, direct
-from c2jax.kernels.precision import lowered
+from c2jax.kernels.precision import downcast
 from c2jax.kernels.window import Window
 from c2jax.ops.checks import require, require_same_dtype
 from c2jax.ops.nn.activations import relu
@@ -39,7 +39,7 @@ def conv(
 
 def conv_channels_last(x: Array, w: Array, b: Array | None, group: int, given: WindowArguments) -> Array:
     """Convolution on the layouts that the kernels take."""
-    require_same_dtype(lowered(x), lowered(w))
+    require_same_dtype(downcast(x), downcast(w))
     return _add_bias(convolve(x, w, filter_window(x, w, group, given), group), b)
 
 

@@ -145,7 +145,7 @@ def _columns(x: Array, window: Window, order: Order) -> Array:
 
 
 def _tap_places(window: Window, size: tuple[int, ...]) -> np.ndarray:
-    """[tap, 2, *size]: the row and the column that each tap meets for each output pixel."""
+    """[tap, 2, *size]: the row and the column that each tap reads for each output pixel."""
     taps = np.indices(window.kernel).reshape(2, -1).T * window.dilations - [head for head, _ in window.pads]
     return taps[:, :, None, None] + np.indices(size) * np.reshape(window.strides, (2, 1, 1))
 

@@ -65,7 +65,7 @@ def _logistic_pairs(
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _by_slopes(loss: Callable[..., Any], scores: Array, labels: Array, sessions: _Sessions) -> tuple[Array, Array]:
+def _with_gradient(loss: Callable[..., Any], scores: Array, labels: Array, sessions: _Sessions) -> tuple[Array, Array]:
     """Call `loss` for each session's loss and each score's slope, and use those slopes as the derivative.
 
     JAX cannot differentiate `loss` itself in reverse, because it holds a loop of unknown length.
@@ -73,8 +73,8 @@ def _by_slopes(loss: Callable[..., Any], scores: Array, labels: Array, sessions:
     return loss(scores, labels, sessions)
 
 
-@_by_slopes.defjvp
-def _by_slopes_jvp(loss: Callable[..., Any], primals: Any, tangents: Any) -> Any:
+@_with_gradient.defjvp
+def _with_gradient_jvp(loss: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     losses, slopes = loss(*primals)
     return (losses, slopes), (primals[2].sum(slopes * tangents[0]), jnp.zeros_like(slopes))
 
@@ -94,7 +94,7 @@ def pair_wise_loss(scores: Float, labels: Float, lengths: Int | None = None) -> 
     if not scores.size:
         return scores.ravel()
     sessions = _sessions(scores, labels, jnp.full(1, scores.size, np.int32) if lengths is None else lengths)
-    return _by_slopes(_mean_over_pairs, scores.ravel(), labels.ravel().astype(scores.dtype), sessions)[0]
+    return _with_gradient(_mean_over_pairs, scores.ravel(), labels.ravel().astype(scores.dtype), sessions)[0]
 
 
 @operator("LambdaRankNdcg", constant=("relevance",))
@@ -123,5 +123,5 @@ def lambda_rank_ndcg(
         return losses * scale, slopes * take(scale, sessions.ids)
 
     sessions = _sessions(scores, relevance, lengths)
-    losses, lambdas = _by_slopes(loss, scores.ravel(), relevance.ravel().astype(scores.dtype), sessions)
+    losses, lambdas = _with_gradient(loss, scores.ravel(), relevance.ravel().astype(scores.dtype), sessions)
     return losses, lambdas.reshape(scores.shape)

@@ -1,4 +1,4 @@
-"""The gates of recurrent cells. `RecurrentNetwork`, which loops over a net of them, is in `runtime`."""
+"""The gates of recurrent cells. `RecurrentNetwork`, which loops over a net of them, is control flow."""
 
 from collections.abc import Sequence
 
@@ -40,7 +40,7 @@ def _advance(running: Array | None, new: Array, old: Array, drop_states: bool) -
 
 
 def _live(running: Array | None, x: Array) -> Array:
-    """x, with zeros for the sequences that have ended. A NaN in their padding would else reach the gradient."""
+    """x, with zeros for the sequences that have ended. A NaN in their padding would otherwise reach the gradient."""
     return x if running is None else jnp.where(running, x, 0)
 
 

@@ -11,7 +11,7 @@ from c2jax.kernels.gather import pick
 from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows
-from c2jax.ops.sparse.run_lengths import known_lengths, owners, padded_rows, spans
+from c2jax.ops.sparse.run_lengths import host_run_ids, known_lengths, padded_rows, spans
 from c2jax.ops.tensors import Float, Int, axis_of
 
 __all__ = [
@@ -43,7 +43,7 @@ def unpack_rnn_sequence(values: Array, lengths: Int) -> Array:
     fits = values.ndim >= 3 and len(values) >= longest and values.shape[1] == batch
     require(fits, "its values must hold {} steps of {} sequences, as [time, batch, ...]", longest, batch)
     steps = spans(np.zeros_like(sizes), sizes)
-    return pick([values], steps * batch + owners(sizes), axes=2)
+    return pick([values], steps * batch + host_run_ids(sizes), axes=2)
 
 
 def _steps(x: Array, lengths: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Steps beside the optimizer's that keep parameters and gradients in bounds.
+"""Gradient clipping, and constraints on parameters.
 
 The sparse ones take a `grad` only because Caffe2's nets pass one.
 """

@@ -171,8 +171,8 @@ def fused_rand_rowwise_quantized_to_float(x: Concrete) -> Array:
     require_bytes(rows, _HEADER)
     require(x.ndim == 2, "its input must be a matrix; reshape it")
     bitwidth, unused = map(int, x[0, :2]) if len(x) else (8, 0)
-    sound = bitwidth in _BITWIDTHS and unused * bitwidth < 8 and (x[:, :2] == x[:1, :2]).all()
-    require(sound, "its rows must all start with one header, as FloatToFusedRandRowwiseQuantized writes it")
+    valid = bitwidth in _BITWIDTHS and unused * bitwidth < 8 and (x[:, :2] == x[:1, :2]).all()
+    require(valid, "its rows must all start with one header, as FloatToFusedRandRowwiseQuantized writes it")
     low, high = from_bytes(rows[:, 2:6]), from_bytes(rows[:, 6:_HEADER])
     levels = lax.collapse(unpack(rows[:, _HEADER:], bitwidth).mT, 1).astype(jnp.float32)
     return levels[:, : levels.shape[1] - unused] * (divide(high - low, 2**bitwidth - 1) + EPSILON) + low

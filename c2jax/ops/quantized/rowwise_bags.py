@@ -18,7 +18,7 @@ from c2jax.ops.families import define, keyword, with_signature
 from c2jax.ops.quantized.rowwise import FUSED, Table, require_bytes, require_scale_bias, rowwise_8bit_quantized_to_float
 from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.registry import operator
-from c2jax.ops.sparse.run_lengths import known_lengths, owners
+from c2jax.ops.sparse.run_lengths import host_run_ids, known_lengths
 from c2jax.ops.sparse.segments import lengths_mean, lengths_sum
 from c2jax.ops.tensors import Concrete, Float, Int, Weight
 
@@ -163,7 +163,7 @@ def sparse_lengths_sum_sparse_lookup(
     """The ids as rows of a pruned table, less those that were pruned; and the lengths and weights that remain."""
     _require_ids(indices, weights)
     require_vector(mapping, "mapping")
-    bags = owners(known_lengths(lengths, len(indices)))
+    bags = host_run_ids(known_lengths(lengths, len(indices)))
     require_in_range(indices, len(mapping))
     rows = np.take(mapping, indices).astype(indices.dtype)
     kept = rows != _PRUNED

@@ -103,7 +103,7 @@ def segment_one_hot(lengths: Int, indices: Int, width: Concrete, *, count: Count
     return (last_rows(examples, indices, (len(lengths), width.item())) >= 0).astype(np.float32)
 
 
-def _spread(data: Array, lengths: Array, listed: Array) -> tuple[Array, Array]:
+def _repeat_columns(data: Array, lengths: Array, listed: Array) -> tuple[Array, Array]:
     """For each listed value, the column of `data` that it is compared with, and that column's number."""
     require_same_dtype(data, listed)
     matrix = as_matrix(data, 1)
@@ -115,7 +115,7 @@ def _spread(data: Array, lengths: Array, listed: Array) -> tuple[Array, Array]:
 @operator("BatchOneHot", differentiable=False)
 def batch_one_hot(data: Array, lengths: Int, values: Array) -> Array:
     """Each column as a one-hot code over its own run of `values`."""
-    return (values.ravel() == _spread(data, lengths, values)[0].T).astype(data.dtype)
+    return (values.ravel() == _repeat_columns(data, lengths, values)[0].T).astype(data.dtype)
 
 
 @operator("BatchBucketOneHot", differentiable=False)
@@ -124,7 +124,7 @@ def batch_bucket_one_hot(data: Float, lengths: Int, boundaries: Float) -> Array:
 
     A value on a boundary falls below it. On several equal ones, it falls in their middle.
     """
-    x, columns = _spread(data, lengths, boundaries)
+    x, columns = _repeat_columns(data, lengths, boundaries)
     require(lengths.min(initial=1) > 0, "each column needs at least one boundary")
     falls = (jnp.diff(boundaries.ravel()) < 0) & (jnp.diff(columns) == 0)
     require(~falls.any(), "each column's boundaries must rise; sort them")

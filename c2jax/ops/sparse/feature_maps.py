@@ -14,7 +14,7 @@ from jax import Array
 from c2jax.kernels.gather import pick
 from c2jax.ops.checks import known, num_rows, require, require_alike, require_vector
 from c2jax.ops.registry import operator
-from c2jax.ops.sparse.run_lengths import known_lengths, offsets, owners, spans
+from c2jax.ops.sparse.run_lengths import host_run_ids, known_lengths, offsets, spans
 from c2jax.ops.tensors import Bool, widest
 from c2jax.values import Value
 
@@ -90,7 +90,7 @@ def _multis(depth: int, tensors: Sequence[Value]) -> tuple[Value, ...]:
     lengths = [known_lengths(n, num_rows(ids)) for n, ids in zip(counts, keys, strict=True)]
     for ids, first in zip(keys, fields[0], strict=True):
         require_vector(ids, "keys", num_rows(first))
-    order = np.concatenate([owners(n) for n in lengths]).argsort(stable=True)
+    order = np.concatenate([host_run_ids(n) for n in lengths]).argsort(stable=True)
     sizes = [known(n, "lengths") for n in fields.pop(0)] if depth > 1 else []
     return np.sum(lengths, 0, dtype=np.int32), pick(keys, order), *_entries(fields, order, sizes)
 

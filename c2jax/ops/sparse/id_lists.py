@@ -12,7 +12,7 @@ from c2jax.kernels.gather import pick
 from c2jax.ops.checks import known, require, require_same_dtype, require_vector, site
 from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
-from c2jax.ops.sparse.run_lengths import checked_lengths, known_lengths, offsets, owners, spans
+from c2jax.ops.sparse.run_lengths import checked_lengths, host_run_ids, known_lengths, offsets, spans
 from c2jax.ops.tensors import Concrete, Float, Int
 from c2jax.values import is_traced
 
@@ -56,7 +56,7 @@ def merge_id_lists(*lengths_and_ids: Int) -> tuple[Concrete, Concrete]:
     require(len(lengths) == len(lists) > 0, "its inputs must be pairs of lengths and ids")
     require(len({sizes.shape for sizes in lengths}) == 1, "all its lists must have equally many examples")
     require_same_dtype(*lengths_and_ids[1::2])
-    examples = np.concatenate([owners(known_lengths(n, len(ids))) for n, ids in zip(lengths, lists, strict=True)])
+    examples = np.concatenate([host_run_ids(known_lengths(n, len(ids))) for n, ids in zip(lengths, lists, strict=True)])
     ids = np.concatenate(lists)
     order = np.lexsort((ids, examples))
     examples, ids = examples[order], ids[order]

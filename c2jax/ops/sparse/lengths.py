@@ -1,4 +1,4 @@
-"""Other ways to say how rows divide into runs, and operators that work run by run.
+"""Conversions between lengths, offsets and segment ids, and operators on each run of rows that `lengths` describes.
 
 Where a result has `sum(lengths)` rows, only the values tell its shape. Under `jit`, give that sum as `size`.
 """
@@ -11,13 +11,13 @@ import numpy as np
 from jax import Array, lax
 
 from c2jax.kernels import segments
-from c2jax.kernels.gather import library, pick
+from c2jax.kernels.gather import array_module, pick
 from c2jax.kernels.segments import take, take_where
 from c2jax.ops.checks import known, num_rows, require, require_in_range, require_vector
 from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows, total
-from c2jax.ops.sparse.run_lengths import checked_lengths, known_lengths, offsets, owners, run_ids, spans
+from c2jax.ops.sparse.run_lengths import checked_lengths, host_run_ids, known_lengths, offsets, run_ids, spans
 from c2jax.ops.tensor.shapes import joint_axis
 from c2jax.ops.tensors import Bool, Concrete, Float, Int, Order
 from c2jax.values import Value
@@ -75,7 +75,7 @@ def lengths_to_shape(lengths: Int) -> Array:
 def lengths_to_segment_ids(lengths: Int, *, size: int | None = None) -> Value:
     """For each row, the number of its run."""
     if size is None:
-        return owners(checked_lengths(known(lengths, "lengths", "give their sum as `size`")))
+        return host_run_ids(checked_lengths(known(lengths, "lengths", "give their sum as `size`")))
     return run_ids(lengths, size)
 
 
@@ -121,7 +121,7 @@ def segment_ids_to_ranges(segment_ids: Int, like: Array | None = None, *, count:
     """A row of (start, length) for each of the sorted ids. Segments past the largest id start at 0."""
     lengths = segment_ids_to_lengths(segment_ids, *([] if like is None else [like]), count=count)
     starts = offsets(lengths)
-    return library(lengths).stack([starts * (starts < lengths.sum()), lengths], 1)
+    return array_module(lengths).stack([starts * (starts < lengths.sum()), lengths], 1)
 
 
 @operator("LengthsSplit", static=("n_split_input",), differentiable=False)
@@ -181,4 +181,4 @@ def split_by_lengths(
     if use_scaling_lengths and sizes.any():
         sizes = sizes * (x.shape[axis] // sizes.sum())
     ends = checked_lengths(sizes, x.shape[axis]).reshape(pieces, -1).sum(1).cumsum()
-    return tuple(library(x).split(x, ends[:-1], axis))
+    return tuple(array_module(x).split(x, ends[:-1], axis))

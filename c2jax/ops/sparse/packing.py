@@ -1,4 +1,4 @@
-"""Runs of rows made equally long, or given margins, and back."""
+"""Padding runs of rows to one length or at both ends, and removing that padding."""
 
 import math
 from collections.abc import Mapping

@@ -12,7 +12,7 @@ from c2jax.ops.checks import known, require, require_vector
 from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows, total
-from c2jax.ops.sparse.run_lengths import offsets, owners, spans
+from c2jax.ops.sparse.run_lengths import host_run_ids, offsets, spans
 from c2jax.ops.tensors import Concrete, Int
 from c2jax.values import Value
 
@@ -70,7 +70,7 @@ def gather_ranges_to_dense(
         message = f"feature {{}} has {{}} {kind} ranges, but max_{kind}_ratio allows {allowed}"
         require(found.max() <= min(allowed, len(ranges)), message, found.argmax(), found.max())
     require_room(len(ranges), total(widths))
-    feature = owners(widths)
+    feature = host_run_ids(widths)
     rows = starts[:, feature] + np.arange(len(feature), dtype=np.int32) - offsets(widths)[feature]
     if keys is not None:
         require_vector(keys, "keys", len(data))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from c2jax.kernels.gather import library
+from c2jax.kernels.gather import array_module
 from c2jax.kernels.segments import ids_from_lengths
 from c2jax.ops.checks import known, require, require_vector
 from c2jax.ops.ragged import Count, real_rows
@@ -46,7 +46,7 @@ def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return np.repeat(starts - offsets(lengths), lengths) + np.arange(lengths.sum())
 
 
-def owners(lengths: np.ndarray) -> np.ndarray:
+def host_run_ids(lengths: np.ndarray) -> np.ndarray:
     """The run of each row, on the host."""
     require_room(total(lengths))
     return np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
@@ -57,4 +57,4 @@ def padded_rows(lengths: Value, width: int) -> Value:
     require_room(*lengths.shape, width)
     place = np.arange(width, dtype=np.int32)
     rows = offsets(lengths)[:, None] + place  # inside `jit` this is traced, even if the lengths are not
-    return library(rows).where(place < lengths[:, None], rows, -1)
+    return array_module(rows).where(place < lengths[:, None], rows, -1)

@@ -89,7 +89,7 @@ def _reduce(
     weights: Array | None = None,
     position_weights: Array | None = None,
     indices: Array | None = None,
-    grad_on_weights: bool = False,  # read by `_unlearned` alone: under `jax.grad`, weights always get one
+    grad_on_weights: bool = False,  # read by `_constant_inputs` alone: under `jax.grad`, weights always get one
     caffe2_gradient: bool = False,  # only maxima take it
     **grouping: Any,
 ) -> Array:
@@ -161,7 +161,7 @@ _REDUCERS: dict[str, tuple[Reducer, dict[str, Any], str]] = {
 }
 
 
-def _unlearned(arguments: dict[str, Any]) -> tuple[str, ...]:
+def _constant_inputs(arguments: dict[str, Any]) -> tuple[str, ...]:
     """The trait `constant`: in a net, weights get a gradient only on request."""
     return () if arguments.get("grad_on_weights") else ("weights",)
 
@@ -184,7 +184,7 @@ def _define(grouped: str, reduced: str, *, sparse: bool = False) -> Callable[...
         host=host,
         lookup=("data", "indices") if sparse else (),
         ragged=per_id if grouped == "Lengths" else (),
-        constant=_unlearned,
+        constant=_constant_inputs,
     )
 
 

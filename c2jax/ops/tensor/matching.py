@@ -1,4 +1,4 @@
-"""Looking values up among others."""
+"""Search, membership and unique values."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.kernels.gather import library
+from c2jax.kernels.gather import array_module
 from c2jax.kernels.segments import take
 from c2jax.ops.checks import known, num_rows, require, require_same_dtype, require_vector
 from c2jax.ops.registry import operator
@@ -21,10 +21,12 @@ def _last_match(values: Value, queries: Array, places: Value) -> Array:
     """For each query, the entry of `places` for the last value that equals it, or -1."""
     if len(values) == 0:
         return jnp.full(queries.shape, -1, np.int32)
-    order = library(values).argsort(values, stable=True)
+    order = array_module(values).argsort(values, stable=True)
     ordered = jnp.asarray(values[order])
     at = jnp.searchsorted(ordered, queries, side="right") - 1
-    return jnp.where(take(ordered, at) == queries, take(jnp.asarray(library(order).asarray(places)[order]), at), -1)
+    return jnp.where(
+        take(ordered, at) == queries, take(jnp.asarray(array_module(order).asarray(places)[order]), at), -1
+    )
 
 
 def place_among(listed: Sequence[int] | np.ndarray, queries: Array) -> Array:

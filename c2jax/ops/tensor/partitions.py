@@ -1,15 +1,15 @@
-"""Dealing rows out among several tensors, and putting them together again."""
+"""Partitioning rows among several tensors, and merging them again."""
 
 from collections.abc import Sequence
 
 import numpy as np
 from jax import Array
 
-from c2jax.kernels.gather import library, pick
+from c2jax.kernels.gather import array_module, pick
 from c2jax.ops.checks import known, require, require_alike, require_in_range, require_positive, require_vector
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import OBJECT_BYTES, require_room
-from c2jax.ops.sparse.run_lengths import known_lengths, owners
+from c2jax.ops.sparse.run_lengths import host_run_ids, known_lengths
 from c2jax.ops.tensors import Concrete, Int
 from c2jax.values import Value
 
@@ -21,7 +21,7 @@ def _members(shard: np.ndarray, shards: int) -> list[np.ndarray]:
     return np.split(np.argsort(shard, stable=True), np.bincount(shard, minlength=shards).cumsum()[:-1])
 
 
-def _deal(keys: Array, others: Sequence[Array], pack: bool, shards: int) -> list[tuple[np.ndarray, list[Value]]]:
+def _partition(keys: Array, others: Sequence[Array], pack: bool, shards: int) -> list[tuple[np.ndarray, list[Value]]]:
     """For each shard, its rows and those rows of every tensor."""
     require(all(x.shape[: keys.ndim] == keys.shape for x in others), "all its tensors must start with the keys' shape")
     ids = known(keys, "keys")
@@ -42,8 +42,8 @@ def partition(keys: Int, *others: Array, pack_first_input: bool = False, num_out
 
     With `pack_first_input` the keys become `key // shards`.
     """
-    dealt = _deal(keys, others, pack_first_input, _shards(num_outputs, 1 + len(others)))
-    return tuple(x for _, tensors in dealt for x in tensors)
+    parts = _partition(keys, others, pack_first_input, _shards(num_outputs, 1 + len(others)))
+    return tuple(x for _, tensors in parts for x in tensors)
 
 
 @operator("LengthsPartition", host=True)
@@ -53,8 +53,8 @@ def lengths_partition(
     """Partition for runs of keys: each shard starts with the lengths of its own runs."""
     require_vector(keys, "keys")
     require_room(lengths.size, _shards(num_outputs, 2 + len(others)))
-    ids, outputs = owners(known_lengths(lengths, len(keys))), []
-    for rows, tensors in _deal(keys, others, pack_first_input, _shards(num_outputs, 2 + len(others))):
+    ids, outputs = host_run_ids(known_lengths(lengths, len(keys))), []
+    for rows, tensors in _partition(keys, others, pack_first_input, _shards(num_outputs, 2 + len(others))):
         outputs += [np.bincount(ids[rows], minlength=len(lengths)).astype(np.int32), *tensors]
     return tuple(outputs)
 
@@ -71,7 +71,7 @@ def key_split(keys: Int, *, categorical_limit: int) -> tuple[Concrete, ...]:
 def _interleave(shard: Value, parts: Sequence[Array]) -> Array:
     """Each row is the next one of the part that `shard` names."""
     require_alike(parts)
-    xp, sizes = library(shard), np.array([len(part) for part in parts], np.int32)
+    xp, sizes = array_module(shard), np.array([len(part) for part in parts], np.int32)
     wanted = xp.bincount(shard, minlength=len(parts), **({} if xp is np else {"length": len(parts)}))
     worst = (wanted != sizes).argmax()
     message = "part {} of its values has {} rows, but {} are taken from it"
@@ -94,7 +94,7 @@ def boolean_unmask(*masks_and_values: Array) -> Array:
     require(len(masks) == len(values) > 0, "its inputs must be pairs of a mask and values")
     alike = all(mask.dtype == bool and mask.shape == (masks[0].size,) for mask in masks)
     require(alike, "its masks must be bool vectors of one length")
-    stacked = library(masks).stack(masks)
+    stacked = array_module(masks).stack(masks)
     uncovered = (~stacked.any(0)).sum()
     require(uncovered == 0, "at {} places none of its masks is true", uncovered)
     return _interleave(stacked.argmax(0), values)

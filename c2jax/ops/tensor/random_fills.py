@@ -178,11 +178,11 @@ def unique_uniform_fill(
         return candidates[order[:size]].reshape(shape)
 
     def redraw(state: tuple[int, Array, Array]) -> tuple[int, Array, Array]:
-        turn, values, clashing = state
-        values = jnp.where(clashing, _integers(jax.random.fold_in(key, turn), size, min, span, kind), values)
+        attempt, values, clashing = state
+        values = jnp.where(clashing, _integers(jax.random.fold_in(key, attempt), size, min, span, kind), values)
         order = jnp.argsort(values)
         repeated = jnp.zeros(size, bool).at[order[1:]].set(values[order[1:]] == values[order[:-1]])
-        return turn + 1, values, repeated | avoided(values)
+        return attempt + 1, values, repeated | avoided(values)
 
     start = (0, jnp.zeros(size, kind), jnp.ones(size, bool))
     return lax.while_loop(lambda state: state[2].any() & enough, redraw, start)[1].reshape(shape)

@@ -16,7 +16,7 @@ from c2jax.ops.checks import require, require_positive
 from c2jax.ops.ragged import Count, is_real, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import OBJECT_BYTES, require_room
-from c2jax.ops.sparse.run_lengths import offsets, owners
+from c2jax.ops.sparse.run_lengths import host_run_ids, offsets
 from c2jax.ops.tensors import Concrete, Float, Int
 from c2jax.ops.vision.regions import split_rois
 
@@ -184,7 +184,7 @@ def box_with_nms_limit(
             table = table[ranking(table[:, 2])[:detections_per_im]]
         tables.append(table[np.argsort(table[:, 1], stable=True)])
     table, sizes = np.concatenate([np.zeros((0, 3)), *tables]), np.array([len(table) for table in tables], int)
-    (rows, kinds), images = table[:, :2].T.astype(int), owners(sizes)
+    (rows, kinds), images = table[:, :2].T.astype(int), host_run_ids(sizes)
     per_class = np.bincount(images * classes + kinds, minlength=len(splits) * classes).reshape(len(splits), classes)
     return (
         table[:, 2].astype(scores.dtype),

@@ -1,4 +1,4 @@
-"""Between a camera's pixels and the floats that a net works on."""
+"""Conversions between raw pixels and a net's normalized floats."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,7 +33,7 @@ def packed_int8_bgra_nhwc_to_nchwc_stylizer_preprocess(
     require_positive(noise_size=noise_size)
     require_not_negative(noise_std=noise_std)
     pixels, length = x[..., :3].astype(mean.dtype), 3 * x.shape[1] * x.shape[2]
-    noise = jnp.tile(jnp.asarray(noise_std * _grain(noise_size), mean.dtype), -(-length // noise_size))[:length]
+    noise = jnp.tile(jnp.asarray(noise_std * _fixed_noise(noise_size), mean.dtype), -(-length // noise_size))[:length]
     return nhwc2nchw(pixels + noise.reshape(1, *pixels.shape[1:])) - _colour(mean)
 
 
@@ -45,10 +45,10 @@ def brg_nchwc_to_packed_int8_bgra_stylizer_deprocess(x: Float, mean: Weight) -> 
     return jnp.pad(pixels, [(0, 0), (0, 0), (0, 0), (0, 1)], constant_values=255)
 
 
-def _grain(size: int) -> Concrete:
+def _fixed_noise(size: int) -> Concrete:
     """The normal draws of Caffe2's generator under seed 0, which the published style models ask for."""
-    turn, depth = (np.random.RandomState(0).randint(0, 2**32, (size, 2), dtype=np.uint32) % 2**24 / 2**24).T
-    return (np.sqrt(-2 * np.log1p(-depth)) * np.exp(2j * np.pi * turn)).view(float)[:size]
+    u, v = (np.random.RandomState(0).randint(0, 2**32, (size, 2), dtype=np.uint32) % 2**24 / 2**24).T
+    return (np.sqrt(-2 * np.log1p(-v)) * np.exp(2j * np.pi * u)).view(float)[:size]
 
 
 def _colour(mean: Array) -> Array:

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.kernels.linear_maps import contained
+from c2jax.kernels.linear_maps import nonfinite_safe
 from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.regions import Regions, align, argmax, bin_size, in_chunks
 from c2jax.ops.checks import require, require_images, require_in_range
@@ -110,7 +110,7 @@ def ps_roi_pool(
 
         return in_chunks(mean, regions, x[:1].size)
 
-    y = contained(means, x, image, shares(top, bottom, x.shape[1]), shares(left, right, x.shape[2]))
+    y = nonfinite_safe(means, x, image, shares(top, bottom, x.shape[1]), shares(left, right, x.shape[2]))
     return y, jnp.broadcast_to(jnp.arange(x.shape[3], dtype=jnp.int32).reshape(grid), y.shape)
 
 

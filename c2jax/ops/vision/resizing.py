@@ -1,4 +1,4 @@
-"""Images and videos made larger or smaller."""
+"""Resizing images and videos."""
 
 from collections.abc import Sequence
 from typing import Literal

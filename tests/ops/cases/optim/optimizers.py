@@ -72,7 +72,7 @@ def storm(p, m, total, g, lr):
     return p + rate * m, m
 
 
-def in_turn(rule, tables, ids, grad=None, *others, outputs=None):
+def sequentially(rule, tables, ids, grad=None, *others, outputs=None):
     tables, extras = [table.copy() for table in tables], []
     for i, at in enumerate(ids):
         results = rule(*(table[at] for table in tables), *([] if grad is None else [grad[i]]), *others)
@@ -83,31 +83,31 @@ def in_turn(rule, tables, ids, grad=None, *others, outputs=None):
 
 
 def sparse(rule, tables, outputs=None, **arguments):
-    return lambda *xs: in_turn(partial(rule, **arguments), xs[:tables], *xs[tables:], outputs=outputs)
+    return lambda *xs: sequentially(partial(rule, **arguments), xs[:tables], *xs[tables:], outputs=outputs)
 
 
 def sparse_momentum_sgd(g, m, lr, p, ids):
-    return in_turn(lambda p, m, g: momentum_sgd(g, m, lr, p)[::-1], (p, m), ids, g)[::-1]
+    return sequentially(lambda p, m, g: momentum_sgd(g, m, lr, p)[::-1], (p, m), ids, g)[::-1]
 
 
 def sparse_storm(p, m, total, g, ids, lr):
     total = total + (g**2).sum()
-    return *in_turn(lambda p, m, g: storm(p, m, total, g, lr), (p, m), ids, g), total
+    return *sequentially(lambda p, m, g: storm(p, m, total, g, lr), (p, m), ids, g), total
 
 
 def sparse_wngrad(p, b, ids, g, lr):
-    return *in_turn(lambda p, g: wngrad(p, b, g, lr)[:1], [p], ids, g), b + (g**2).sum() / b
+    return *sequentially(lambda p, g: wngrad(p, b, g, lr)[:1], [p], ids, g), b + (g**2).sum() / b
 
 
 def counted_adagrad(p, v, ids, g, lr, counter):
     def rule(p, v, seen, g):
         return *adagrad(p, v, g, lr, weight_decay=0.5 * (3 / seen if seen else 1), pool=np.mean)[:2], seen
 
-    return in_turn(rule, (p, v, counter), ids, g, outputs=2)
+    return sequentially(rule, (p, v, counter), ids, g, outputs=2)
 
 
 def row_wise_counter(last, uses, ids, n):
-    return in_turn(lambda last, uses: (n[0], 1 + uses * 0.5 ** ((n[0] - last) / 2)), (last, uses), ids)
+    return sequentially(lambda last, uses: (n[0], 1 + uses * 0.5 ** ((n[0] - last) / 2)), (last, uses), ids)
 
 
 def vectors(*lists):
