@@ -40,7 +40,7 @@ LINKED: list[Row] = [
         "`forward`, `back=0`, `sparse=0`",
         "either",
         "yes",
-        "The [gradient](building.md#the-gradient-operator) of any operator.",
+        "The [gradient](gradients.md#the-gradient-operator) of any operator.",
     ),
     ("If", "condition, blobs...", "`then_net`, `else_net=None`", "either", "yes", "One of two subnets."),
     (
