@@ -2,6 +2,7 @@
 
     python -m benchmarks --caffe2 PYTHON --torch PYTHON            every row
     python -m benchmarks lenet 'resnet50-*' --docs                 some rows, merged into the manual
+    python -m benchmarks overhead --docs                           the rows of one table
     python -m benchmarks --folder MODEL --inputs X.npz --outputs prob
 
 ONNX Runtime and PyTorch take part if this Python has them. To choose the cores, run it under `taskset`.
@@ -36,7 +37,7 @@ def program(name: str) -> str:
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", None, __doc__, None, [], argparse.RawTextHelpFormatter)
     add = parser.add_argument
-    add("rows", nargs="*", help="names or patterns, from:\n" + "\n".join(f"{n:16}{r.title}" for n, r in ROWS.items()))
+    add("rows", nargs="*", help="tables, or patterns of:\n" + "\n".join(f"{n:16}{r.title}" for n, r in ROWS.items()))
     add("--caffe2", type=program, metavar="PYTHON", help="a Python that has real Caffe2")
     add("--torch", type=program, metavar="PYTHON", help="a Python, 3.10 or later, that has PyTorch")
     add("--without", nargs="+", choices=PEERS, default=[], help="peers to leave out")
@@ -77,16 +78,20 @@ def machine() -> str:
     return f"{name[1] if name else platform.machine()}{features}, on {cores()} of its cores"
 
 
+def matching(pattern: str) -> list[str]:
+    return [name for name, row in ROWS.items() if pattern == row.table or fnmatch.fnmatch(name, pattern)]
+
+
 def main(argv: list[str] | None = None) -> int:
     args = (cli := parser()).parse_args(argv)
-    if stray := [pattern for pattern in args.rows if not fnmatch.filter(ROWS, pattern)]:
+    if stray := [pattern for pattern in args.rows if not matching(pattern)]:
         cli.error(f"there is no row {stray[0]!r}; choose from {', '.join(ROWS)}")
     if args.folder and not (args.inputs and args.outputs):
         cli.error("--folder needs --inputs and --outputs")
     if args.rounds < 1:
         cli.error("--rounds must be at least 1")
     patterns = args.rows or ([] if args.folder else ["*"])
-    chosen = {name: row for name, row in ROWS.items() if any(fnmatch.fnmatch(name, each) for each in patterns)}
+    chosen = {name: ROWS[name] for pattern in patterns for name in matching(pattern)}
     chosen |= own_row(args) if args.folder else {}
     store = args.results or (Path(__file__).with_name("results.json") if args.docs else None)
     results, failed = json.loads(store.read_text()) if store and store.exists() else {}, False
@@ -107,7 +112,8 @@ def main(argv: list[str] | None = None) -> int:
     print(*report.tables(results).values(), sep="\n\n")
     if args.docs:
         report.update_page(DOCS / "performance.md", results)
-        report.draw(DOCS / "performance.svg", results)
+        if any(row.table != "overhead" for row in chosen.values()):  # the chart shows no fixed costs
+            report.draw(DOCS / "performance.svg", results)
     return int(failed)
 
 

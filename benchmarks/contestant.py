@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import platform
@@ -9,7 +10,7 @@ import resource
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -19,10 +20,11 @@ from benchmarks import engines
 LIBRARIES = ("jaxlib", "onnxruntime", "torch")
 
 
-def burst(work: Callable[[], Any], seconds: float) -> float:
+def burst(calls: Iterator[Callable[[], Any]], seconds: float) -> float:
     """The median time of a call."""
     times: list[float] = []
     while not times or sum(times) < seconds:
+        work = next(calls)
         start = time.perf_counter()
         work()
         times.append(time.perf_counter() - start)
@@ -44,9 +46,10 @@ def main(entry: str, settings: str) -> None:
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # libraries print
     work = getattr(engines, entry)(**json.loads(settings))
+    calls = work if isinstance(work, Iterator) else itertools.repeat(work)
     requests: dict[str, Callable[..., Any]] = {
-        "answer": lambda: np.ravel(work()).tolist(),
-        "burst": lambda seconds: burst(work, seconds),
+        "answer": lambda: np.ravel(next(calls)()).tolist(),
+        "burst": lambda seconds: burst(calls, seconds),
         "facts": facts,
     }
     for line in sys.stdin:

@@ -1,5 +1,6 @@
 """What each contestant does. An entry takes a row's settings and returns one call's work, which gives an answer.
 
+Where each call needs setting up off the clock, the entry yields the calls instead.
 Each runs in a process of its own and imports only its own library, so that counts towards its first answer.
 """
 
@@ -7,8 +8,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +28,12 @@ def _inputs(path: str, batch: int | None) -> dict[str, np.ndarray]:
     return {name: x[:batch] for name, x in np.load(path).items()}
 
 
-def write_model(*, model: str, folder: str, operators: int = 0) -> Callable[[], Any]:
+def write_model(*, model: str, folder: str) -> Callable[[], Any]:
     _as_caffe2()
     from benchmarks import models
 
-    side = 8 if operators else 224
-    np.savez(Path(folder, "inputs.npz"), data=data.uniform("data", (8, 3, side, side), -2, 2))
-    return lambda: models.save(model, Path(folder), *[operators] * bool(operators))
+    np.savez(Path(folder, "inputs.npz"), data=data.uniform("data", (8, 3, 224, 224), -2, 2))
+    return lambda: models.save(model, Path(folder))
 
 
 def write_onnx(*, folder: str, inputs: str, outputs: list[str], onnx: str) -> Callable[[], Any]:
@@ -171,27 +171,69 @@ def small_call(*, bare: bool) -> Callable[[], Any]:
     return lambda: np.asarray((function(read) if bare else c2jax.run(net, ws))["h5"])
 
 
-class _Lowered(BaseException):
-    """Ends a call where XLA would take over. It is no Exception, so that nothing on its way handles it."""
+def first_run(*, operators: int) -> Iterator[Callable[[], Any]]:
+    """`CreateNet` and one `RunNet`, of a net that the process has never seen.
+
+    The first call, which no round times, takes a short net. It pays what a process pays only once, which would
+    otherwise flatter the longer net's ratio.
+    """
+    _as_caffe2()
+    from caffe2.python import workspace
+
+    from benchmarks import models
+
+    def run(net: Any) -> np.ndarray:
+        workspace.CreateNet(net)
+        workspace.RunNet(net)
+        return workspace.FetchBlob(net.Proto().op[-1].output[0])
+
+    for seed in itertools.count():
+        net, blobs = models.random_net(operators if seed else 30, seed)
+        _start_over(blobs)
+        yield partial(run, net)
 
 
-def load_and_trace(*, folder: str, inputs: str) -> Callable[[], Any]:
-    """From the files to the program that XLA would compile."""
-    import jax
+def one_operator(*, blobs: int) -> Callable[[], Any]:
+    """`RunNet` of a Relu, in a workspace of that many blobs."""
+    _as_caffe2()
+    from caffe2.python import core, workspace
 
-    import c2jax
+    net = core.Net("one")
+    net.Relu("x", "y")
+    _start_over({name: data.weight(name, (4, 8)) for name in ["x", *(f"other{i}" for i in range(blobs - 2))]})
+    workspace.CreateNet(net)
 
-    def stop(event: str, duration_secs: float, **details: Any) -> None:
-        if event.endswith("/jaxpr_to_mlir_module_duration") and details["fun_name"] == "jit(net)":
-            raise _Lowered
+    def run() -> np.ndarray:
+        workspace.RunNet(net)
+        return workspace.FetchBlob("y")
 
-    def prepare() -> None:
-        with suppress(_Lowered):
-            c2jax.load_model(folder)(_inputs(inputs, 1))
-            raise AssertionError("The net was compiled, so this would time XLA too.")
+    return run
 
-    jax.monitoring.register_event_duration_secs_listener(stop)
-    return prepare
+
+def renamed_net(*, fresh: bool) -> Iterator[Callable[[], Any]]:
+    """`RunNetOnce` of the same ten operators, built anew for each call. With `fresh`, no blob name recurs."""
+    _as_caffe2()
+    from caffe2.python import workspace
+
+    from benchmarks import models
+
+    def run(net: Any) -> np.ndarray:
+        workspace.RunNetOnce(net)
+        return workspace.FetchBlob(net.Proto().op[-1].output[0])
+
+    for call in itertools.count():
+        net, blobs = models.random_net(10, 0, prefix=f"call{call * fresh}/")
+        net.Proto().name = "renamed"  # each new Net gets a name of its own
+        _start_over(blobs)
+        yield partial(run, net)
+
+
+def _start_over(blobs: dict[str, np.ndarray]) -> None:
+    from caffe2.python import workspace
+
+    workspace.ResetWorkspace()
+    for name, value in blobs.items():
+        workspace.FeedBlob(name, value)
 
 
 def cores() -> int:

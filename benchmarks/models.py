@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,12 +70,28 @@ def squeezenet(m: Any) -> None:
     m.net.Softmax(m.net.AveragePool(x, "logits", global_pooling=True), "prob")
 
 
-def chain(m: Any, operators: int) -> None:
-    """Small residual blocks, which give every pass something to do."""
-    x = "data"
-    for block in range(operators // 4):
-        y = normed(m, x, f"block{block}_last", 3, 3, 1)
-        x = relu(m, m.net.Sum([y, x], f"block{block}" if block < operators // 4 - 1 else "prob"))
+def random_net(operators: int, seed: int, prefix: str = "") -> tuple[Any, dict[str, np.ndarray]]:
+    """Cheap operators that each write a new blob, and the blobs to feed.
+
+    Types and operands are drawn at random, so the net has no period that a cache could exploit. Each operator reads
+    the result of the one before, so none is dead or repeats another.
+    """
+    draw, net = random.Random(seed), core.Net("random")
+    results, fed = [f"{prefix}x"], {f"{prefix}x": data.weight("x", (4, 8))}
+    bounded = list(results)  # as second operands, these keep every value finite
+    for i in range(operators):
+        kind = draw.choice(["FC", "Relu", "Tanh", "Sigmoid", "Scale", "Add", "Mul", "Sum"])
+        operands = draw.choices(bounded[-8:], k={"Add": 1, "Mul": 1, "Sum": 2}.get(kind, 0))
+        if kind == "FC":
+            layer = draw.randrange(16)
+            shapes = {f"w{layer}": (8, 8), f"b{layer}": (8,)}
+            fed.update({prefix + name: data.weight(name, shape) for name, shape in shapes.items()})
+            operands = [prefix + name for name in shapes]
+        arguments = {"scale": draw.uniform(0.5, 1.5)} if kind == "Scale" else {}
+        results.append(getattr(net, kind)([results[-1], *operands], f"{prefix}h{i}", **arguments))
+        if kind in ("Tanh", "Sigmoid"):
+            bounded.append(results[-1])
+    return net, fed
 
 
 def lenet(m: Any) -> None:
@@ -134,9 +151,9 @@ def _descend(m: Any, loss: Any) -> None:
     optimizer.build_sgd(m, data.LEARNING_RATE, momentum=data.MOMENTUM, nesterov=True)
 
 
-def build(name: str, *arguments: int) -> Any:
+def build(name: str) -> Any:
     m = model_helper.ModelHelper(name, arg_scope={"order": "NCHW", "use_cudnn": False})
-    globals()[name](m, *arguments)
+    globals()[name](m)
     return m
 
 
@@ -148,9 +165,9 @@ def take_weights(m: Any) -> Iterator[tuple[str, np.ndarray]]:
         init.op.remove(op)
 
 
-def save(name: str, folder: Path, *arguments: int) -> None:
+def save(name: str, folder: Path) -> None:
     """Write a model as the model zoo would, with made-up weights and statistics."""
-    m, init = build(name, *arguments), core.Net("init")
+    m, init = build(name), core.Net("init")
     for op in m.param_init_net.Proto().op:
         blob, shape = op.output[0], _shape(op)
         if blob.endswith(("_bn_s", "_bn_riv")):  # a residual branch adds little, or activations would explode

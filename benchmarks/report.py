@@ -26,7 +26,7 @@ def tables(results: Results) -> dict[str, str]:
         "inference": _speeds(rows("inference"), [CAFFE2, IDEEP, ONNX_RUNTIME], _means(results)),
         "training": _speeds(rows("training"), [CAFFE2, PYTORCH]),
         "overhead": _markdown(["Work", "c2jax", "Against", "Which takes", "Times as long"], _costs(rows("overhead"))),
-        "footprint": _footprints([*rows("inference"), *rows("training")]),
+        "footprint": _footprints(results),
         "setup": _setup(results.values()),
     }
     return {name: text for name, text in found.items() if text}
@@ -71,17 +71,25 @@ def _means(results: Results) -> Iterable[list[str]]:
 def _costs(rows: Sequence[Mapping[str, Any]]) -> Iterable[list[str]]:
     for row in rows:
         (_, own), *others = row["contestants"].items()
-        against = [[name, _time(each["seconds"]), _spread(ratios(row, "c2jax", name))] for name, each in others]
-        yield [row["title"], _time(own["seconds"]), *(against[0] if against else [""] * 3)]
+        lead = [row["title"], _time(own["seconds"])]
+        for name, each in others:
+            yield [*lead, name, _time(each["seconds"]), _spread(ratios(row, "c2jax", name))]
+            lead = ["", ""]
 
 
-def _footprints(rows: Sequence[Mapping[str, Any]]) -> str:
-    names = [name for name in ("c2jax", SCRIPT, *COLORS) if any(name in row["contestants"] for row in rows)]
+def _footprints(results: Results) -> str:
+    rows = {key: row for key, row in results.items() if row["table"] != "overhead"}
+    names = [name for name in ("c2jax", SCRIPT, *COLORS) if any(name in row["contestants"] for row in rows.values())]
+    # These first answers are single samples. The row `first` measures ResNet-50's over several rounds.
+    timed_elsewhere = {"resnet50-1", "bfloat16"} if "first" in results else set()
 
-    def cell(each: Mapping[str, Any] | None) -> str:
-        return f"{each['first']:.1f} s, {each['peak'] / 1e9:.2f} GB" if each else ""
+    def cell(key: str, name: str) -> str:
+        if not (each := rows[key]["contestants"].get(name)):
+            return ""
+        memory = f"{each['peak'] / 1e9:.2f} GB"
+        return memory if key in timed_elsewhere else f"{each['first']:.1f} s, {memory}"
 
-    lines = [[row["title"], *(cell(row["contestants"].get(name)) for name in names)] for row in rows]
+    lines = [[row["title"], *(cell(key, name) for name in names)] for key, row in rows.items()]
     return _markdown(["First answer, peak memory", *names], lines)
 
 

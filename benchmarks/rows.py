@@ -28,11 +28,11 @@ class Field:
             if name in self.pythons
         }
 
-    def files(self, model: str, operators: int = 0) -> dict[str, Any]:
-        folder = self.scratch / f"{model}{operators or ''}"
+    def files(self, model: str) -> dict[str, Any]:
+        folder = self.scratch / model
         if not folder.exists():
             folder.mkdir()
-            once(Entry("write_model", {"model": model, "folder": str(folder), "operators": operators}))
+            once(Entry("write_model", {"model": model, "folder": str(folder)}))
         return {"folder": str(folder), "inputs": str(folder / "inputs.npz")}
 
 
@@ -79,12 +79,11 @@ def _training(model: str, batch: int, field: Field) -> Race:
     return Race(own | field.peers(peers), 1e-3, calls=16 if model == "dlrm" else 4)
 
 
-def _start(warm: bool, field: Field) -> Race:
-    cache = str(field.scratch / "cache") if warm else ""
-    entries = predicting(_only(field, CAFFE2), field.files("resnet50"), ["prob"], 1, 1e-4, cache=cache).entries
-    if warm:
-        once(entries["c2jax"])
-    return Race(entries, fresh=True)
+def _first_answer(field: Field) -> Race:
+    entries = predicting(_only(field, CAFFE2), field.files("resnet50"), ["prob"], 1, 1e-4).entries
+    cached = Entry("c2jax_predict", {**entries["c2jax"].settings, "cache": str(field.scratch / "cache")})
+    once(cached)
+    return Race({**entries, "a warm compile cache": cached}, fresh=True)
 
 
 def _call(field: Field) -> Race:
@@ -93,7 +92,18 @@ def _call(field: Field) -> Race:
 
 def _size(field: Field) -> Race:
     sizes = {"c2jax": 5000, "500 operators": 500}
-    return Race({name: Entry("load_and_trace", field.files("chain", n)) for name, n in sizes.items()}, None)
+    return Race({name: Entry("first_run", {"operators": n}) for name, n in sizes.items()}, None)
+
+
+def _blobs(field: Field) -> Race:
+    counts = {"c2jax": 10_000, "1,000 blobs": 1000}
+    return Race({name: Entry("one_operator", {"blobs": n}) for name, n in counts.items()}, calls=3)
+
+
+def _names(field: Field) -> Race:
+    return Race(
+        {name: Entry("renamed_net", {"fresh": name == "c2jax"}) for name in ("c2jax", "the same names")}, calls=3
+    )
 
 
 _TABLES_GB = data.TABLES * data.TABLE_ROWS * data.TABLE_WIDTH * 4 / 1e9
@@ -108,8 +118,9 @@ ROWS = {
     "resnet20": Row("training", "ResNet-20, batch 64", partial(_training, "resnet20", 64)),
     "lstm": Row("training", f"LSTM, 2 layers of {data.LSTM_WIDTH}, batch 32", partial(_training, "lstm", 32)),
     "dlrm": Row("training", f"DLRM, {_TABLES_GB:.1f} GB of tables, batch 256", partial(_training, "dlrm", 256)),
-    "cold": Row("overhead", "ResNet-50's first answer", partial(_start, False), 3),
-    "warm": Row("overhead", "ResNet-50's first answer, with a warm cache", partial(_start, True), 3),
-    "call": Row("overhead", "A cached call of 10 operators among 1,000 blobs", _call),
-    "size": Row("overhead", "Load, passes and tracing of 5,000 operators", _size, 3),
+    "first": Row("overhead", "ResNet-50's first answer", _first_answer, 3),
+    "call": Row("overhead", "A cached call of 10 operators among 1,000 blobs", _call, 5),
+    "size": Row("overhead", "The first `RunNet` of 5,000 operators", _size, 3),
+    "blobs": Row("overhead", "`RunNet` of one operator among 10,000 blobs", _blobs, 5),
+    "names": Row("overhead", "`RunNetOnce` of 10 operators under fresh blob names", _names, 5),
 }

@@ -1,9 +1,12 @@
 """The benchmark's harness, on a net that takes no time."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from benchmarks import race, report
+from benchmarks import engines, race, report
 from tests.nets import net, op
 
 
@@ -37,3 +40,17 @@ def test_only_answers_that_agree_are_timed_and_reported(tmp_path):
 @pytest.mark.parametrize("got", [[[np.nan, 1]], [[1]], [[np.inf, 1]]])
 def test_a_broken_answer_is_infinitely_far(got):
     assert race.distance(got, [[1, 1]]) == np.inf
+
+
+def test_the_manual_shows_the_stored_results():
+    root = Path(__file__).parent.parent
+    page = (root / "docs/performance.md").read_text("utf-8")
+    for table in report.tables(json.loads((root / "benchmarks/results.json").read_text())).values():
+        assert table in page
+
+
+def test_fresh_names_change_nothing_else():
+    calls = engines.renamed_net(fresh=True)
+    (first, one), (second, other) = [(call.args[0].Proto(), call()) for _, call in zip(range(2), calls, strict=False)]
+    assert not {blob for op in first.op for blob in op.input} & {blob for op in second.op for blob in op.input}
+    assert np.isfinite(one).all() and np.array_equal(one, other)
