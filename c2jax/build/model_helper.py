@@ -35,6 +35,7 @@ _WITHOUT_PARAMETERS = """
 """The operators that a model with `allow_not_known_ops=False` still adds directly."""
 
 
+@reruns.tracked
 class ModelHelper:
     """Holds `net`, `param_init_net` and the parameters that `brew` makes. `model.Op(...)` is `model.net.Op(...)`.
 
@@ -82,7 +83,6 @@ class ModelHelper:
 
     def create_param(self, param_name: Any, shape: Sequence[int], initializer: Any, tags: Tags = None) -> Any:
         """Makes a parameter, or returns the one that has this name already. A string is scoped; a blob is not."""
-        reruns.edit(self)
         if not isinstance(param_name, str | BlobReference):
             raise TypeError(f"a parameter's name is a string or a BlobReference, not {param_name!r}")
         name = parameter_name(param_name) if isinstance(param_name, str) else str(param_name)
@@ -105,7 +105,6 @@ class ModelHelper:
 
     def AddParameter(self, param: BlobReference, tags: Tags = None) -> None:
         """Lists a blob among the parameters."""
-        reruns.edit(self)
         _require_blob(param)
         tags = _tags(tags)
         (self._computed_params if ParameterTags.COMPUTED_PARAM in tags else self.params).append(param)
@@ -140,7 +139,6 @@ class ModelHelper:
 
     def AddGradientOperators(self, *args: Any, **kwargs: Any) -> dict[Any, Any]:
         """Adds the backward pass, as `Net.AddGradientOperators` does, and fills `param_to_grad`."""
-        reruns.edit(self)
         if self.gradient_ops_added:
             raise ModelError(f"model {self.name!r} has its gradients already; pass all losses in one call")
         self.Validate()

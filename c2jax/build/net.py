@@ -33,6 +33,7 @@ _FILLS = {"int32": "Int", "int64": "Int64", "bool": "Bool", "str": "String", "by
 _naming = threading.Lock()
 
 
+@reruns.tracked
 class Net(NetInterface):
     """`net.Relu("x", "y")` appends an operator and returns its outputs, and so for every operator type.
 
@@ -97,7 +98,6 @@ class Net(NetInterface):
         return partial(self._CreateAndAddToSelf, op_type)
 
     def _CreateAndAddToSelf(self, op_type: str, inputs: Any, outputs: Any = None, **kwargs: Any) -> Any:
-        reruns.edit(self)
         inputs = as_blobs(inputs)
         if outputs is None:
             outputs = self.NextName(op_type)
@@ -115,7 +115,6 @@ class Net(NetInterface):
 
     def NextName(self, prefix: str | None = None, output_id: int | None = None) -> str:
         """A name, to be scoped, that no operator of this net writes yet."""
-        reruns.edit(self)
         slot = "" if output_id is None else f":{output_id}"
         base = f"{self.Name()}/{prefix}" if prefix else f"{self.Name()}_blob_{self._unnamed}"
         self._unnamed += not prefix
@@ -158,11 +157,10 @@ class Net(NetInterface):
             self.Print(self.Const(str(each), self.NextName("log")) if text else each, [])
 
     def AddArgument(self, arg_name: str, arg_value: Any) -> None:
-        reruns.edit(self)
         self._net.arg.append(MakeArgument(arg_name, arg_value))
 
     def add_attribute(self, name: str, obj: Any) -> None:
-        self._attr_dict[name].append(obj)
+        self._attr_dict[name] = [*self._attr_dict[name], obj]  # a new list, so that a rerun can restore the old one
 
     def get_attributes(self, name: str) -> list[Any]:
         return self._attr_dict.get(name, [])
@@ -172,7 +170,6 @@ class Net(NetInterface):
 
         `ys` lists the blobs to differentiate, or maps each to the blob that holds its gradient.
         """
-        reruns.edit(self)
         ops, gradients = backward_pass(self._net.op[skip:], ys)
         self.extend_ops(ops)
         return gradients
@@ -186,7 +183,6 @@ class Net(NetInterface):
         return GradientSlice(unique, combine([g.values, positions], 1))
 
     def AppendNet(self, net: "Net", device_option: proto.DeviceOption | None = None) -> "Net":
-        reruns.edit(self)
         other = deepcopy(net.Proto())
         for name in other.external_input:
             if not self.BlobIsDefined(name):
@@ -258,13 +254,11 @@ class Net(NetInterface):
         return clone, results
 
     def insert_op_at_idx(self, op: OperatorDef, op_idx: int) -> None:
-        reruns.edit(self)
         self.Proto().op.insert(op_idx, op)
         self._origins = {index + (index >= op_idx): origin for index, origin in self._origins.items()}
 
     def reroute_tensor(self, tensor: Any, new_producer: OperatorDef, can_modify: Any = None) -> None:
         """Insert `new_producer` where its inputs are ready. The operators in `can_modify` then read its output."""
-        reruns.edit(self)
         tensor, ops = str(tensor), self._net.op
         makers = [index for index, op in enumerate(ops) if set(op.output) & set(new_producer.input)]
         position = max(makers, default=-1) + 1

@@ -1,22 +1,28 @@
 """Under IPython, a cell that runs again first takes back what it added to nets and models the last time.
 
 A repeated call cannot be taken for a rerun, because a script may add one operator twice on purpose. So reruns are
-told by the cell's id: every method that changes a builder calls `edit` first, which snapshots the builder once for
-each run of a cell. Without IPython, `edit` does nothing.
+told by the cell's id. Nothing is taken back until the cell first changes a builder, since an edited cell may now only
+use the net that it once built. `tracked` finds the methods that do so, and puts a call of `edit` before each, which
+snapshots the builder once for each run of a cell. Without IPython, `edit` does nothing.
 """
 
 import sys
 import time
 import warnings
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from copy import copy
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
+from functools import cache, wraps
+from inspect import isfunction
+from typing import Any, TypeVar
 
 from c2jax.proto import NetDef
 
 _RUNS = "_cell_runs"  # the attribute in which a builder lists the runs that changed it, oldest first
+_VERBS = "add append create_and_add create_param extend insert maybe_add next reroute set_input set_output"
+"""How the names of the methods that change a builder start, whether they are in snake_case or in CamelCase."""
+
+Builder = TypeVar("Builder", bound=type)
 
 
 class Part:
@@ -154,6 +160,30 @@ def interactive() -> bool:
 
 
 def edit(builder: Any) -> None:
-    """Call this first in any method that changes a net or a model, before it reads the builder's state."""
+    """Announces a change. A function calls this only if it reads a builder, or assigns to it, before adding to it."""
     if (shell := _shell()) and (stack := _running(shell)):
         stack[-1].edit(builder)
+
+
+def tracked(cls: Builder) -> Builder:
+    """Decorates a builder's class: its setters, and its methods that start with one of `_VERBS`, call `edit` first."""
+    verbs = tuple(map(_letters, _VERBS.split()))
+    for name, member in list(vars(cls).items()):
+        if isinstance(member, property) and member.fset:
+            setattr(cls, name, member.setter(_editing(member.fset)))
+        elif isfunction(member) and _letters(name).startswith(verbs):
+            setattr(cls, name, _editing(member))
+    return cls
+
+
+def _letters(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def _editing(method: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(method)
+    def editing(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        edit(self)
+        return method(self, *args, **kwargs)
+
+    return editing

@@ -32,6 +32,7 @@ _CONSTANTS = {"ONE": 1.0, "NAN": np.nan, "ZERO": 0.0, "ZERO_RANGE": np.zeros(2, 
 Devices = Mapping[str, DeviceOption] | None
 
 
+@reruns.tracked
 class LayerModelHelper(LayerStack, ModelHelper):
     """`model.FC(record, 8)` adds a layer and returns its output record, and so for every layer and operator.
 
@@ -81,8 +82,8 @@ class LayerModelHelper(LayerStack, ModelHelper):
     # Layers.
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
+        if name.startswith("_") or name in vars(self._definition):
+            return super().__getattr__(name)
         if name in LAYERS:
             return lambda *args, **kwargs: self.add_layer(LAYERS[name](self, *args, **kwargs))
         if IsOperator(name):
@@ -93,14 +94,12 @@ class LayerModelHelper(LayerStack, ModelHelper):
         return sorted({*LayerStack.__dir__(self), *LAYERS, *registered_operators()})
 
     def next_layer_name(self, prefix: str) -> str:
-        reruns.edit(self)
         name = free_name(ScopedName(prefix), self._layer_names.__contains__)
         self._layer_names.add(name)
         return name
 
     def add_layer(self, layer: ModelLayer) -> Any:
         """Appends a layer, and returns its output record."""
-        reruns.edit(self)
         layer.require(isinstance(getattr(layer, "output_schema", None), Field), "its __init__ sets no output_schema")
         layer._reject_stray_keywords()
         layer.add_operators(self.net, self.param_init_net)
@@ -128,7 +127,6 @@ class LayerModelHelper(LayerStack, ModelHelper):
         regularizer: Any = None,
     ) -> LayerParameter:
         """A parameter, or the one that has this name already. `initializer` is a fill's type and its arguments."""
-        reruns.edit(self)
         blob = BlobReference(parameter_name(param_name) if isinstance(param_name, str) else param_name)
         fill = None
         if isinstance(initializer, str):
@@ -162,7 +160,6 @@ class LayerModelHelper(LayerStack, ModelHelper):
         self, name: str, array: Any = None, dtype: Any = None, initializer: Callable[..., OperatorDef] | None = None
     ) -> BlobReference:
         """A blob that every init net fills: with `array`, or by the operator `initializer(blob)`."""
-        reruns.edit(self)
         if name in self.global_constants:
             raise ModelError(f"The model has a constant {name!r} already. Use maybe_add_global_constant.")
         fill = _constant_fill(blob := self.net.NextBlob(name), array, dtype, initializer)
@@ -173,7 +170,6 @@ class LayerModelHelper(LayerStack, ModelHelper):
 
     def maybe_add_global_constant(self, name: str, *args: Any, **kwargs: Any) -> BlobReference:
         """As `add_global_constant`, but the constant may be there already with the same value."""
-        reruns.edit(self)
         if (blob := self.global_constants.get(name)) is None:
             return self.add_global_constant(name, *args, **kwargs)
         if _constant_fill(blob, *args, **kwargs) != self.global_constant_initializers[blob]:
@@ -200,14 +196,12 @@ class LayerModelHelper(LayerStack, ModelHelper):
 
     def add_loss(self, loss: Field, name: str = "unnamed") -> None:
         """One more loss. Training minimizes their sum."""
-        reruns.edit(self)
         if not isinstance(loss, Scalar | Struct):
             raise ModelError(f"A loss is a layer's output, a Scalar or a Struct, not a {type(loss).__name__}.")
         losses = Struct(("unnamed", self._loss)) if isinstance(self._loss, Scalar) else self._loss or Struct()
         self.loss = losses + Struct((free_name(name, losses.__contains__), loss))
 
     def add_output_schema(self, name: str, value: Field) -> None:
-        reruns.edit(self)
         outputs = Struct() if self._output_schema is None else self._output_schema
         if not isinstance(outputs, Struct) or name in outputs.fields:
             raise ModelError(f"The output schema has no room for {name!r}: it is {outputs!r}.")
@@ -217,16 +211,13 @@ class LayerModelHelper(LayerStack, ModelHelper):
         self._output_schema = None
 
     def add_trainer_extra_schema(self, trainer_extra_schema: Field) -> None:
-        reruns.edit(self)
         self.trainer_extra_schema += schema.NewRecord(self.net, trainer_extra_schema)
 
     def add_prediction(self, prediction: Any, weight: float = 1.0) -> None:
-        reruns.edit(self)
         self.prediction.append((prediction, weight))
 
     def add_metric_field(self, name: str, value: Field) -> None:
         """An output of the train and eval nets only."""
-        reruns.edit(self)
         if name in self.metrics_schema:
             raise ModelError(f"The model has a metric {name!r} already.")
         self.metrics_schema += Struct((name, value))
@@ -276,11 +267,9 @@ class LayerModelHelper(LayerStack, ModelHelper):
 
     def add_post_grad_net_modifiers(self, modifier: Callable[..., None]) -> None:
         """A `NetModifier`, such as `GradientClipping`, to apply between the gradients and the updates."""
-        reruns.edit(self)
         self._post_grad_net_modifiers.append(modifier)
 
     def add_final_net_modifiers(self, modifier: Callable[..., None]) -> None:
-        reruns.edit(self)
         self._final_net_modifiers.append(modifier)
 
     def apply_post_grad_net_modifiers(

@@ -23,6 +23,7 @@ from c2jax.values import Value, describe
 from c2jax.workspace import Workspace
 
 
+@reruns.tracked
 class LayerStack(NetModule):
     name: str
     named_layers: dict[str, ModelLayer]
@@ -30,7 +31,7 @@ class LayerStack(NetModule):
     trainer_extra_schema: Any
 
     def __init__(self) -> None:
-        nnx.Module.__setattr__(self, "named_layers", nnx.data({}))  # an nnx.Dict breaks on a layer named "items"
+        self.named_layers = nnx.data({})  # an nnx.Dict breaks on a layer named "items"
         self.metrics_schema = Struct()
         self._order: tuple[str, ...] = ()
         self._constants: list[LayerParameter] = []
@@ -93,7 +94,6 @@ class LayerStack(NetModule):
         self._loss = self._record(record, "loss")
 
     def _record(self, record: Any, what: str) -> Field:
-        reruns.edit(self)
         if not isinstance(record, Field):
             raise ModelError(f"The {what} of model {self.name!r} is a schema's Field, not a {type(record).__name__}.")
         return record

@@ -125,3 +125,51 @@ def test_layers_and_losses_are_not_added_twice(shell):
     assert len(pickle.loads(pickle.dumps(stack)).layers) == 1
     assert len(stack.layers) == len(stack.named_layers) == len(stack.loss.field_blobs()) == 1
     assert float(shell.user_ns["value"]) == pytest.approx(float(stack.variables["fc/b"][...].sum()), abs=1e-6)
+
+
+EDITS = [
+    "net.NextName(); net.Relu('x')",
+    "net.Relu('x', net.NextBlob('z'))",
+    "net.AddArgument('a', 1)",
+    "net.add_attribute('a', 1)",
+    "net.AppendNet(model.net)",
+    "net.extend_ops(model.Proto().op)",
+    "net.insert_op_at_idx(model.Proto().op[0], 0)",
+    "net.reroute_tensor('x', model.Proto().op[0])",
+    "net.AddExternalInput('z')",
+    "net.AddExternalOutput('x')",
+    "net.set_input_record(schema.Struct(('a', float)))",
+    "net.set_output_record(schema.Struct(('z', net.GetBlobRef('z'))))",
+    "net.AppendOutputRecordField('a', schema.Scalar(blob=x))",
+    "model.AddParameter(x)",
+    "stack.maybe_add_global_constant('TWO', 2.0)",
+    "stack.add_metric_field('x', stack.input_feature_schema)",
+    "stack.loss = stack.input_feature_schema; stack.add_loss(stack.loss)",
+]
+
+
+def test_every_kind_of_edit_is_made_once(shell):
+    def state():
+        net, stack = shell.user_ns["net"], shell.user_ns["stack"]
+        records = net.output_record(), stack.metrics_schema, stack.has_loss() and stack.loss
+        return str((net.Proto(), net.get_attributes("a"), built(shell), stack.InitProto(), records))
+
+    run(shell, "from c2jax import layers; from c2jax.build import schema")
+    run(shell, "net = Net('edited'); x = net.AddExternalInput('x'); net.add_attribute('a', 0)")
+    run(shell, "stack = layers.LayerModelHelper('stack', schema.Struct(('x', float)))")
+    for text in EDITS:
+        before = state()
+        run(shell, text)
+        once = state()
+        run(shell, text)
+        assert before != once == state(), text
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_cell_that_only_generates_nets_is_not_taken_back(shell):
+    run(shell, "from c2jax import layers; from c2jax.build import schema")
+    run(shell, "stack = layers.LayerModelHelper('stack', schema.Struct(('x', schema.Scalar(('f', (2,))))))")
+    run(shell, "stack.output_schema = stack.FC(stack.input_feature_schema.x, 3)", "fc")
+    run(shell, "stack.set_initialize_params(False); _, net = layers.generate_training_nets_forward_only(stack)")
+    run(shell, "stack.output_schema = stack.Relu(stack.input_feature_schema.x)", "fc")
+    assert [op.type for op in shell.user_ns["net"].Proto().op] == ["FC"]

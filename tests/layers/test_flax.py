@@ -129,6 +129,29 @@ def test_a_model_pickles_before_and_after_it_is_used():
     assert len({len(layers.generate_training_nets(each)[1].Proto().op) for each in (model, fresh, used)}) == 1
 
 
+class _Shifted(layers.ModelLayer):
+    factors = None
+
+    def __init__(self, model, input_record):
+        self.shift = np.float32([1, 2])
+        super().__init__(model, "shifted", input_record)
+        self.factors, self.output_schema = [2.0], self.new_output()
+
+    def add_ops(self, net):
+        scaled = net.Scale(self.input_record(), scale=self.factors[0])
+        net.Add([scaled, net.Const(self.shift)], self.output_schema())
+
+
+def test_a_layer_keeps_any_attribute_through_flax_and_pickle():
+    model, inputs = model_of(x=rows(2))
+    model.output_schema = model.add_layer(_Shifted(model, inputs.x))
+    assert not jax.tree.leaves(nnx.state(model))
+    for each in (nnx.merge(*nnx.split(model)), nnx.clone(model), pickle.loads(pickle.dumps(model))):
+        assert_close(nnx.jit(lambda model: model(X))(each), 2 * X + np.float32([1, 2]))
+    with pytest.raises(AttributeError, match="'_Shifted' object has no attribute 'shfit'"):
+        model.layers[0].shfit  # noqa: B018
+
+
 def test_a_workspace_that_does_not_fit_changes_nothing():
     model = dense()
     before = model.variables["fc/w"][...]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from c2jax.build.net import Net
 
 
+@reruns.tracked
 class NetInterface:
     def __init__(self, net: NetDef) -> None:
         self._net = net
@@ -50,7 +51,6 @@ class NetInterface:
         return BlobReference(name, cast("Net", self))
 
     def extend_ops(self, new_ops: Iterable[OperatorDef]) -> None:
-        reruns.edit(self)
         new_ops = list(new_ops)
         self._net.op.extend(new_ops)
         if self._defined is not None:
@@ -75,7 +75,6 @@ class NetInterface:
 
     def NextBlob(self, prefix: Any = "unnamed") -> BlobReference:
         """A blob that this net has neither used nor handed out: `prefix`, or else `prefix_auto_0` and so on."""
-        reruns.edit(self)
         name = free_name(str(prefix), lambda name: name in self._reserved or self.BlobIsDefined(name))
         self._reserved.add(name)
         return self._blob(name)
@@ -96,7 +95,6 @@ class NetInterface:
 
     def AddExternalInputs(self, *inputs: Any) -> Any:
         """Declare inputs, by their full names. One comes back as a reference, several as a list."""
-        reruns.edit(self)
         names = list(map(str, inputs))
         for index, name in enumerate(names):
             if self.is_external_input(name) or name in names[:index]:
@@ -108,7 +106,6 @@ class NetInterface:
     AddExternalInput = AddExternalInputs
 
     def AddExternalOutputs(self, *outputs: Any) -> None:
-        reruns.edit(self)
         for name in map(str, outputs):
             if not self.BlobIsDefined(name):
                 raise BuildError(f"Net {self.Name()!r} has no blob {name!r}{near(name, self._definitions())}.")
@@ -131,7 +128,6 @@ class NetInterface:
 
     def set_input_record(self, input_record: Any) -> Any:
         """Declare a schema's blobs as the net's inputs. A schema without blobs gets new ones."""
-        reruns.edit(self)
         _require_same(self._input_record, input_record, "input")
         if not input_record.has_blobs():
             with NameScope(self.Name()):
@@ -143,13 +139,11 @@ class NetInterface:
         return input_record
 
     def set_output_record(self, record: Any) -> None:
-        reruns.edit(self)
         _require_same(self._output_record, record, "output")
         self._declare_outputs(record)
         self._output_record = record
 
     def AppendOutputRecordField(self, field_name: str, record: Any) -> None:
-        reruns.edit(self)
         if self._output_record is None:
             raise BuildError(f"Net {self.Name()!r} has no output record to add to. Call set_output_record first.")
         self._declare_outputs(record)
