@@ -130,8 +130,8 @@ def test_traces_under_vmap_and_grad_in_32_bit_mode(case: Case):
             assert jax.eval_shape(jax.grad(total), *(inputs[i] for i in wrt)).shape == inputs[wrt[0]].shape
     assert all(y.shape[0] == 3 for y in jax.tree.leaves(many))
     for got, want in zip(many, as_tuple(case.want(*inputs)) if case.want else (), strict=False):
-        shape = np.shape(jax.tree.leaves(want)[0] if isinstance(want, DeviceObject) else want)
-        assert all(y.shape[1:] == shape for y in jax.tree.leaves(got))
+        leaves = jax.tree.leaves(want) if isinstance(want, DeviceObject) else [want]
+        assert [y.shape[1:] for y in jax.tree.leaves(got)] == [np.shape(leaf) for leaf in leaves]
 
 
 @rows([case for case in CASES if varied(case)])
