@@ -15,15 +15,15 @@ import jax
 import numpy as np
 
 import c2jax
+from c2jax.backends.sharded.meshes import Spreader
+from c2jax.backends.sharded.placement import target_for
 from c2jax.build import brew, optimizer
 from c2jax.build.model_helper import ModelHelper
 from c2jax.compat.python.models import resnet
 from c2jax.devices import by_rows, everywhere
+from c2jax.ir.graph import Var
+from c2jax.ir.link import link
 from c2jax.kernels.target import targeting
-from c2jax.runtime.graph import link
-from c2jax.runtime.node import Var
-from c2jax.runtime.parallel.meshes import Spreader
-from c2jax.runtime.parallel.placement import target_for
 from c2jax.runtime.segment import Segment
 
 Shape = jax.ShapeDtypeStruct

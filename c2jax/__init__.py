@@ -3,6 +3,7 @@
 from importlib import import_module as _import_module
 from types import ModuleType as _ModuleType
 
+from c2jax import control as _control  # noqa: F401  (it fills the table of operators)
 from c2jax import ops
 from c2jax.autodiff.check import check_gradients
 from c2jax.autodiff.gradients import gradients
@@ -13,9 +14,9 @@ from c2jax.io.checkpoints import load_blobs, save_blobs
 from c2jax.io.compile_cache import use_compile_cache
 from c2jax.io.nets import load_net
 from c2jax.model import Model, load_model
-from c2jax.runtime.api import run
 from c2jax.runtime.custom import operator
 from c2jax.runtime.function import as_function
+from c2jax.runtime.run import run
 from c2jax.training import train
 from c2jax.workspace import Workspace
 

@@ -19,19 +19,28 @@ class Cache(Generic[T]):
     """Drops the entries that were used least recently, until the rest fit in `budget` bytes. Threads may share it.
 
     The latest `least` entries stay whatever their size, or else a large one would be made again for every use.
+    With a smaller cache for `probation`, a new entry stays in that until it is used again. So a script that builds a
+    net for each batch pushes nothing out, and does not grow to the whole budget.
     """
 
-    def __init__(self, budget: int, least: int = 1) -> None:
-        self.budget, self.least = budget, least
+    def __init__(self, budget: int, least: int = 1, probation: "Cache[tuple[T, int]] | None" = None) -> None:
+        self.budget, self.least, self.probation = budget, least, probation
         self._entries: LRUCache[Hashable, tuple[T, int]] = LRUCache(math.inf, lambda entry: entry[1])
-        self._lock = threading.Lock()
+        self._seen: LRUCache[int, bool] = LRUCache(4096)  # the hashes of keys that have been on probation
+        self._lock = threading.RLock()
 
     def get(self, key: Hashable) -> T | None:
         with self._lock:
-            return self._entries.get(key, (None, 0))[0]
+            if entry := self._entries.get(key):
+                return entry[0]
+            entry = self.probation.pop(key) if self.probation else None
+            return self.put(key, *entry, proven=True) if entry else None
 
-    def put(self, key: Hashable, value: T, size: int) -> T:
+    def put(self, key: Hashable, value: T, size: int, proven: bool = False) -> T:
         with self._lock:
+            if self.probation and not proven and not self._seen.get(hash(key)):
+                self._seen[hash(key)] = True
+                return self.probation.put(key, (value, size), size)[0]
             self._entries[key] = value, size
             while self._entries.currsize > self.budget and len(self._entries) > self.least:
                 self._entries.popitem()
@@ -44,6 +53,9 @@ class Cache(Generic[T]):
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()
+            self._seen.clear()
+            if self.probation:
+                self.probation.clear()
 
 
 def release_free_memory() -> None:

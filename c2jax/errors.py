@@ -33,7 +33,7 @@ class OperatorError(Error):
 class NeedsValuesError(OperatorError):
     """An operator finds that it cannot be traced on these shapes. The runtime then runs it on the host."""
 
-    node: object = None  # the outermost node that was being interpreted
+    site: object = None  # of the outermost node that was being interpreted
 
 
 class UnknownOperatorError(OperatorError):

@@ -1,8 +1,10 @@
 """A predict net together with its weights."""
 
+import itertools
 import os
 import threading
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,26 +13,26 @@ import numpy as np
 from jax.sharding import Mesh
 
 from c2jax import limits
-from c2jax.caches import MB, Cache
+from c2jax.backends.sharded.placement import Placer, target_for
 from c2jax.devices import Device
 from c2jax.display import html, svg
-from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
+from c2jax.errors import BlobError, MissingBlobError, listing, near
 from c2jax.io.nets import Source
 from c2jax.io.published import find_model
-from c2jax.kernels.target import Precision, Target, targeting
+from c2jax.ir.analysis import streams
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.ir.link import link, require_known
+from c2jax.ir.netdefs import as_names, net_of
+from c2jax.kernels.target import TARGET, Precision, Target
 from c2jax.passes.dataflow import free_blobs
 from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_names, gather
-from c2jax.runtime.graph import Graph, link, net_of
-from c2jax.runtime.node import Var
-from c2jax.runtime.parallel.placement import Placer, target_for
+from c2jax.runtime.nets import gather
+from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
-from c2jax.runtime.repeat import Repeat, signature
 from c2jax.runtime.safety import require_safe
-from c2jax.runtime.tuning import Predictor, Runner, copied_bytes, tuned
 from c2jax.values import Value, admit, describe, is_float, is_traced, is_wide, release
-from c2jax.workspace import State, Workspace, unwrap, wrap
+from c2jax.workspace import DEFAULT_STREAM, State, Workspace, new_stream, unwrap, wrap
 
 
 class _Owned(dict[str, Value]):
@@ -45,7 +47,7 @@ class Model:
     """A predict net and its weights, called like a function. `load_model` makes one from files.
 
     `Model(net, params)` takes for inputs whatever the net reads and `params` lacks, unless they are named.
-    With `tune=False` the net runs as it is written, without the passes. `precision` is as for `run`.
+    With `tune=False` the net runs as it is written, without the optional passes. `precision` is as for `run`.
     Operators that run code or touch files are refused, unless `allow` names their types.
     """
 
@@ -65,12 +67,9 @@ class Model:
         blobs = params if isinstance(params, _Owned) else _Owned.copy_of(params)
         self._inputs = [n for n in free_blobs(self._net) if n not in blobs] if inputs is None else as_names(inputs)
         self._params = {name: value for name, value in blobs.items() if name not in self._inputs}
-        self._tune, self._target = tune, target_for(precision=precision)
+        self._target = target_for(precision=precision)._replace(tune=bool(tune))
         self._has_float64 = any(getattr(value, "dtype", None) == np.float64 for value in self._params.values())
-        # Each entry may hold a folded copy of the weights.
-        self._predictors: Cache[Sequence[Runner]] = Cache(256 * MB, least=3)
-        self._repeat: Repeat | None = None
-        self._lock = threading.Lock()
+        self._calls, self._lock = itertools.count(), threading.Lock()
 
     @property
     def net(self) -> NetDef:
@@ -123,9 +122,10 @@ class Model:
         return self._like(self._params, target_for(None, place, [*batch, *names], self._target.precision))
 
     def _like(self, params: dict[str, Value], target: Target) -> "Model":
-        model = Model(self._net, _Owned(params), inputs=self._inputs, tune=self._tune, allow=self._allow)
+        model = Model(self._net, _Owned(params), inputs=self._inputs, allow=self._allow)
         placed = Placer(self._graph.nodes)({Var(name): value for name, value in params.items()}, target)
-        model._params, model._target = {var.name: value for var, value in placed.items()}, target
+        model._params = {var.name: value for var, value in placed.items()}
+        model._target = target._replace(tune=self._target.tune)
         return model
 
     def __call__(self, *inputs: Any, outputs: Iterable[str] | None = None) -> Any:
@@ -134,26 +134,15 @@ class Model:
         Any blob can be named in `outputs`. The result is a dict of arrays, except that arrays in, with no
         `outputs` and a model that has just one, give that array.
         """
-        by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
-        if not by_name and len(inputs) != len(self._inputs):
-            raise BlobError(
-                f"Model {self._net.name!r} takes the inputs {listing(self._inputs)}, but was given {len(inputs)}. "
-                f"Pass an array for each, or a dict by name.{self._hint(self._inputs)}"
-            )
-        given = inputs[0].items() if by_name else zip(self._inputs, inputs, strict=True)
-        fed = {str(name): self._admit(str(name), value) for name, value in given}
-        names = self._outputs if outputs is None else tuple(as_names(outputs))
-        repeat, kind = self._repeat, None if self._target.device or self._target.mesh else signature(fed, names)
-        values = repeat(fed) if repeat and repeat.signature == kind else None
-        if values is None:
-            rounds = not self._has_float64 and any(is_float(x) and is_wide(x) for x in fed.values())
-            with targeting(self._target._replace(rounds_float64=rounds)), limits.enforced():
-                values = self._predict(fed, names, kind)
+        fed, names = self._bind(inputs, outputs)
+        with limits.enforced():
+            program, given = self._program(fed, names)
+            values = list(map(program(given).__getitem__, program.graph.outputs))
         if lent := [x for x in fed.values() if isinstance(x, np.ndarray)]:
             # The caller may change a lent array once this call returns.
             values = [_apart_from(lent, *each) for each in zip(names, jax.block_until_ready(values), strict=True)]
         results = dict(zip(names, map(release, values), strict=True))
-        return results if by_name or outputs is not None or len(names) != 1 else results[names[0]]
+        return results if _by_name(inputs) or outputs is not None or len(names) != 1 else results[names[0]]
 
     def __repr__(self) -> str:
         return f"Model({self._net.name!r}, inputs={self._inputs}, outputs={self.outputs})"
@@ -174,8 +163,24 @@ class Model:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle may be opened on another machine, so it says nothing of devices."""
         params = wrap(State(self._params, {}, {}))
-        options = {"inputs": self._inputs, "tune": self._tune, "precision": self._target.precision}
+        options = {"inputs": self._inputs, "tune": self._target.tune, "precision": self._target.precision}
         return _unpickle, (self._net.SerializeToString(), params, options | {"allow": self._allow})
+
+    def _bind(self, inputs: Sequence[Any], outputs: Iterable[str] | None) -> tuple[dict[str, Value], Sequence[str]]:
+        """The blobs that a call feeds, and those that it asks for."""
+        if not _by_name(inputs) and len(inputs) != len(self._inputs):
+            raise BlobError(
+                f"Model {self._net.name!r} takes the inputs {listing(self._inputs)}, but was given {len(inputs)}. "
+                f"Pass an array for each, or a dict by name.{self._hint(self._inputs)}"
+            )
+        given = inputs[0].items() if _by_name(inputs) else zip(self._inputs, inputs, strict=True)
+        fed = {str(name): self._admit(str(name), value) for name, value in given}
+        if stray := sorted(fed.keys() - self._readable):
+            raise MissingBlobError(
+                f"Model {self._net.name!r} has no input {stray[0]!r}{near(stray[0], self._inputs)}. "
+                f"Its inputs are {listing(self._inputs)}."
+            )
+        return fed, self._outputs if outputs is None else as_names(outputs)
 
     def _admit(self, name: str, value: Any) -> Value:
         if name in self._meet_float32 and is_float(value) and value.dtype.itemsize == 8:
@@ -190,57 +195,65 @@ class Model:
         """The inputs that only operators with float32 weights read. Cast up front, float64 needs no new program."""
         nodes = [] if self._has_float64 else self._graph.nodes
         weights = {Var(name) for name, value in self._params.items() if is_float(value)}
-        unweighted = {var for node in nodes if node.nested or weights.isdisjoint(node.inputs) for var in node.inputs}
+        unweighted = {var for node in nodes if node.subgraphs or weights.isdisjoint(node.inputs) for var in node.inputs}
         return {var.name for node in nodes for var in node.inputs if not var.version and var not in unweighted}
 
-    def _predict(self, fed: dict[str, Value], outputs: tuple[str, ...], kind: Hashable) -> list[Value]:
-        key = (frozenset(fed), outputs)
+    def _program(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> tuple[Program, dict[Var, Value]]:
+        graph, fed = self._graph, {**self._traced_params, **fed}
+        at_hand = [name for name in outputs if name not in graph.final and (name in fed or name in self._params)]
+        wanted = [Var(name) if name in at_hand else graph.var(name) for name in outputs]
+        rounds = not self._has_float64 and any(is_float(x) and is_wide(x) for x in fed.values())
+        given = {Var(name): value for name, value in fed.items()}
         with self._lock:
-            if not (runners := self._predictors.get(key)):
-                runners = self._prepare(key[0], outputs)
-                self._predictors.put(key, runners, 8 * MB + copied_bytes(runners[0], self._params))
-        fastest, *plain = runners
-        try:
-            values = fastest(fed)
-            self._repeat = Repeat.of(fastest, fed, kind)
-            return values
-        except OperatorError:
-            if not plain:
-                raise
-        return plain[0](fed)  # which fails too, but in terms of the net as the user knows it
-
-    def _prepare(self, fed: frozenset[str], outputs: Sequence[str]) -> list[Runner]:
-        graph = self._graph
-        readable = {*self._inputs, *self._params, *self._net.external_input, *(var.name for var in graph.inputs)}
-        if stray := sorted(fed - readable):
-            raise MissingBlobError(
-                f"Model {graph.name!r} has no input {stray[0]!r}{near(stray[0], self._inputs)}. "
-                f"Its inputs are {listing(self._inputs)}."
-            )
-        constants = {name: value for name, value in self._params.items() if name not in fed}
-        for name in outputs:
-            if name not in fed and name not in constants:
-                graph.var(name)
-        plain = Predictor.plain(graph, outputs, constants)
-        blobs = [var.name for var, node in plain.program.inputs.items() if var.version == 0 and not node.may_lack(var)]
-        if missing := [name for name in blobs if name not in fed and name not in constants]:
+            program = prepare(graph, given, wanted, target=self._target._replace(rounds_float64=rounds))
+        inputs = program.graph.inputs
+        needs = [var for var, node in inputs.items() if var.version == 0 and not node.may_lack(var)]
+        needs += [var for var in wanted if not var.version and var not in graph.constants]
+        if missing := [var.name for var in dict.fromkeys(needs) if var not in given]:
             raise MissingBlobError(f"Model {graph.name!r} also needs {listing(missing)}.{self._hint(missing)}")
-        nodes = plain.program.nodes
-        if not self._tune or not all((node.plain or node.has_head) and not node.unsafe for node in nodes):
-            return [plain]
-        net = NetDef(name=graph.name, op=[self._net.op[node.site.index] for node in nodes])
-        try:
-            return [tuned(net, outputs, constants), plain]
-        except OperatorError:
-            return [plain]
+        return program, given | gather(inputs, State(fed, self._fresh_streams(streams(program.graph)), {}))
+
+    def _fresh_streams(self, drawers: Mapping[int, Node]) -> dict[int, np.ndarray]:
+        """As in Caffe2, each call draws new random numbers."""
+        if not drawers:
+            return {}
+        if is_traced(jax.lax.iota(np.int32, 1)):
+            raise BlobError(
+                f"{next(iter(drawers.values())).site.describe()} draws random numbers, which your own jit would "
+                "repeat in every call. Use c2jax.as_function, and pass it a fresh `key`."
+            )
+        step = np.array([0, next(self._calls) % 2**32], np.uint32)
+        return {seed: new_stream(0 if seed == DEFAULT_STREAM else seed) + step for seed in drawers}
 
     @cached_property
     def _graph(self) -> Graph:
-        return link(self._net)
+        constants = {Var(name): value for name, value in self._params.items() if name not in self._traced_params}
+        return replace(link(self._net), constants=constants)
+
+    @cached_property
+    def _traced_params(self) -> dict[str, Value]:
+        """Under the caller's `grad`, weights are no constants."""
+        return {name: value for name, value in self._params.items() if is_traced(value)}
+
+    @cached_property
+    def _readable(self) -> set[str]:
+        return {*self._inputs, *self._params, *self._net.external_input, *(var.name for var in self._graph.inputs)}
 
     def _hint(self, missing: Iterable[str]) -> str:
         unfilled = weights(self._net).intersection(missing)
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
+
+
+def _by_name(inputs: Sequence[Any]) -> bool:
+    return len(inputs) == 1 and isinstance(inputs[0], Mapping)
+
+
+def program_for(
+    model: Model, inputs: Mapping[str, Any], outputs: Iterable[str] | None
+) -> tuple[Program, dict[Var, Value]]:
+    """What a call would run, and on which values."""
+    with limits.enforced():
+        return model._program(*model._bind([inputs], outputs))
 
 
 def _apart_from(lent: Sequence[np.ndarray], name: str, value: Value) -> Value:
@@ -280,8 +293,9 @@ def load_model(
     net, inits, filled = found.net, found.inits, dict(found.blobs)
     require_safe([*inits, net], allow)
     for graph in map(link, inits):
-        program = Program(graph.nodes, list(graph.final.values()))
-        filled |= {var.name: value for var, value in program(gather(program.inputs, State(filled, {}, {}))).items()}
+        require_known(graph.nodes)
+        given = gather(graph.inputs, State(filled, {}, {}))
+        filled |= {var.name: value for var, value in Program(graph, TARGET.get())(given).items()}
     filled = found.without_stubs(filled)
     inputs = found.real_inputs(filled) if inputs is None else inputs
     readable = [*net.external_input, *free_blobs(net)]

@@ -23,6 +23,7 @@ class State(NamedTuple):
     blobs: dict[str, Value]
     streams: dict[int, Any]  # (seed, step) for the default stream and for each `random_seed` met so far
     tapes: dict[bytes, Any]  # the latest run of each forward net, for a backward net that is run apart
+    trim_credit: int = 0  # how much more may run before the tapes are trimmed again
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -125,7 +126,7 @@ class Workspace(Mapping[str, Any]):
         return _unpickle, (blobs, jax.device_get(unwrap(self).streams))
 
     def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        blobs, streams, _ = unwrap(self)
+        blobs, streams, *_ = unwrap(self)
         names = tuple(sorted(name for name, value in blobs.items() if not on_host(value)))
         host = tuple((name, _Strings.of(blobs[name])) for name in sorted(blobs.keys() - names))
         # JAX keeps the 64 bits of its own arrays even in 32-bit mode. It would narrow those of NumPy's.

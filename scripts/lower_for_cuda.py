@@ -16,10 +16,10 @@ import numpy as np
 from jax.experimental import checkify
 
 import c2jax
+from c2jax.ir.analysis import needed
+from c2jax.ir.link import link
 from c2jax.kernels.target import Target, targeting
 from c2jax.proto import NetDef
-from c2jax.runtime.graph import link
-from c2jax.runtime.node import needed
 
 _CONVOLUTION = r"Conv(\dD|Relu|Fusion|Transpose)?"
 

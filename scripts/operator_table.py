@@ -8,10 +8,11 @@ from typing import Any
 import c2jax
 from c2jax.io.operators.logs import DEFAULTS
 from c2jax.io.operators.saving import SIGNATURES
-from c2jax.ops.absent import ABSENT
+from c2jax.ir.absent import ABSENT
+from c2jax.ir.signature import REQUIRED, Signature
+from c2jax.ir.table import OPERATORS
 from c2jax.ops.aten import ATEN
-from c2jax.ops.registry import OPERATORS, Operator
-from c2jax.ops.signature import REQUIRED, Signature
+from c2jax.ops.registry import Operator
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 

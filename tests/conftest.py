@@ -6,8 +6,8 @@ import hypothesis
 import jax
 import pytest
 
+from c2jax.backends import xla
 from c2jax.compat import store
-from c2jax.runtime import xla
 
 os.environ["C2JAX_NO_CACHE"] = "1"
 # The tests compile thousands of tiny programs and run each a few times.

@@ -8,8 +8,8 @@ from c2jax import DeviceError, Workspace, as_function, operator, ops, run
 from c2jax.compat import current, devices
 from c2jax.compat.python import core, workspace
 from c2jax.io import pytorch
+from c2jax.ir.link import link
 from c2jax.kernels.target import Target, targeting
-from c2jax.runtime.graph import link
 from c2jax.runtime.segment import Segment
 from scripts import lower_for_cuda
 from tests.compat.shell import fresh_workspaces  # noqa: F401

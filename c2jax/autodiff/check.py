@@ -5,7 +5,6 @@ given point itself, only those along which the net turns out to be smooth must.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,12 +13,14 @@ from c2jax.autodiff.gradients import needs_values, source_variables, values_for
 from c2jax.autodiff.probes import Objective, Prober
 from c2jax.autodiff.report import BlobCheck, GradientReport
 from c2jax.errors import BlobError
+from c2jax.ir.analysis import known_while_tracing, needed
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.ir.interpret import call
+from c2jax.ir.link import link
+from c2jax.ir.netdefs import as_names, net_of
+from c2jax.ir.table import Wrapper, wrapped
 from c2jax.proto import NetDef, TensorProto
-from c2jax.runtime.api import as_names
-from c2jax.runtime.graph import link, net_of
-from c2jax.runtime.interpret import known_while_tracing
-from c2jax.runtime.node import Node, Var, needed
-from c2jax.runtime.program import Program
+from c2jax.runtime.prepare import execute
 from c2jax.values import Value, adopt, is_float
 from c2jax.workspace import State, Workspace, unwrap
 
@@ -93,12 +94,14 @@ def _floats_among(ends: list[Var], nodes: Sequence[Node], state: State) -> list[
     if len(ends) < 2:
         return ends
     used = needed(nodes, ends)
-    return [var for var, y in Program(used, ends)(values_for(used, ends, state)).items() if is_float(y)]
+    return [
+        var for var, y in execute(Graph(tuple(used), tuple(ends)), values_for(used, ends, state)).items() if is_float(y)
+    ]
 
 
 def held_variables(nodes: Sequence[Node]) -> set[Var]:
     """What decides a shape or serves only as labels or statistics. Moved, it might no longer be valid."""
-    read = [(var, slot in node.constant) for node in nodes for slot, var in enumerate(node.inputs)]
+    read = [(var, slot in node.traits.constant) for node in nodes for slot, var in enumerate(node.inputs)]
     constant = {var for var, held in read if held} - {var for var, held in read if not held}
     return constant.union(known_while_tracing(nodes)[1])
 
@@ -119,11 +122,12 @@ def _casting_to_double(net: NetDef) -> NetDef:
     return net
 
 
-def _widened(node: Node) -> Node:
+class _Widened(Wrapper):
     """Fills and the like make float32 whatever they are given."""
 
-    def call(*inputs: Value, count: Any = None) -> list[Value]:
-        outputs = node.call(*inputs, count=count)
+    def call(self, node: Node, *inputs: Value, count: Any = None) -> list[Value]:
+        outputs = call(wrapped(node), *inputs, count=count)
         return [y.astype(np.float64) if getattr(y, "dtype", None) == np.float32 else y for y in outputs]
 
-    return replace(node, call=call)
+
+_widened = _Widened("AsFloat64")

@@ -5,16 +5,16 @@ Their subnets are not run. They serve only to tell which blob is the gradient of
 
 import re
 from collections.abc import Iterator, Mapping
-from functools import partial
 
 from c2jax.autodiff.forward import claim_forward
-from c2jax.autodiff.pullback import pullback_node
+from c2jax.control import recurrent
+from c2jax.control.blocks import BLOCKS, GRADIENT, bindings
+from c2jax.ir.graph import Node, Site
+from c2jax.ir.link import Linker
+from c2jax.ir.table import Operator, register
 from c2jax.ops.checks import require
+from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import Argument, OperatorDef
-from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule
-from c2jax.runtime.nested import recurrent
-from c2jax.runtime.nested.control import RULES, bindings
-from c2jax.runtime.node import Node, Site
 
 _INSIDE_DO = re.compile(r"(.*)/_DO_OPERATOR_INNER_GRAD_(?:COPY_)?")
 _BY_NAME = re.compile(r"_(.*)_grad_autosplit_\d+|(.*?)(?:_autogen)?_grad")
@@ -28,49 +28,46 @@ def _bound(op: OperatorDef) -> Iterator[tuple[str, str]]:
         yield from (pair for argument in op.arg for inner in argument.n.op for pair in _bound(inner))
 
 
-def _link(forward_rule: Rule, linker: Linker, site: Site, op: OperatorDef) -> Node:
-    if not op.is_gradient_op:
-        return forward_rule(linker, site, op)
-    shared = set(op.input) & set(op.output)  # the scopes, which the forward operator names too
-    owners = {name: m[1] or m[2] for name in [*op.input, *op.output] if (m := _BY_NAME.fullmatch(name))}
-    owners |= dict(_bound(op))
+class _BlockGradient(Operator):
+    def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
+        shared = set(op.input) & set(op.output)  # the scopes, which the forward operator names too
+        owners = {name: m[1] or m[2] for name in [*op.input, *op.output] if (m := _BY_NAME.fullmatch(name))}
+        owners |= dict(_bound(op))
 
-    def slots(node: Node) -> tuple[dict[int, str], dict[int, str]]:
-        """The cotangents by output, and the gradients by input."""
-        outer = node.arguments.get("bindings", {})
-        named = {name: outer.get(owner, owner) for name, owner in owners.items()}
-        reads, writes = ([var.name for var in each] for each in (node.inputs, node.outputs))
-        return (
-            {writes.index(named[name]): name for name in op.input if named.get(name) in writes},
-            {reads.index(named[name]): name for name in op.output if named.get(name) in reads},
+        def slots(node: Node) -> tuple[dict[int, str], dict[int, str]]:
+            """The cotangents by output, and the gradients by input."""
+            outer = node.arguments.get("bindings", {})
+            named = {name: outer.get(owner, owner) for name, owner in owners.items()}
+            reads, writes = ([var.name for var in each] for each in (node.inputs, node.outputs))
+            return (
+                {writes.index(named[name]): name for name in op.input if named.get(name) in writes},
+                {reads.index(named[name]): name for name in op.output if named.get(name) in reads},
+            )
+
+        forward = claim_forward(
+            linker,
+            [op.type],
+            lambda node: bool(node.subgraphs) and all(slots(node)),
+            lambda node: len(shared & set(node.site.outputs)),
         )
-
-    forward = claim_forward(
-        linker,
-        op.type,
-        lambda node: node.site.type == op.type and bool(node.nested) and all(slots(node)),
-        lambda node: len(shared & set(node.site.outputs)),
-    )
-    cotangents, gradients = slots(forward)
-    seeds = {slot: linker.read(name) for slot, name in cotangents.items()}
-    return pullback_node(site, forward, seeds, {slot: linker.write(name) for slot, name in gradients.items()})
+        cotangents, gradients = slots(forward)
+        seeds = dict(zip(cotangents, linker.read(cotangents.values()), strict=True))
+        return PULLBACK(site, forward, seeds, dict(zip(gradients, linker.write(gradients.values()), strict=True)))
 
 
-def _link_recurrent(linker: Linker, site: Site, op: OperatorDef) -> Node:
-    """(cotangents..., the forward inputs and outputs) -> the gradients of the sequence, weights and initial states."""
-    lists = {argument.name: list(argument.ints) for argument in op.arg}
-    seeded = lists.get("outputs_with_grads") or [0]
-    slots = [0, *lists.get("param", []), *lists.get("initial_recurrent_state_ids", [])]
-    blobs = site.inputs[len(seeded) :]
-    forward = claim_forward(
-        linker,
-        recurrent.TYPE,
-        lambda node: node.site.type == recurrent.TYPE and node.site.inputs + node.site.outputs == blobs,
-    )
-    fits = set(seeded) <= set(range(len(forward.site.outputs))) and set(slots) <= set(range(len(forward.site.inputs)))
-    require(fits and len(slots) == len(op.output), "its outputs_with_grads or param do not fit its blobs")
-    seeds = dict(zip(seeded, map(linker.read, op.input[: len(seeded)]), strict=True))
-    return pullback_node(site, forward, seeds, dict(zip(slots, map(linker.write, op.output), strict=True)))
+class _RecurrentGradient(Operator):
+    def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
+        """(cotangents..., the forward inputs and outputs) -> the gradients of the sequence, weights and states."""
+        lists = {argument.name: list(argument.ints) for argument in op.arg}
+        seeded = lists.get("outputs_with_grads") or [0]
+        slots = [0, *lists.get("param", []), *lists.get("initial_recurrent_state_ids", [])]
+        blobs = site.inputs[len(seeded) :]
+        forward = claim_forward(linker, [recurrent.TYPE], lambda node: node.site.inputs + node.site.outputs == blobs)
+        outputs, inputs = (set(range(len(each))) for each in (forward.site.outputs, forward.site.inputs))
+        fits = outputs.issuperset(seeded) and inputs.issuperset(slots)
+        require(fits and len(slots) == len(op.output), "its outputs_with_grads or param do not fit its blobs")
+        seeds = dict(zip(seeded, linker.read(op.input[: len(seeded)]), strict=True))
+        return PULLBACK(site, forward, seeds, dict(zip(slots, linker.write(op.output), strict=True)))
 
 
 def recurrent_gradient(
@@ -100,5 +97,5 @@ def recurrent_gradient(
     )
 
 
-RULES.update({op_type: partial(_link, RULES[op_type]) for op_type in ("If", "While", "Do")})
-RULE_FINDERS.append({f"{recurrent.TYPE}Gradient": _link_recurrent}.get)
+register(*(_BlockGradient(f"{block.name}::{GRADIENT}") for block in BLOCKS))
+register(_RecurrentGradient(f"{recurrent.TYPE}Gradient"))

@@ -8,24 +8,25 @@ The x are inputs of the forward operator, and the y are those of its outputs tha
 from collections.abc import Iterable, Sequence
 
 from c2jax.autodiff.forward import no_forward, same_arguments
-from c2jax.autodiff.pullback import pullback_node
 from c2jax.errors import OperatorError
+from c2jax.ir.graph import STREAM, Node, Site, Var
+from c2jax.ir.link import Linker
+from c2jax.ir.table import Operator, register, type_of
+from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import Argument, NetDef, OperatorDef
-from c2jax.runtime.graph import RULE_FINDERS, Linker, type_of
-from c2jax.runtime.node import STREAM, Node, Site, Var
 
 TYPE = "Gradient"
 
 
 def varied_inputs(node: Node) -> list[int]:
     """The slots of the inputs that a backward pass gives a gradient."""
-    return [i for i in _traced_inputs(node) if i not in node.constant]
+    return [i for i in _traced_inputs(node) if i not in node.traits.constant]
 
 
 def _traced_inputs(node: Node) -> list[int]:
     """The slots that a `Gradient` may name. A stored net may ask for that of a frozen weight, which is zero."""
-    slots = enumerate(node.inputs) if node.differentiable else ()
-    return [i for i, var in slots if i not in node.static and var.version != STREAM]
+    slots = enumerate(node.inputs) if node.traits.differentiable else ()
+    return [i for i, var in slots if i not in node.traits.static and var.version != STREAM]
 
 
 def identity(op: OperatorDef) -> tuple[str, tuple[str, ...], tuple[str, ...]]:
@@ -57,23 +58,24 @@ def forward_of(op: OperatorDef) -> OperatorDef | None:
     return carried[0] if op.type == TYPE and carried else None
 
 
-def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
-    arguments = {argument.name: argument for argument in op.arg}
-    carried = arguments.get("forward", Argument()).n.op
-    back, sparse = (arguments.get(name, Argument()).i for name in ("back", "sparse"))
-    n, (m, odd) = len(op.output), divmod(len(op.input) - len(op.output), 2)
-    if len(carried) != 1 or m < 1 or odd or back < 0:
-        raise OperatorError(
-            "it takes one operator as `forward`, and the inputs (x..., y..., dy...) for the outputs (dx...)"
-        )
-    forward = _find(linker, carried[0], back)
-    linker.claimed.add(forward)
-    varied = varied_inputs(forward)
-    xs = _slots(op.input[:n], forward.inputs, [*varied, *(i for i in _traced_inputs(forward) if i not in varied)])
-    ys = _slots(op.input[n : n + m], forward.outputs, reversed(range(len(forward.outputs))))
-    cotangents = dict(zip(ys, map(linker.read, op.input[n + m :]), strict=True))
-    gradients = dict(zip(xs, map(linker.write, op.output), strict=True))
-    return pullback_node(site, forward, cotangents, gradients, bool(sparse and forward.lookup))
+class _Gradient(Operator):
+    def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
+        arguments = {argument.name: argument for argument in op.arg}
+        carried = arguments.get("forward", Argument()).n.op
+        back, sparse = (arguments.get(name, Argument()).i for name in ("back", "sparse"))
+        n, (m, odd) = len(op.output), divmod(len(op.input) - len(op.output), 2)
+        if len(carried) != 1 or m < 1 or odd or back < 0:
+            raise OperatorError(
+                "it takes one operator as `forward`, and the inputs (x..., y..., dy...) for the outputs (dx...)"
+            )
+        forward = _find(linker, carried[0], back)
+        linker.answered.add(forward)
+        varied = varied_inputs(forward)
+        xs = _slots(op.input[:n], forward.inputs, [*varied, *(i for i in _traced_inputs(forward) if i not in varied)])
+        ys = _slots(op.input[n : n + m], forward.outputs, reversed(range(len(forward.outputs))))
+        cotangents = dict(zip(ys, linker.read(op.input[n + m :]), strict=True))
+        gradients = dict(zip(xs, linker.write(op.output), strict=True))
+        return PULLBACK(site, forward, cotangents, gradients, bool(sparse))
 
 
 def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
@@ -84,7 +86,7 @@ def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
         writers = [node for node in reversed(nodes) if node.site.outputs == outputs]
         return [node for node in writers if node.site.type == kind and node.site.inputs == inputs]
 
-    found = alike(linker.nodes)
+    found = alike(linker.by_type[kind])
     if len(found) <= back:  # a test net may have run since, with the same blobs but other arguments
         found += sorted(alike(linker.earlier), key=lambda node: not same_arguments(node, op))
     if len(found) <= back:
@@ -104,4 +106,4 @@ def _slots(names: Sequence[str], variables: Sequence[Var], candidates: Iterable[
     return slots
 
 
-RULE_FINDERS.append({TYPE: _link}.get)
+register(_Gradient(TYPE))

@@ -8,15 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from c2jax.autodiff.pullback import cotangent_for
 from c2jax.errors import BlobError, MissingBlobError, near
+from c2jax.ir.analysis import free_variables, known_while_tracing, needed
+from c2jax.ir.graph import Graph, Node, Site, Var
+from c2jax.ir.interpret import interpret
+from c2jax.ir.link import require_known
+from c2jax.ir.netdefs import as_names
+from c2jax.ir.table import Operator, Primitive
+from c2jax.ir.traits import Traits
+from c2jax.ops.pullback import cotangent_for
+from c2jax.passes.partition import MOST_KEYED
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_names, gather
-from c2jax.runtime.graph import Graph, require_known
-from c2jax.runtime.interpret import interpret, known_while_tracing
-from c2jax.runtime.linked import link_once
-from c2jax.runtime.node import Node, Site, Var, free_variables, needed
-from c2jax.runtime.program import MOST_KEYED, Program
+from c2jax.runtime.cache import cached, graph_bytes
+from c2jax.runtime.nets import gather, link_once
+from c2jax.runtime.prepare import execute
 from c2jax.values import Value, describe, is_float, on_host, release
 from c2jax.workspace import State, Workspace, read, unwrap
 
@@ -31,17 +36,16 @@ def gradients(
     Any other is taken as the net leaves it.
     """
     state = unwrap(Workspace(workspace))
-    linked = link_once(net, {})
-    graph = linked.graph
+    graph = link_once(net)
     weights = cotangents if isinstance(cotangents, Mapping) else dict.fromkeys(as_names(cotangents), 1.0)
     seeds = {graph.var(name): value for name, value in unwrap(Workspace(weights)).blobs.items()}
     sources = source_variables(graph, state, as_names(wrt))
     nodes = needed(graph.nodes, [*seeds, *sources])
     given = values_for(nodes, [*seeds, *sources], state)
     eager = needs_values(nodes, given, sources)
-    key = ("gradients", tuple(seeds), tuple(sources), eager)
-    program = linked.program(key, lambda: gradient_program(nodes, list(seeds), sources, eager))
-    results = program(given | {seed_of(var): value for var, value in seeds.items()})
+    key = ("gradients", graph, tuple(seeds), tuple(sources), eager)
+    backward = cached(key, lambda: (gradient_graph(nodes, list(seeds), sources, eager), graph_bytes(graph)))
+    results = execute(backward, given | {seed_of(var): value for var, value in seeds.items()})
     return {var.name: release(value) for var, value in results.items()}
 
 
@@ -74,64 +78,67 @@ def needs_values(nodes: Sequence[Node], given: Mapping[Var, Value], sources: Col
     )
 
 
-def gradient_program(nodes: Sequence[Node], outputs: Sequence[Var], sources: Sequence[Var], eager: bool) -> Program:
+def gradient_graph(nodes: Sequence[Node], outputs: Sequence[Var], sources: Sequence[Var], eager: bool) -> Graph:
     """One node that pulls the `seed_of` each output back through `nodes`, so it compiles like any other."""
-    inputs = list(dict.fromkeys([*free_variables(nodes), *(v for v in [*sources, *outputs] if not v.version)]))
-    inner = [var for var in sources if var.version]
+    inputs = dict.fromkeys([*free_variables(nodes), *(var for var in [*sources, *outputs] if not var.version)])
+    node = Node(
+        _VJP,
+        Site("", 0, _VJP.name, (), ()),
+        inputs=(*inputs, *map(seed_of, outputs)),
+        outputs=tuple(var.derive("gradient") for var in sources),
+        arguments={"inputs": tuple(inputs), "sources": tuple(sources), "eager": eager},
+        subgraphs={"forward": Graph(tuple(nodes), tuple(outputs))},
+    )
+    return Graph((node,), node.outputs)
 
-    def call(*values: Value, count: Any = None) -> list[Value]:
-        given = dict(zip(inputs, values, strict=False))
-        plain = interpret(needed(nodes, inner), given)
+
+class _Vjp(Operator):
+    def traits(self, node: Node) -> Traits:
+        known = known_while_tracing(node.subgraphs["forward"].nodes)[1]
+        static = tuple(i for i, var in enumerate(node.arguments["inputs"]) if var in known)
+        return Traits(static=static, host=node.arguments["eager"], transparent=True)
+
+    def call(self, node: Node, *values: Value, count: Any = None) -> Sequence[Value]:
+        forward, inputs, sources = node.subgraphs["forward"], node.arguments["inputs"], node.arguments["sources"]
+        given, inner = dict(zip(inputs, values, strict=False)), [var for var in sources if var.version]
+        plain = interpret(needed(forward.nodes, inner), given)
         at = {var: given[var] for var in sources if var not in inner}
         at |= {nudge_of(var): jnp.zeros_like(require_float(var.name, plain[var])) for var in inner}
 
         def function(varied: dict[Var, Value]) -> list[Value]:
-            env = interpret(nudged(nodes, inner), given | varied)
-            return [require_float(var.name, env[var]) for var in outputs]
+            env = interpret(nudged(forward.nodes, inner), given | varied)
+            return [require_float(var.name, env[var]) for var in forward.outputs]
 
         results, pull = jax.vjp(function, at)
         seeds = [
             cotangent_for(var.name, y, seed if np.ndim(seed) else jnp.broadcast_to(seed, y.shape))
-            for var, y, seed in zip(outputs, results, values[len(inputs) :], strict=True)
+            for var, y, seed in zip(forward.outputs, results, values[len(inputs) :], strict=True)
         ]
         (found,) = pull(seeds)
         return [found[nudge_of(var)] for var in sources]
 
-    known = known_while_tracing(nodes)[1]
-    node = Node(
-        Site("", 0, "gradients", (), ()),
-        call,
-        inputs=(*inputs, *map(seed_of, outputs)),
-        outputs=tuple(var._replace(run=b"gradient") for var in sources),
-        static=tuple(i for i, var in enumerate(inputs) if var in known),
-        host=eager,
-        nested=tuple(inner for node in nodes for inner in node.nested),  # the compiler's options depend on them
-        composite=True,
-    )
-    return Program([node], node.outputs)
+
+_VJP = _Vjp("gradients")
+_ADD = Primitive("Nudge", lambda value, nudge: [value + nudge], transparent=True)
 
 
 def seed_of(output: Var) -> Var:
-    return output._replace(run=b"cotangent")
+    return output.derive("cotangent")
 
 
 def nudge_of(source: Var) -> Var:
     """The input through which a value is varied: itself if it is fed, or else an amount that is added to it."""
-    return source._replace(run=b"nudge") if source.version else source
+    return source.derive("nudge") if source.version else source
 
 
 def nudged(nodes: Sequence[Node], inner: Collection[Var]) -> list[Node]:
     """The nodes, with a further one after each that makes a value in `inner`, which adds its nudge."""
     result = []
     for node in nodes:
-        before = {var: var._replace(run=b"before") for var in node.outputs if var in inner}
+        before = {var: var.derive("before") for var in node.outputs if var in inner}
         result.append(replace(node, outputs=tuple(before.get(var, var) for var in node.outputs)) if before else node)
-        result += [Node(node.site, _add, (old, nudge_of(var)), (var,), composite=True) for var, old in before.items()]
+        result += [_ADD(node.site, [old, nudge_of(var)], [var]) for var, old in before.items()]
     return result
-
-
-def _add(value: Value, nudge: Value, count: Any = None) -> list[Value]:
-    return [value + nudge]
 
 
 def require_float(name: str, value: Value) -> Value:

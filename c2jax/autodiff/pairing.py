@@ -8,15 +8,17 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from c2jax.autodiff.forward import claim_forward, same_arguments
-from c2jax.autodiff.pullback import pullback_node
 from c2jax.errors import OperatorError
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.graph import Node, Site
+from c2jax.ir.link import Linker
+from c2jax.ir.table import ANY_GRADIENT, Operator, register
+from c2jax.ops.pullback import PULLBACK
+from c2jax.ops.registry import function_for
 from c2jax.ops.sparse.feature_maps import DEPTHS, value_slots
 from c2jax.proto import OperatorDef
-from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule
-from c2jax.runtime.node import Node, Site
 
 
 @dataclass(frozen=True)
@@ -58,11 +60,11 @@ def pairing_for(op_type: str) -> Pairing | None:
         return _IRREGULAR[op_type]
     segments = re.fullmatch(_SEGMENTS, op_type)
     forward = f"{segments[1] or ''}Lengths{segments[2]}" if segments else op_type.removesuffix("Gradient")
-    if forward == op_type or forward not in OPERATORS:
+    if forward == op_type or not function_for(forward):
         return None
     gradients = _slots(1, 2, 0) if re.fullmatch(_FILTER_FIRST, forward) else range
     # SparseSortedSegmentSum and its kin borrow the gradient operators of their dense forms.
-    borrower = [f"Sparse{forward}"] if "Segment" in forward and f"Sparse{forward}" in OPERATORS else []
+    borrower = [f"Sparse{forward}"] if "Segment" in forward and function_for(f"Sparse{forward}") else []
     return Pairing((forward, *borrower), gradients, (1,) if re.fullmatch(_LOSS_SECOND, forward) else (0,))
 
 
@@ -75,11 +77,7 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
         return pairing.cotangents or range(len(node.site.outputs))
 
     def fits(node: Node) -> bool:
-        return (
-            node.site.type in pairing.forward
-            and len(cotangents(node)) == len(seeded(node)) > 0
-            and len(node.site.outputs) > max(seeded(node))
-        )
+        return len(cotangents(node)) == len(seeded(node)) > 0 and len(node.site.outputs) > max(seeded(node))
 
     def likelihood(node: Node) -> tuple[bool, ...]:
         """Where the blobs leave a choice: the same arguments, and Caffe2's naming."""
@@ -88,23 +86,26 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
         gives = any(_named_after(blob, name) for blob in node.site.inputs for name in op.output)
         return same_arguments(node, op), takes, gives
 
-    forward = claim_forward(linker, " or ".join(pairing.forward), fits, likelihood)
+    forward = claim_forward(linker, pairing.forward, fits, likelihood)
     slots = pairing.gradients(len(forward.site.inputs))
     if len(op.output) > len(slots):
         raise OperatorError(f"it names {len(op.output)} gradients, but its forward operator has {len(slots)}")
-    seeds = dict(zip(seeded(forward), map(linker.read, cotangents(forward)), strict=True))
-    gradients = dict(zip(slots, map(linker.write, op.output), strict=False))
+    seeds = dict(zip(seeded(forward), linker.read(cotangents(forward)), strict=True))
+    gradients = dict(zip(slots, linker.write(op.output), strict=False))
     # Caffe2 gives every lookup along the first axis a sparse gradient, and uses BatchGatherGradient otherwise.
-    return pullback_node(site, forward, seeds, gradients, bool(forward.lookup) and op.type not in _IRREGULAR)
+    return PULLBACK(site, forward, seeds, gradients, sparse=op.type not in _IRREGULAR)
 
 
 def _named_after(blob: str, gradient: str) -> bool:
     return bool(re.match(rf"_?{re.escape(blob)}(_autogen)?_grad", gradient))
 
 
-def _find_rule(op_type: str) -> Rule | None:
-    pairing = pairing_for(op_type)
-    return partial(_link, pairing) if pairing else None
+class _Paired(Operator):
+    def answers(self, op_type: str) -> bool:
+        return pairing_for(op_type) is not None
+
+    def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
+        return _link(cast(Pairing, pairing_for(op.type)), linker, site, op)
 
 
-RULE_FINDERS.append(_find_rule)
+register(_Paired(ANY_GRADIENT))

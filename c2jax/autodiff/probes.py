@@ -7,15 +7,17 @@ blob and then one entry.
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from c2jax.autodiff.gradients import gradient_program, nudge_of, nudged, require_float, seed_of
+from c2jax.autodiff.gradients import gradient_graph, nudge_of, nudged, require_float, seed_of
 from c2jax.autodiff.report import BlobCheck
 from c2jax.errors import OperatorError
-from c2jax.runtime.node import Node, Var, needed
-from c2jax.runtime.program import Program
+from c2jax.ir.analysis import needed
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.runtime.prepare import execute
 from c2jax.values import Value, adopt
 
 # Relative steps. The first may cross a kink, which calls for the second, or drown in rounding, for the third.
@@ -31,9 +33,9 @@ class Objective:
 
     def __init__(self, nodes: Sequence[Node], ends: Sequence[Var], sources: Sequence[Var], eager: bool) -> None:
         self.sources, self.inner = sources, [var for var in sources if var.version]
-        self.inner_values = Program(needed(nodes, self.inner), self.inner)
-        self.forward = Program(nudged(nodes, self.inner), ends)
-        self.backward = gradient_program(nodes, ends, sources, eager)
+        self.inner_values = partial(execute, Graph(tuple(needed(nodes, self.inner)), tuple(self.inner)))
+        self.forward = partial(execute, Graph(tuple(nudged(nodes, self.inner)), tuple(ends)))
+        self.backward = partial(execute, gradient_graph(nodes, ends, sources, eager))
 
 
 class _Slopes(NamedTuple):

@@ -6,8 +6,8 @@ import jax
 from jax import ShapeDtypeStruct
 
 from c2jax.autodiff.generic import forward_of, identity
+from c2jax.ir.shapes import infer_shapes
 from c2jax.proto import NetDef
-from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import DTYPES, Value
 
 _CODES = {dtype: code for code, dtype in DTYPES.items()}

@@ -12,13 +12,14 @@ from c2jax.build.blobs import BlobReference
 from c2jax.build.core.arguments import MakeArgument
 from c2jax.build.core.no_gradient import frozen_inputs
 from c2jax.build.errors import BuildError
+from c2jax.control import python
 from c2jax.errors import OperatorError, UnknownOperatorError, near
-from c2jax.ops.absent import advice
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.absent import advice
+from c2jax.ir.graph import Node, Var
+from c2jax.ir.link import MALFORMED, UNKNOWN, Linker
+from c2jax.ir.netdefs import nets_in
+from c2jax.ir.table import OPERATORS
 from c2jax.proto import NetDef, OperatorDef
-from c2jax.runtime import callbacks
-from c2jax.runtime.graph import Linker, nets_in, rule_for
-from c2jax.runtime.node import Node, Site, Var
 
 
 class GradientSlice(NamedTuple):
@@ -37,13 +38,13 @@ def backward_pass(operators: Iterable[OperatorDef], ys: Any) -> tuple[list[Opera
     `ys` lists the blobs to differentiate, or maps each to its gradient, where None stands for ones.
     """
     net = NetDef(op=operators)
-    linker, broken = _link(net)
+    linker = _link(net)
     seeds = {}
     for y, seed in _as_mapping(ys).items():
         if str(y) not in linker.final:
             raise BuildError(f"The net has no blob {str(y)!r} to differentiate{near(str(y), linker.final)}.")
         seeds[linker.final[str(y)]] = seed
-    path = _path(net.op, linker.nodes, seeds, broken)
+    path = _path(net.op, linker.nodes, seeds)
     writer = _Writer(net.op, linker, path)
     for var, seed in seeds.items():
         writer.seed(var, seed)
@@ -62,26 +63,22 @@ def _referenced(piece: Piece) -> Any:
     return BlobReference(piece) if isinstance(piece, str) else GradientSlice(*map(BlobReference, piece))
 
 
-def _link(net: NetDef) -> tuple[Linker, dict[Node, OperatorError]]:
-    """The net's nodes. An operator that cannot be linked matters only if a gradient reaches it."""
-    linker, broken = Linker(net), {}
-    for index, op in enumerate(net.op):
-        site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
-        try:
-            if not (rule := rule_for(op.type)):
-                raise UnknownOperatorError(f"c2jax lacks this operator{advice(op.type, OPERATORS)}")
-            node = rule(linker, site, op)
-        except OperatorError as error:
-            node = Node(site, list, tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output)))
-            if op.input:
-                broken[node] = type(error)(f"{site.describe()} has no gradient: {error}")
-        linker.nodes.append(node)
-    return linker, broken
+def _link(net: NetDef) -> Linker:
+    """An operator that cannot be linked matters only if a gradient reaches it."""
+    linker = Linker(net, strict=False)
+    linker.link()
+    return linker
 
 
-def _path(
-    ops: Sequence[OperatorDef], nodes: Sequence[Node], ys: Iterable[Var], broken: Mapping[Node, OperatorError]
-) -> dict[Node, list[int]]:
+def _require_linked(node: Node) -> None:
+    if node.inputs and node.op is UNKNOWN:
+        reason = f"c2jax lacks this operator{advice(node.site.type, OPERATORS)}"
+        raise UnknownOperatorError(f"{node.site.describe()} has no gradient: {reason}")
+    if node.inputs and node.op is MALFORMED:
+        raise OperatorError(f"{node.site.describe()} has no gradient: {node.arguments['error']}")
+
+
+def _path(ops: Sequence[OperatorDef], nodes: Sequence[Node], ys: Iterable[Var]) -> dict[Node, list[int]]:
     """The nodes that pass a gradient on, each with the slots of the inputs that get one."""
     reached, path = set(ys), {}
     for node, op in zip(reversed(nodes), reversed(ops), strict=True):
@@ -89,8 +86,7 @@ def _path(
         if node.site.type == "ZeroGradient":
             slots = [0]
         elif names := {var.name for var in _smooth_outputs(node) if var in reached}:
-            if node in broken:
-                raise broken[node]
+            _require_linked(node)
             slots = _passed_to(node, op, names)
         if slots:
             path[node] = slots
@@ -99,13 +95,13 @@ def _path(
 
 
 def _smooth_outputs(node: Node) -> list[Var]:
-    return [var for slot, var in enumerate(node.outputs) if slot not in node.shape_outputs]
+    return [var for slot, var in enumerate(node.outputs) if slot not in node.traits.shape_outputs]
 
 
 def _passed_to(node: Node, op: OperatorDef, outputs: set[str]) -> list[int]:
     """The slots of the inputs that get a gradient when these outputs have one."""
     slots = [slot for slot in varied_inputs(node) if slot not in frozen_inputs(op)]
-    if op.type not in ("If", "While", "Do"):
+    if not node.subgraphs or not node.traits.block:
         return slots
     outer = node.arguments.get("bindings") or {var.name: var.name for var in (*node.inputs, *node.outputs)}
     inside = _reached_in_subnets(op, {name for name in outer if outer[name] in outputs})
@@ -116,7 +112,7 @@ def _passed_to(node: Node, op: OperatorDef, outputs: set[str]) -> list[int]:
 def _reached_in_subnets(op: OperatorDef, outputs: set[str]) -> set[str]:
     """The blobs that a gradient may reach from `outputs`, in any branch and after any number of trips."""
     net = NetDef(op=[inner for argument in op.arg for subnet in nets_in(argument) for inner in subnet.op])
-    steps, reached, before = list(zip(_link(net)[0].nodes, net.op, strict=True)), set(outputs), 0
+    steps, reached, before = list(zip(_link(net).nodes, net.op, strict=True)), set(outputs), 0
     while before < len(reached):
         before = len(reached)
         for node, inner in reversed(steps):
@@ -151,7 +147,10 @@ class _Writer:
 
     def _looks_up(self, node: Node, slot: int) -> bool:
         """Whether the slot is a table whose ids are still there when the backward pass runs."""
-        return node.lookup[:1] == (slot,) and self.linker.final[(ids := node.inputs[node.lookup[1]]).name] == ids
+        return (
+            node.traits.lookup[:1] == (slot,)
+            and self.linker.final[(ids := node.inputs[node.traits.lookup[1]]).name] == ids
+        )
 
     def seed(self, var: Var, given: Any) -> None:
         """Starts the gradient of a value that is differentiated: with the given blob, or else with ones."""
@@ -187,7 +186,7 @@ class _Writer:
         by_slot = {slot: name for slot, (_, name) in zip(self.path[node], gradients, strict=True)}
         if op.type == "ZeroGradient":
             self.emit(op, "ConstantFill", op.input, [gradients[0][1]], value=0.0)
-        elif op.type == callbacks.FORWARD:
+        elif op.type == python.FORWARD:
             self.call_back(node, op, cotangents, by_slot)
         elif not back and (own := recurrent_gradient(op, cotangents, by_slot)):
             self.append(op, own)
@@ -203,16 +202,16 @@ class _Writer:
 
     def call_back(self, node: Node, op: OperatorDef, cotangents: Mapping[str, str], by_slot: Mapping[int, str]) -> None:
         """JAX cannot see into a Python operator, so its `grad_f` is called, with Caffe2's order of blobs."""
-        callback = callbacks.callback_of(op)
+        callback = python.callback_of(op)
         if not callback or not callback.gradient:
             raise BuildError(f"{node.site.describe()} has no gradient. Give it a grad_f, or put StopGradient after it.")
-        ys = [op.output[slot] for slot in callbacks.chosen(op, "grad_output_indices", len(op.output))]
+        ys = [op.output[slot] for slot in python.chosen(op, "grad_output_indices", len(op.output))]
         zeros = {y: f"{y}_autogen_grad" for y in ys if y not in cotangents}
         for y, name in zeros.items():
             self.emit(op, "ConstantFill", [y], [name], value=0.0)
-        dxs = [by_slot[slot] for slot in callbacks.chosen(op, "grad_input_indices", len(op.input))]
+        dxs = [by_slot[slot] for slot in python.chosen(op, "grad_input_indices", len(op.input))]
         inputs = [*op.input, *op.output, *(zeros.get(y) or cotangents[y] for y in ys)]
-        self.append(op, OperatorDef(type=callbacks.GRADIENT, input=inputs, output=dxs, arg=op.arg))
+        self.append(op, OperatorDef(type=python.GRADIENT, input=inputs, output=dxs, arg=op.arg))
 
     def name(self, var: Var, suffix: str = "grad") -> str:
         """`x_grad`, or if that holds a piece that is still needed, `_x_grad_autosplit_0` and so on."""
@@ -227,7 +226,7 @@ class _Writer:
             self.pieces[var].append(name := self.name(var))
         else:
             name = self.name(var, "grad_values")
-            self.pieces[var].append(GradientSlice(node.inputs[node.lookup[1]].name, name))
+            self.pieces[var].append(GradientSlice(node.inputs[node.traits.lookup[1]].name, name))
         return name
 
     def total(self, like: OperatorDef, var: Var) -> Piece:

@@ -25,9 +25,9 @@ from c2jax.build.errors import BuildError, NoSuchOperatorError
 from c2jax.build.scopes import SEPARATOR, net_prefix
 from c2jax.display import svg
 from c2jax.errors import listing, near
-from c2jax.ops.absent import advice
+from c2jax.ir.absent import advice
+from c2jax.ir.netdefs import all_operators
 from c2jax.proto import NetDef, OperatorDef, caffe2_pb2
-from c2jax.runtime.graph import all_operators
 
 _FILLS = {"int32": "Int", "int64": "Int64", "bool": "Bool", "str": "String", "bytes": "String", "object": "String"}
 _naming = threading.Lock()

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from jax import ShapeDtypeStruct
 
+from c2jax.ir.shapes import infer_shapes
 from c2jax.passes.dataflow import with_ops
 from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
-from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import Value
 
 _USUAL_SIDES = (224, 28, 32, 227, 299, 256, 128, 112, 96, 64, 48, 16, 8)

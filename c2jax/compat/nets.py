@@ -17,12 +17,12 @@ from c2jax.compat.protos import message
 from c2jax.compat.store import Store
 from c2jax.devices import find_device
 from c2jax.errors import Error, MissingBlobError, near
+from c2jax.ir.graph import Site
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import PlanDef
 from c2jax.runtime import plans
-from c2jax.runtime.node import Site
-from c2jax.runtime.resident import Resident
+from c2jax.runtime.nets import Span, steps_of
 
 
 class Net:
@@ -30,17 +30,19 @@ class Net:
 
     def __init__(self, store: Store, proto: NetDef) -> None:
         self.store, self.proto = store, deepcopy(proto)  # later changes to the caller's net do not count
-        self._resident = Resident(self.proto)
+        first, *others = self._steps = steps_of(self.proto, own_state=True)
+        whole = first.graph if isinstance(first, Span) and not others else None
+        self._reads = frozenset(var.name for var in whole.inputs) if whole else None  # None if that cannot be told
         self._seeded: dict[int, Any] = {}
         self._gpu, self._on_cpu = devices.gpu_of(self.proto), devices.copied_to_cpu(self.proto)
 
     def run(self) -> None:
         if self._gpu is None:
-            self.store.run(self._resident, self._seeded)
+            self.store.run(self._steps, self._reads, self._seeded)
             return
         with self.store.lock, targeting(TARGET.get()._replace(device=self._gpu, mesh=None)):
-            self.store.move(self._resident.reads or (), self._gpu)
-            self.store.run(self._resident, self._seeded)
+            self.store.move(self._reads or (), self._gpu)
+            self.store.run(self._steps, self._reads, self._seeded)
             self.store.move(self._on_cpu, find_device("cpu"))
 
 

@@ -4,8 +4,8 @@ import inspect
 from dataclasses import dataclass
 from typing import ClassVar
 
-from c2jax.ops.registry import OPERATORS
-from c2jax.ops.signature import REQUIRED
+from c2jax.ir.signature import REQUIRED
+from c2jax.ops.registry import function_for
 
 _ANY_NUMBER = 2**31 - 1
 
@@ -29,11 +29,11 @@ class OpSchema:
 
     @classmethod
     def get(cls, op_type: str) -> "OpSchema | None":
-        if op_type not in OPERATORS:
+        if not (operator := function_for(op_type)):
             return None
-        signature = OPERATORS[op_type].signature
+        signature = operator.signature
         return cls(
-            doc=inspect.getdoc(OPERATORS[op_type].function) or "",
+            doc=inspect.getdoc(operator.function) or "",
             args=[
                 Argument(
                     name, "" if each.default is REQUIRED else f"default: {each.default!r}", each.default is REQUIRED

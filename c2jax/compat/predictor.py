@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,11 +13,10 @@ from c2jax.compat.nets import Net, run_net_once
 from c2jax.compat.protos import blob_name, message
 from c2jax.compat.store import Store
 from c2jax.errors import BlobError, listing, near
+from c2jax.ir.graph import STREAM, Graph, Var
+from c2jax.ir.link import link
 from c2jax.proto import NetDef
-from c2jax.runtime import tuning
-from c2jax.runtime.graph import link
-from c2jax.runtime.node import STREAM
-from c2jax.runtime.pieces import cut
+from c2jax.runtime.prepare import prepare
 from c2jax.values import Value
 
 
@@ -27,7 +27,7 @@ class Predictor:
         self._store = Store(current.store().root_folder, parent=current.store())
         self._proto = deepcopy(message(NetDef, predict_net))
         self._net, self._graph = Net(self._store, self._proto), link(self._proto)
-        self._tuned: tuple[dict[str, Value], tuning.Predictor] | None = None
+        self._bound: Graph | None = None  # with the weights of the latest run for constants
         run_net_once(self._store, init_net)
 
     def run(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
@@ -40,11 +40,14 @@ class Predictor:
             if not self._is_function_of(named, held):
                 self._net.run()
                 return [blobs.fetch(self._store, name) for name in outputs]
-            weights = {name: held[name] for name in self._reads() - named.keys()}
-            if not self._tuned or _identities(self._tuned[0]) != _identities(weights):
+            weights = {Var(name): held[name] for name in self._reads() - named.keys()}
+            if not self._bound or _identities(self._bound.constants) != _identities(weights):
                 self._store.owned.share_all()
-                self._tuned = weights, tuning.Predictor.tuned(self._proto, outputs, weights)
-            return jax.tree.map(np.array, self._tuned[1]({name: held[name] for name in named}))
+                self._bound = replace(self._graph, constants=weights)
+            given = {Var(name): held[name] for name in named}
+            wanted = [self._graph.final.get(name, Var(name)) for name in outputs]
+            results = prepare(self._bound, given, wanted)(given)
+            return jax.tree.map(np.array, [results[var] for var in wanted])
 
     def _named(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> dict[str, Any]:
         declared = self._proto.external_input
@@ -67,12 +70,11 @@ class Predictor:
         written = {name for name, var in graph.final.items() if var.version} - named.keys()
         return (
             all(isinstance(held.get(name), jax.Array) and not self._store.view(name) for name in weights)
-            and written.isdisjoint(held)  # it would update a weight, or a blob that the parent can see
+            and not any(name in held for name in written)  # it would update a weight, or a blob that the parent can see
             and not any(var.version == STREAM for var in graph.inputs)
-            and all(node.plain and not node.unsafe and not node.host for node in graph.nodes)  # as the passes assume
-            and not cut(self._proto)
+            and not any(node.host or node.traits.unsafe for node in graph.nodes)  # they may have side effects
         )
 
 
-def _identities(values: Mapping[str, Value]) -> dict[str, int]:
-    return {name: id(value) for name, value in values.items()}
+def _identities(values: Mapping[Var, Value]) -> dict[Var, int]:
+    return {var: id(value) for var, value in values.items()}

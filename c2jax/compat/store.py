@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Collection, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 
+from c2jax.backends.sharded.placement import gathered_on
 from c2jax.compat.locking import Lock, uninterrupted
 from c2jax.devices import Device
 from c2jax.errors import MissingBlobError, near
 from c2jax.io.files import root_folder
-from c2jax.runtime.node import Var
-from c2jax.runtime.parallel.placement import gathered_on
-from c2jax.runtime.resident import Ownership, Resident, mend
+from c2jax.ir.graph import Var
+from c2jax.runtime.donation import Ownership
+from c2jax.runtime.nets import Step, run_steps
+from c2jax.runtime.tape import refreshed
 from c2jax.values import Value, admit
 from c2jax.workspace import DEFAULT_STREAM, State, Workspace, new_stream, read, unwrap, wrap
 
@@ -45,6 +49,7 @@ class Store:
         self.views: dict[str, View] = {}
         self.nets: dict[str, Any] = {}
         self.tapes: dict[bytes, Any] = {}
+        self.trim_credit = 0
         # As in Caffe2, each workspace and each process draws differently. The seed comes from the state of Python's
         # generator, without advancing it, so that `random.seed` makes a script repeatable.
         self.stream = new_stream(hash((random.getstate()[1], next(_serial))))
@@ -119,46 +124,46 @@ class Store:
         """The contents as an immutable workspace, which no later run invalidates."""
         with self.lock:
             self.owned.share_all()
-            return wrap(mend(self.state()))
+            state = self.state()
+            return wrap(refreshed(state._replace(blobs=dict(state.blobs))))
 
     def commit(self, workspace: Workspace) -> None:
         """Make the contents those of `workspace`."""
         with self.lock:
             self.owned.share_all()
-            self._absorb(self.state(()), unwrap(workspace))
+            before, after = dict(self.state(()).blobs), unwrap(workspace)
+            for name in before.keys() - after.blobs.keys():
+                self._home(name).remove(name)
+            self._absorb(after._replace(blobs={n: x for n, x in after.blobs.items() if x is not before.get(n)}))
 
     def state(self, reads: Collection[str] | None = None) -> State:
-        """The contents now. Of the blobs that a caller can change, only those in `reads` are up to date."""
-        blobs: dict[str, Value] = {}
-        for store in reversed(list(self._lineage())):
-            blobs |= store.values
-            blobs |= {n: admit(n, view.read()) for n, view in store.views.items() if reads is None or n in reads}
-        return State(blobs, {DEFAULT_STREAM: self.stream}, self.tapes)
+        """The contents, not copied. Of the blobs that a caller can change, only those in `reads` are up to date."""
+        layers: list[dict[str, Value]] = []
+        for store in self._lineage():
+            shared = {n: admit(n, view.read()) for n, view in store.views.items() if reads is None or n in reads}
+            layers += [shared, store.values] if shared else [store.values]
+        blobs: Any = ChainMap(*layers) if layers[1:] else layers[0]
+        return State(blobs, {DEFAULT_STREAM: self.stream}, self.tapes, self.trim_credit)
 
-    def run(self, net: Resident, seeded: dict[int, Any]) -> None:
+    def run(self, steps: Sequence[Step], reads: Collection[str] | None, seeded: dict[int, Any]) -> None:
         """Run a net atomically: if it raises, nothing changes. `seeded` holds its own random streams."""
         with self.lock, ExitStack() as stack:
             if self.lock.depth > 1:  # a Python operator runs a net, while the outer net still holds its inputs
                 self.owned.share_all()
             stack.callback(root_folder.reset, root_folder.set(self.root_folder))
-            before = self.state(net.reads)
-            after = net.run(
-                before._replace(streams=seeded | before.streams),
-                self.owned,
-                before_donating=lambda: stack.enter_context(uninterrupted()),
-            )
-            self._absorb(before, after)
+            before = self.state(reads)
+            owned = replace(self.owned, on_commit=lambda: stack.enter_context(uninterrupted()))
+            after = run_steps(steps, before._replace(streams=seeded | before.streams), donate=owned)
+            self._absorb(after)
             seeded.update((seed, stream) for seed, stream in after.streams.items() if seed != DEFAULT_STREAM)
 
-    def _absorb(self, before: State, after: State) -> None:
-        for name in before.blobs.keys() - after.blobs.keys():
-            self._home(name).remove(name)
-        for name, value in after.blobs.items():
-            if value is not before.blobs.get(name):
-                view = self.view(name)
-                kept = view and isinstance(value, jax.Array) and view.write(value)
-                self.put(name, value, view if kept else None)
-        self.stream, self.tapes = after.streams.get(DEFAULT_STREAM, self.stream), after.tapes
+    def _absorb(self, changes: State) -> None:
+        for name, value in changes.blobs.items():
+            view = self.view(name)
+            kept = view and isinstance(value, jax.Array) and view.write(value)
+            self.put(name, value, view if kept else None)
+        self.stream = changes.streams.get(DEFAULT_STREAM, self.stream)
+        self.tapes, self.trim_credit = changes.tapes, changes.trim_credit
 
     def _lineage(self) -> Iterator[Store]:
         yield self

@@ -13,10 +13,10 @@ from c2jax.export.staging import staged
 from c2jax.export.subgraphs import Subgraph
 from c2jax.io.checkpoints import write_checkpoint
 from c2jax.io.predictors import CONSTANTS, fill_size, given_fill
+from c2jax.ir.netdefs import all_operators, unknown_operators
 from c2jax.model import Model, load_model
 from c2jax.proto import NetDef
 from c2jax.proto.metanet_pb2 import MetaNetDef
-from c2jax.runtime.graph import all_operators, unknown_operators
 from c2jax.values import Value
 
 MOST_BYTES = 2**31 - 2**20  # of weights: a protocol buffer ends at 2 GB

@@ -8,8 +8,7 @@ import numpy as np
 from c2jax.errors import Error, OperatorError, listing
 from c2jax.export.distance import TOLERANCE, agree, distance
 from c2jax.export.subgraphs import Subgraph, as_array, doubled
-from c2jax.ops.registry import OPERATORS
-from c2jax.runtime.node import Node, Var
+from c2jax.ir.graph import Node, Var
 from c2jax.values import Value, describe
 
 Arrays = Mapping[str, np.ndarray]
@@ -41,9 +40,7 @@ def batched_inputs(subgraph: Subgraph, fed: Arrays) -> list[str]:
     """The inputs whose first axis may vary: all but those that serve only as weights or to state a shape."""
 
     def fixes(node: Node, slot: int) -> bool:
-        operator = OPERATORS.get(node.site.type)
-        marks = operator.signature.parameters(len(node.site.inputs) or 1)[slot].marks if operator else ()
-        return slot in node.static or ("weight" in marks and slot not in node.lookup)
+        return slot in node.traits.static or (slot in node.traits.weights and slot not in node.traits.lookup)
 
     def varies(name: str) -> bool:
         uses = [

@@ -14,8 +14,9 @@ from c2jax.export.distance import TOLERANCE, agree, allowed_difference, differen
 from c2jax.export.extras import import_extra
 from c2jax.export.subgraphs import Subgraph, as_array
 from c2jax.io.arrays import is_numpy_file, read_arrays
+from c2jax.ir.analysis import needed
+from c2jax.ir.graph import Node, Var
 from c2jax.model import Model
-from c2jax.runtime.node import Node, Var, needed
 from c2jax.values import Int8Tensor, Value, describe, is_float
 
 _LAYOUTS: dict[tuple[int, ...], str] = {(0, 2, 3, 1): "NCHW to NHWC", (0, 3, 1, 2): "NHWC to NCHW"}

@@ -17,9 +17,9 @@ from c2jax.export.checking import Check, batched_inputs, check_answers
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
 from c2jax.export.subgraphs import Subgraph, as_array, is_random
+from c2jax.ir.table import find
 from c2jax.model import Model
 from c2jax.runtime.function import as_function
-from c2jax.runtime.graph import rule_for
 from c2jax.values import Int8Tensor, is_strings
 
 PLATFORMS = "cpu", "cuda", "tpu"
@@ -27,7 +27,7 @@ MOST_BYTES = 2**31 - 2**26  # of weights: a flat buffer ends at 2 GB
 
 
 def require_traceable(subgraph: Subgraph) -> None:
-    untraced = [node for node in subgraph.nodes if node.host or not rule_for(node.site.type)]
+    untraced = [node for node in subgraph.nodes if node.host or not find(node.site.type)]
     subgraph.refuse("StableHLO", {node: "it runs on the host" if node.host else "c2jax lacks it" for node in untraced})
 
 

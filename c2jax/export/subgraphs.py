@@ -10,14 +10,16 @@ import numpy as np
 from c2jax import limits
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.export.distance import TOLERANCE, agree
+from c2jax.ir.analysis import computing, free_variables, needed
+from c2jax.ir.graph import STREAM, Graph, Node, Var
+from c2jax.ir.link import link, require_known
+from c2jax.ir.netdefs import as_names
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.model import Model
 from c2jax.passes.dataflow import with_ops
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_names, gather
-from c2jax.runtime.graph import link
-from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
-from c2jax.runtime.program import Program
+from c2jax.runtime.nets import gather
+from c2jax.runtime.prepare import prepare
 from c2jax.values import Int8Tensor, Value, admit
 from c2jax.workspace import State, read
 
@@ -37,7 +39,7 @@ class Subgraph:
         self.nodes = needed(self.graph.nodes, self.outputs.values())
         self.free = [var.name for var in [*free_variables(self.nodes), *self.outputs.values()] if not var.version]
         self.inputs = [name for name in model.inputs if name in self.free]
-        self._programs: dict[tuple[Var, ...], Program] = {}
+        self._parts: dict[tuple[Var, ...], Graph] = {}
 
     @classmethod
     def whole(cls, model: Model) -> Self:
@@ -100,15 +102,15 @@ class Subgraph:
 
     @limits.enforced()
     def evaluate(self, fed: Mapping[str, Value], wanted: Collection[Var]) -> dict[Var, Value]:
-        """Compute the wanted values, overwritten ones too, by running the net without any passes."""
+        """Compute the wanted values, overwritten ones too, by running the net as it is written."""
         made, blobs = tuple(var for var in wanted if var.version), {**self.params, **fed}
-        if made not in self._programs:
-            self._programs[made] = Program(needed(self.nodes, made), made)
-        program = self._programs[made]
-        if missing := [name for name in self.inputs if name not in fed and Var(name) in {*program.inputs, *wanted}]:
+        part = self._parts.get(made) or self._parts.setdefault(made, computing(self.graph, made))
+        require_known(part.nodes)
+        if missing := [name for name in self.inputs if name not in fed and Var(name) in {*part.inputs, *wanted}]:
             raise MissingBlobError(f"Model {self.graph.name!r} also needs {listing(missing)}.")
         with self.rounding(fed):
-            results = program(gather(program.inputs, State(blobs, {}, {})))
+            given = gather(part.inputs, State(blobs, {}, {}))
+            results = prepare(part, given, target=TARGET.get()._replace(tune=False))(given)
         return {var: results[var] if var.version else read(blobs, var.name) for var in wanted}
 
     def answers(self, fed: Mapping[str, Value]) -> dict[str, Value]:

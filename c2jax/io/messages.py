@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from c2jax.io.atomic import replacing
 from c2jax.io.tensors import decode_tensor, encode_chunks
-from c2jax.ops.signature import argument_value
+from c2jax.ir.signature import argument_value
 from c2jax.proto import Argument, OperatorDef, TensorProto
 
 

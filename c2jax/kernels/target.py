@@ -19,10 +19,10 @@ class Target(NamedTuple):
     mesh: Mesh | None = None
     split: frozenset[str] = frozenset()  # the blobs that are sharded over the mesh by rows
     rounds_float64: bool = False  # to float32, where the two meet. Caffe2 refuses to mix them
+    tune: bool = True  # whether the passes may optimise
     # The rest is known only while c2jax traces a program of its own.
     platform: str | None = None
     split_rows: frozenset[int] = frozenset()  # how many rows the sharded inputs have
-    channels_last: bool = False  # operators on NCHW images work on them as NHWC
 
 
 DEFAULT = Target()
@@ -38,9 +38,9 @@ def targeting(target: Target) -> Iterator[None]:
         TARGET.reset(token)
 
 
-def platform() -> str:
+def platform(target: Target | None = None) -> str:
     """JAX's name for the kind of device. In a caller's own trace, that is the kind that JAX uses by default."""
-    target = TARGET.get()
+    target = target or TARGET.get()
     chosen = target.mesh.devices.flat[0] if target.mesh else target.device or jax.config.jax_default_device
     return target.platform or getattr(chosen, "platform", chosen) or jax.default_backend()
 

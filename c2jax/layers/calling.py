@@ -12,13 +12,14 @@ from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
 from c2jax.build.schema import FIELD_SEPARATOR, Field, Scalar, SchemaError
 from c2jax.errors import near
+from c2jax.ir.analysis import free_variables, needed
+from c2jax.ir.graph import STREAM, Node, Var
+from c2jax.ir.link import link
 from c2jax.layers.parameters import LayerParameter, as_variable_value
 from c2jax.layers.records import lists_in, subject
 from c2jax.layers.rewriting import for_flax
 from c2jax.ops.tensors import dtype_of
 from c2jax.runtime.function import as_function
-from c2jax.runtime.graph import link
-from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
 from c2jax.values import Value, admit, describe, is_traced, is_wide, release
 from c2jax.workspace import read
 

@@ -13,9 +13,9 @@ from c2jax.build.core.operators import takes_keyword
 from c2jax.build.net import Net
 from c2jax.build.schema import Field
 from c2jax.errors import OperatorError
+from c2jax.ir.link import link
+from c2jax.ir.shapes import infer_shapes
 from c2jax.layers.base import LayerError, ModelLayer
-from c2jax.runtime.graph import link
-from c2jax.runtime.shapes import infer_shapes
 
 _BATCH = 7919  # the batch size for inferring shapes: a prime, so that the batch axis can be told from the others
 

@@ -11,13 +11,13 @@ from jax.dtypes import canonicalize_dtype
 from c2jax.autodiff.check import held_variables
 from c2jax.caches import MB, Cache
 from c2jax.errors import BlobError, Error, MissingBlobError, listing, near
+from c2jax.ir.analysis import free_variables, known_while_tracing, needed
+from c2jax.ir.graph import STREAM, Var
+from c2jax.ir.link import link
+from c2jax.ir.netdefs import as_names
 from c2jax.model import Model
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_names
 from c2jax.runtime.function import as_function
-from c2jax.runtime.graph import link
-from c2jax.runtime.interpret import known_while_tracing
-from c2jax.runtime.node import STREAM, Var, free_variables, needed
 from c2jax.values import is_float
 
 

@@ -15,7 +15,7 @@ from c2jax.build.blobs import BlobReference
 from c2jax.errors import BlobError, OperatorError
 from c2jax.ops.checks import narrowed
 from c2jax.proto import NetDef, OperatorDef
-from c2jax.runtime.api import run
+from c2jax.runtime.run import run
 from c2jax.values import Value, is_strings
 from c2jax.workspace import Workspace
 

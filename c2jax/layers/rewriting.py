@@ -1,20 +1,18 @@
 """A net as a Flax call needs it. The answers stay the same, but `jit` and `grad` can follow it in 32-bit mode."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from c2jax.build.schema import Field
+from c2jax.ir.table import Primitive, register
 from c2jax.layers.parameters import LayerParameter, resets
 from c2jax.layers.records import lists_in
 from c2jax.proto import Argument, NetDef, OperatorDef
-from c2jax.runtime.graph import RULE_FINDERS, Linker
-from c2jax.runtime.node import Node, Site
 from c2jax.values import Value
 
-_POSITIONS = "ListPositions"
+_POSITIONS = "c2jax::ListPositions"
 _LENGTHS_SLOT = {"LengthsToSegmentIds": 0, "LengthsRangeFill": 0, "LengthsTile": 1}
 
 
@@ -53,18 +51,14 @@ def _sized(op: OperatorDef, items: Mapping[str, str]) -> Iterator[OperatorDef]:
         yield OperatorDef(type="Copy", input=[places if op.type == "LengthsRangeFill" else owners], output=op.output)
 
 
-def _positions(lengths: Value, items: Value, count: Any = None) -> Sequence[Value]:
+def _positions(lengths: Value, items: Value) -> Sequence[Value]:
     """For each item, the list that it is in and its place there."""
     ends, rows = jnp.cumsum(lengths), jnp.arange(len(items), dtype=jnp.int32)
     owners = jnp.searchsorted(ends, rows, side="right").astype(jnp.int32)
     return owners, rows - (ends - lengths)[owners].astype(jnp.int32)
 
 
-def _link(linker: Linker, site: Site, op: OperatorDef) -> Node:
-    return Node(site, _positions, tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output)))
-
-
-RULE_FINDERS.append({_POSITIONS: _link}.get)
+register(Primitive(_POSITIONS, _positions, differentiable=False))
 
 
 def _passing_gradient(op: OperatorDef) -> Iterator[OperatorDef]:

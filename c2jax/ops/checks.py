@@ -1,7 +1,6 @@
 """How operators refuse bad input, whether it shows while tracing or only in the values of a compiled run."""
 
 from collections.abc import Sequence
-from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -11,11 +10,9 @@ from jax import Array
 from jax.core import Tracer
 
 from c2jax.errors import OperatorError
+from c2jax.ir.interpret import site
 from c2jax.ops.assertions import assert_traced
 from c2jax.values import Value, describe, is_traced, is_wide
-
-site: ContextVar[str] = ContextVar("site", default="")
-"""The operator being traced, as messages name it. The runtime sets it, because a deferred check fails later."""
 
 
 def require(holds: Any, message: str, *values: Any) -> None:

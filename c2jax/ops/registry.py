@@ -1,8 +1,8 @@
-"""The table of operators, and the decorator that fills it."""
+"""Operators that are one JAX function each, and the decorator that enters them in the table."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
@@ -10,10 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from c2jax.errors import OperatorError, near
+from c2jax.ir.absent import require_stated_scale
+from c2jax.ir.graph import STREAM, Node, Site, Var
+from c2jax.ir.link import Linker
+from c2jax.ir.signature import REQUIRED, Parameter, Signature
+from c2jax.ir.table import OPERATORS, Operator, register
+from c2jax.ir.traits import Slots, Traits
 from c2jax.ops.checks import narrowed
 from c2jax.ops.opaque import without_derivative
-from c2jax.ops.signature import REQUIRED, Parameter, Signature
+from c2jax.ops.sizes import require_room_for
+from c2jax.proto import NetDef, OperatorDef
 from c2jax.values import Value, as_broadcast, describe, is_strings, is_wide, on_host, release
+from c2jax.workspace import DEFAULT_STREAM
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -24,71 +32,94 @@ _KINDS: dict[str, Any] = {"float": jnp.floating, "integer": jnp.integer, "bool":
 _BLANK = np.array([b""], object)  # it sorts first, so padding with zeros pads strings with it
 
 
-@dataclass(frozen=True)
-class Traits:
-    """All that the tracer and the passes know about an operator. Inputs go by name, outputs by position.
+class Function(Operator):
+    """An operator that is a function of its inputs and arguments. A declared trait may be a `Trait`."""
 
-    Some of a variadic input's members go by their position or slice among all inputs.
-    """
-
-    static: tuple[str, ...] = ()
-    """Inputs whose values decide a shape. They arrive as NumPy, and each new value compiles anew."""
-    shape_outputs: tuple[int, ...] = ()
-    """Outputs that depend on nothing but the shapes of the inputs and the values of the static ones."""
-    host: bool = False
-    """Runs between compiled segments, on NumPy inputs: strings, files, or a shape that depends on data."""
-    literal: bool = False
-    """Returns its arguments as NumPy data, so it needs no compiling."""
-    random: bool = False
-    """Takes a fresh PRNG `key`."""
-    strings: bool = False
-    """Only moves or matches elements, so it also serves string tensors, which it sees as uint32 codes."""
-    elementwise: bool = False
-    """Each output element comes from the input elements at its own position, whatever the layout."""
-    wide: bool = False
-    """Reads every bit of 64-bit integers, so it takes them whole even in JAX's 32-bit mode."""
-    differentiable: bool = True
-    constant: tuple[str | int | slice, ...] = ()
-    """Inputs that may be floats but for which a net gets no gradient operator: labels, statistics, a shape."""
-    unsafe: bool = False
-    """Runs code or touches files that the net names, so a `Model` refuses it."""
-    redefined: bool = False
-    """A user's function under a built-in name, so no pass may assume what the name means."""
-    lookup: tuple[str, ...] = ()
-    """A table and the ids that pick its rows, such that `op(table, ids) == op(table[ids], arange(n))`."""
-    ragged: tuple[str | int | slice, ...] = ()
-    """Inputs that share a first axis to which the runtime may add rows of padding. An operator in which
-    those rows could leak into a real result takes `count`, the number of real rows, or None if all are."""
-    ragged_outputs: tuple[int, ...] = ()
-    """Outputs that have that axis too."""
-    per_box: bool = False
-    """That axis counts boxes, which differ in number from image to image, and each of which costs much work."""
-    rowwise: bool = False
-    """Each row of the first output comes from that row of the inputs, so padding that reaches it may pass.
-    Weights are whole, as are operands that broadcast. `elementwise` implies this."""
-    updates: tuple[str, ...] = ()
-    """Inputs that Caffe2 changes without listing them as outputs. Their new values are returned first."""
-    optional: tuple[str, ...] = ()
-    """Inputs that arrive as None where their blob holds nothing yet."""
-    resumes: str = ""
-    """The blob that stands in where a net leaves out its last input, with "{}" for the name of its last output.
-    It gives None if it does not exist yet. Unless it is an output, its new value is returned first."""
-
-
-@dataclass(frozen=True)
-class Operator:
-    name: str
-    function: Callable[..., Any]
     signature: Signature
-    declared: Traits  # a field may still be a function of the arguments
 
-    def traits(self, arguments: Mapping[str, Any], num_inputs: int) -> Traits:
+    def __init__(self, name: str, function: Callable[..., Any], signature: Signature, declared: Traits) -> None:
+        self.name, self.function, self.signature, self.declared = name, function, signature, declared
+        self._derived = {trait: fact for trait, fact in vars(declared).items() if callable(fact)}
+
+    def declared_for(self, arguments: Mapping[str, Any], num_inputs: int) -> Traits:
+        """The traits of one use, with its inputs still by name."""
+        if not self._derived:
+            return self.declared
         given = {**arguments, "num_inputs": num_inputs}
-        facts = {field.name: getattr(self.declared, field.name) for field in fields(Traits)}
-        return replace(self.declared, **{k: fact(given) for k, fact in facts.items() if callable(fact)})
+        return replace(self.declared, **{trait: fact(given) for trait, fact in self._derived.items()})
+
+    def __call__(self, site: Site, inputs: Sequence[Var], outputs: Sequence[Var], **arguments: Any) -> Node:
+        """A node for a pass to insert."""
+        defaults = {parameter.name: parameter.default for parameter in self.signature.arguments.values()}
+        return Node(self, site, tuple(inputs), tuple(outputs), defaults | arguments)
+
+    def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
+        arguments = self.signature.bind(op.arg)
+        require_stated_scale(op, arguments)
+        parameters, traits = self.signature.parameters(len(op.input)), self.declared_for(arguments, len(op.input))
+        resumes = traits.resumes and len(op.input) < len(self.signature.inputs)
+        resumed = [traits.resumes.format(op.output[-1] if op.output else "")] if resumes else []
+        updated = [op.input[i] for i in positions(traits.updates, parameters)]
+        updated += [name for name in resumed if name not in op.output]
+        stream, salt = _stream(linker.net, site, op) if traits.random else ((), 0)
+        inputs = (*linker.read([*op.input, *resumed]), *stream)
+        return Node(self, site, inputs, linker.write([*updated, *op.output]), arguments, salt=salt)
+
+    def traits(self, node: Node) -> Traits:
+        count = len(node.site.inputs) if self.declared.resumes else sum(v.version != STREAM for v in node.inputs)
+        parameters, traits = self.signature.parameters(count), self.declared_for(node.arguments, count)
+        resumed = (count,) if traits.resumes and count < len(self.signature.inputs) else ()
+        weights = tuple(i for i, parameter in enumerate(parameters) if "weight" in parameter.marks)
+        by_row = (traits.rowwise or traits.elementwise) and not traits.random
+        return replace(
+            traits,
+            static=positions(traits.static, parameters),
+            literal=traits.literal and not count,
+            constant=(*positions(traits.constant, parameters), *(i for i, p in enumerate(parameters) if p.discrete)),
+            lookup=positions(traits.lookup, parameters),
+            ragged=positions(traits.ragged, parameters),
+            ragged_outputs=tuple(i for i in traits.ragged_outputs if i < len(node.outputs)),
+            updates=(*positions(traits.updates, parameters), *resumed),
+            optional=(*positions(traits.optional, parameters), *resumed),
+            weights=weights,
+            rows=tuple(i for i in range(count) if by_row and i not in weights),
+            counted="count" in self.signature.supplied,
+        )
+
+    def call(self, node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
+        require_room_for(node, inputs, count)
+        supplied = {"count": count, "num_outputs": len(node.site.outputs)}
+        if node.traits.random:
+            key = jax.random.wrap_key_data(jnp.asarray(inputs[-1]), impl="threefry2x32")
+            inputs, supplied["key"] = inputs[:-1], jax.random.fold_in(key, node.salt)
+        keywords = {name: value for name, value in supplied.items() if name in self.signature.supplied}
+        result = self.function(*inputs, **node.arguments, **keywords)
+        results = result if isinstance(result, tuple | list) else () if result is None else (result,)
+        if len(results) < len(node.outputs):
+            raise OperatorError(f"it has {len(results)} outputs, but the net names {len(node.outputs)}")
+        return results[: len(node.outputs)]
 
 
-OPERATORS: dict[str, Operator] = {}
+def _stream(net: NetDef, site: Site, op: OperatorDef) -> tuple[tuple[Var], int]:
+    """The random stream that an operator draws from, and its salt."""
+    if op.device_option.HasField("random_seed"):
+        return (Var(str(op.device_option.random_seed), STREAM),), 0  # as in Caffe2, equal seeds draw alike
+    seeded = net.device_option.HasField("random_seed")
+    return (Var(str(net.device_option.random_seed if seeded else DEFAULT_STREAM), STREAM),), site.index
+
+
+def function_for(op_type: str) -> Function | None:
+    """The table's entry for this type, if that is a plain function."""
+    return found if isinstance(found := OPERATORS.get(op_type), Function) else None
+
+
+def built_in(op_type: str) -> Function:
+    """For a pass to look up when it is imported, before a user can replace the operator."""
+    return cast(Function, OPERATORS[op_type])
+
+
+def functions() -> dict[str, Function]:
+    return {name: operator for name, operator in OPERATORS.items() if isinstance(operator, Function)}
 
 
 def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]:
@@ -99,12 +130,12 @@ def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]
     how many the net takes.
     """
 
-    def register(function: F) -> F:
+    def decorate(function: F) -> F:
         signature = Signature.of(function)
         defaults = {parameter.name: parameter.default for parameter in signature.arguments.values()}
         names = {*defaults, *signature.supplied, *(parameter.name for parameter in signature.inputs)}
         required = {each for each, default in defaults.items() if default is REQUIRED}
-        raw = Operator(name, function, signature, Traits(**cast(Any, traits)))
+        raw = Function(name, function, signature, Traits(**cast(Any, traits)))
 
         @functools.wraps(function)
         def checked(*inputs: Any, **keywords: Any) -> Any:
@@ -113,15 +144,14 @@ def operator(name: str, *aliases: str, **traits: Trait[Any]) -> Callable[[F], F]
             if missing := required - keywords.keys():
                 raise TypeError(f"{function.__name__}() needs the argument {min(missing)!r}")
             keywords = signature.conform(keywords)
-            return _call(
-                raw, raw.traits(defaults | keywords, _num_inputs(signature, inputs, keywords)), inputs, keywords
-            )
+            declared = raw.declared_for(defaults | keywords, _num_inputs(signature, inputs, keywords))
+            return _call(raw, declared, inputs, keywords)
 
         for each in (name, *aliases):
-            OPERATORS[each] = replace(raw, name=each, function=checked)
+            register(Function(each, checked, signature, raw.declared))
         return cast(F, checked)
 
-    return register
+    return decorate
 
 
 def past_first_axis(arguments: Mapping[str, Any]) -> bool:
@@ -129,7 +159,7 @@ def past_first_axis(arguments: Mapping[str, Any]) -> bool:
     return bool(arguments["axis"] > 0)
 
 
-def positions(inputs: Sequence[str | int | slice], parameters: Sequence[Parameter]) -> tuple[int, ...]:
+def positions(inputs: Slots, parameters: Sequence[Parameter]) -> tuple[int, ...]:
     """Where the inputs that a trait names stand among an operator's actual inputs."""
     found: list[int] = []
     for each in inputs:
@@ -140,7 +170,7 @@ def positions(inputs: Sequence[str | int | slice], parameters: Sequence[Paramete
     return tuple(found)
 
 
-def _call(op: Operator, traits: Traits, inputs: Sequence[Value], keywords: dict[str, Any]) -> Any:
+def _call(op: Function, traits: Traits, inputs: Sequence[Value], keywords: dict[str, Any]) -> Any:
     """Check and convert the inputs, and call the function. Under the trait `strings`, it gets codes for them."""
     if traits.wide and not jax.config.jax_enable_x64 and any(map(is_wide, [*inputs, *keywords.values()])):
         with jax.enable_x64(True):

@@ -1,6 +1,4 @@
-"""Rewrites of a NetDef that make it faster and never change an answer.
+"""Every optimisation, each a function from Graph to Graph that never changes an answer by more than rounding.
 
-A pass takes a net in which no blob is written twice (see `single_assignment`), whose `external_output`
-lists every blob that must survive, and the values of the blobs that are constant. It changes neither.
-The passes in `fusion` and `transforms` take a net as its user wrote it instead, and keep its names.
+`pipeline` puts them in order. A pass that does not apply says why in the graph's `notes`.
 """

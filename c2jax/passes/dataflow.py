@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from c2jax.ops.registry import OPERATORS, Traits
+from c2jax.ir.table import OPERATORS
+from c2jax.ir.traits import Traits
 from c2jax.proto import NetDef, OperatorDef
 
 Constants: TypeAlias = Mapping[str, np.ndarray]
@@ -18,7 +19,7 @@ def arguments_of(op: OperatorDef) -> dict[str, Any]:
 
 
 def traits_of(op: OperatorDef) -> Traits:
-    return OPERATORS[op.type].traits(arguments_of(op), len(op.input))
+    return OPERATORS[op.type].declared_for(arguments_of(op), len(op.input))
 
 
 def rewired(

@@ -7,7 +7,8 @@ A value is one write of a blob. It survives the net if it is the last under its 
 from collections.abc import Iterable
 
 from c2jax.errors import OperatorError
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.table import OPERATORS
+from c2jax.ops.registry import function_for
 from c2jax.passes.dataflow import Namer, free_blobs, rewired, traits_of
 from c2jax.proto import NetDef, OperatorDef
 
@@ -16,13 +17,15 @@ END = -1  # stands for whoever reads a blob after the net
 
 def _is_opaque(op: OperatorDef) -> bool:
     """Whether an operator is redefined, or may touch blobs that it does not list, as If, Load and counters do."""
+    if not function_for(op.type) or OPERATORS[op.type].name != op.type:
+        return True
     try:
         OPERATORS[op.type].signature.parameters(len(op.input))
         traits = traits_of(op)
     except (KeyError, OperatorError):
         return True
     resumes = traits.resumes and len(op.input) < len(OPERATORS[op.type].signature.inputs)
-    return bool(traits.unsafe or traits.redefined or traits.updates or resumes or op.control_input)
+    return bool(traits.unsafe or traits.updates or resumes or op.control_input)
 
 
 def _has_gradients(net: NetDef) -> bool:

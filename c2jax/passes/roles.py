@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from c2jax.errors import OperatorError
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.table import OPERATORS
 from c2jax.passes.dataflow import free_blobs, prune, single_assignment, with_ops
 from c2jax.passes.unfusing import unfuse
 from c2jax.proto import NetDef, OperatorDef
@@ -85,7 +85,7 @@ def _ids(op: OperatorDef) -> list[str]:
 def _marked(op: OperatorDef, mark: str) -> list[bool]:
     try:
         return [mark in p.marks for p in OPERATORS[op.type].signature.parameters(len(op.input))]
-    except (KeyError, OperatorError):  # the run reports these
+    except (KeyError, AttributeError, OperatorError):  # the run reports these
         return [False] * len(op.input)
 
 

@@ -1,11 +1,6 @@
-"""From a NetDef to an answer.
+"""From a Graph to an answer.
 
-`graph` links a net into nodes over single-assignment variables, `interpret` evaluates nodes under any JAX
-transformation, `program` cuts them into compiled segments, and `api` connects those to workspaces.
-
-Operators that hold nets are in `nested`, runs on several devices in `parallel`, and what only speeds up a CPU in `cpu`.
+`prepare` sends a graph through the passes and caches the `program` that results. That runs each `segment` as a
+`compiled` XLA computation, with host operators between them. `nets` connects programs to workspaces, for `run` and for
+scripts, and `function` hands a net to the caller's own JAX transformations.
 """
-
-# Importing these teaches the runtime to link their operators.
-from c2jax.runtime import aten, callbacks  # noqa: F401
-from c2jax.runtime.nested import onnx_while, recurrent  # noqa: F401

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from c2jax.errors import OperatorError, near
+from c2jax.ir.table import OPERATORS, find
 from c2jax.ops import registry
-from c2jax.ops.registry import OPERATORS, F
-from c2jax.runtime.graph import rule_for
-from c2jax.runtime.linked import forget_links
+from c2jax.ops.registry import F, function_for
+from c2jax.runtime.cache import CACHE
 
-_added: set[str] = set()
+_USER = " (yours)"  # ends the name of a user's operator, so that no pass takes it for the built-in one
 
 
 def operator(
@@ -26,9 +26,9 @@ def operator(
     """
     if not isinstance(name, str):
         raise TypeError('c2jax.operator needs the name that nets will use: @c2jax.operator("Name").')
-    if name not in OPERATORS and rule_for(name):
+    if find(name) and not function_for(name):
         raise OperatorError(f"{name} is part of the runtime and cannot be replaced. Choose another name.")
-    if name in OPERATORS and name not in _added and not replace:
+    if name in OPERATORS and not OPERATORS[name].name.endswith(_USER) and not replace:
         raise OperatorError(f"c2jax has an operator {name} already. Choose another name, or pass replace=True.")
     shapers = (static,) if isinstance(static, str) else tuple(static)
 
@@ -39,11 +39,9 @@ def operator(
         if stray := [each for each in shapers if each not in inputs]:
             raise OperatorError(f"{name} has no input {stray[0]!r} to be static{near(stray[0], inputs)}.")
         random = "key" in parameters and "key" not in inputs
-        redefined = name in OPERATORS and (name not in _added or OPERATORS[name].declared.redefined)
-        traits = {"host": host, "differentiable": differentiable, "random": random, "redefined": redefined}
-        registry.operator(name, static=shapers, **traits)(adapted)
-        _added.add(name)
-        forget_links()
+        registry.operator(name, static=shapers, host=host, differentiable=differentiable, random=random)(adapted)
+        OPERATORS[name].name += _USER
+        CACHE.clear()  # of the graphs that refer to an earlier definition
         return function
 
     return register

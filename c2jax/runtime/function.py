@@ -7,12 +7,13 @@ import jax
 import numpy as np
 
 from c2jax.errors import BlobError, MissingBlobError
-from c2jax.kernels.target import TARGET, targeting
+from c2jax.ir.analysis import computing, streams
+from c2jax.ir.link import link, require_known
+from c2jax.ir.netdefs import as_names, net_of
+from c2jax.kernels.target import TARGET
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_names, gather
-from c2jax.runtime.graph import link, net_of
-from c2jax.runtime.node import STREAM, needed
-from c2jax.runtime.program import Program
+from c2jax.runtime.nets import gather
+from c2jax.runtime.prepare import prepare
 from c2jax.values import Value, admit, release
 from c2jax.workspace import State, Workspace, new_stream, read, unwrap
 
@@ -29,20 +30,21 @@ def as_function(net: NetDef, outputs: Iterable[str] | None = None) -> Callable[.
     if not names:
         raise MissingBlobError(f"Net {net.name!r} declares no external_output. Name some with outputs=[...].")
     wanted = [graph.var(name) for name in names]
-    program = Program(needed(graph.nodes, wanted), [var for var in wanted if var.version])
-    read_names = {var.name for var in [*program.inputs, *wanted]}
-    drawers = {int(var.name): node for var, node in program.inputs.items() if var.version == STREAM}
+    graph = computing(graph, dict.fromkeys(var for var in wanted if var.version))
+    require_known(graph.nodes)
+    read_names, drawers = {var.name for var in [*graph.inputs, *wanted]}, streams(graph)
 
     def function(blobs: Mapping[str, Any], *, key: jax.Array | None = None) -> dict[str, Any]:
-        streams = {}
+        keys = {}
         for seed, node in drawers.items():
             if key is None:
                 raise BlobError(f"{node.site.describe()} draws random numbers. Pass a fresh PRNG key as `key`.")
-            streams[seed] = jax.random.bits(key, (2,), np.uint32) ^ new_stream(seed)
+            keys[seed] = jax.random.bits(key, (2,), np.uint32) ^ new_stream(seed)
         held = unwrap(blobs).blobs if isinstance(blobs, Workspace) else blobs
         fed = {name: _as_blob(name, read(held, name)) for name in read_names if name in held}
-        with targeting(TARGET.get()._replace(rounds_float64=not jax.config.jax_enable_x64)):
-            results = program(gather(program.inputs, State(fed, streams, {})))
+        given = gather(graph.inputs, State(fed, keys, {}))
+        target = TARGET.get()._replace(rounds_float64=not jax.config.jax_enable_x64)
+        results = prepare(graph, given, target=target)(given)
         values = [results[var] if var.version else read(fed, var.name) for var in wanted]
         return dict(zip(names, map(release, values), strict=True))
 

@@ -1,164 +1,158 @@
-"""Nodes cut into stages: compiled segments, and the host operators between them."""
+"""A prepared graph: compiled segments, and the host operators between them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
+from functools import cached_property, partial
+from typing import TypeAlias
 
 import jax
-import numpy as np
 
-from c2jax.errors import NeedsValuesError
+from c2jax.backends.sharded.placement import Placer, following, gathered_on
+from c2jax.backends.sharded.replicas import Replicas, Replicated, find_replicas, is_pinned
+from c2jax.errors import NeedsValuesError, OperatorError
 from c2jax.forks import require_own_threads
+from c2jax.ir.analysis import needed
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.ir.interpret import apply
+from c2jax.ir.shapes import abstract, infer
 from c2jax.kernels.precision import as_default_precision
-from c2jax.kernels.target import TARGET, targeting
-from c2jax.runtime.cpu.lanes import Lanes
-from c2jax.runtime.graph import require_known
-from c2jax.runtime.interpret import apply, known_while_tracing
-from c2jax.runtime.node import STREAM, Node, Var, free_variables, needed
-from c2jax.runtime.parallel.placement import Placer, following, gathered_on
-from c2jax.runtime.parallel.replicas import Replicated, is_pinned, mesh_for
-from c2jax.runtime.parallel.twins import Scopes
-from c2jax.runtime.ragged import with_heads_apart
-from c2jax.runtime.segment import Segment
+from c2jax.kernels.target import Target, targeting
+from c2jax.passes.partition import cut_before_shape, is_key, partition, runs_on_host, stages, to_host
+from c2jax.passes.residuals import share_residuals
+from c2jax.runtime.segment import BeforeDonating, Segment
 from c2jax.runtime.widths import interpret_in_trace
 from c2jax.values import Value, adopt, is_traced, on_host, outermost
 
-Stage = Callable[[Mapping[Var, Value]], Mapping[Var, Value]]
-
-MOST_KEYED = 8  # elements: enough for a shape
+Values: TypeAlias = Mapping[Var, Value]
+Stage: TypeAlias = Callable[[Values, BeforeDonating | None], Values]
 
 
 class Program:
-    """Computes `outputs` from the nodes' free variables, less `constants`. `reuse` is as for `Segment`."""
+    """Computes a graph's outputs from its inputs. `donate` and `atomic` are as for `prepare`."""
 
     def __init__(
         self,
-        nodes: Sequence[Node],
-        outputs: Sequence[Var],
-        reuse: Mapping[Var, Var] | None = None,
-        cuts: Collection[Node] = (),
-        constants: Mapping[Var, Value] | None = None,
+        graph: Graph,
+        target: Target,
+        donate: Collection[Var] = (),
+        atomic: bool = False,
+        source: Graph | None = None,
     ) -> None:
-        require_known(nodes)
-        self.nodes, self.outputs, self.place = nodes, outputs, Placer(nodes)
-        self.constants = self.place(constants, TARGET.get()) if constants else {}
-        self.traced = is_traced(list(self.constants.values()))
-        self.inputs = {var: node for var, node in free_variables(nodes).items() if var not in self.constants}
-        fixed = {var for var, value in self.constants.items() if isinstance(value, jax.Array)}
-        scopes = Scopes(() if constants else nodes)
-        self.replicas = mesh_for(scopes)
-        self.stages: list[Stage] = []
-        later = set(outputs)
-        for run in reversed(_runs(with_heads_apart(nodes), cuts)):
-            if run[0].host or run[0].literal:
-                self.stages.append(partial(_run_on_host, run[0]))
-            else:
-                made = [var for node in run for var in node.outputs if var in later]
-                spare = {old: new for old, new in (reuse or {}).items() if old not in later}
-                segment = Segment(run, made, spare, fixed)
-                alone = Lanes(segment) if constants else segment
-                whole = Replicated(segment, scopes, self.replicas) if self.replicas else alone
-                self.stages.append(_Compiled(segment, whole, spare))
-            later.update(var for node in run for var in node.inputs)
-        self.stages.reverse()
+        """`source` is the graph before the passes."""
+        self.graph, self.target, self.donate, self.atomic, self.source = graph, target, donate, atomic, source
+        self.place = Placer(graph.nodes)
 
-    def __call__(self, given: Mapping[Var, Value]) -> dict[Var, Value]:
-        if self.traced or is_traced(list(given.values())):  # in the caller's own trace, whose settings hold
-            require_own_threads()
-            with as_default_precision():
-                results = interpret_in_trace(self.nodes, self.constants | dict(given), self.outputs)
-            return {var: adopt(value) for var, value in results.items()}
-        if self.replicas and not is_pinned():  # each of its segments places its own inputs
-            return self._run(given)
-        target = following(TARGET.get(), given.values())
-        if not target.device and not target.mesh:
-            return self._run(given)
-        with targeting(target), jax.default_device(target.device or jax.config.jax_default_device):
-            results = self._run(self.place(given, target))
+    def __call__(self, given: Values, before_donating: BeforeDonating | None = None) -> dict[Var, Value]:
+        env = {**self.graph.constants, **given}
+        try:
+            results = self._trace(env) if is_traced(list(given.values())) else self._run(env, given, before_donating)
+        except OperatorError as error:
+            if self.source and (plain := _as_written(self.source, env, error)):
+                raise plain from plain.__cause__
+            raise
+        return results
+
+    def _trace(self, env: Values) -> dict[Var, Value]:
+        """In the caller's own trace, nothing is cut or compiled."""
+        require_own_threads()
+        with targeting(self.target), as_default_precision():
+            results = interpret_in_trace(share_residuals(self.graph), env)
+        return {var: adopt(value) for var, value in results.items()}
+
+    def _run(self, env: dict[Var, Value], given: Values, before_donating: BeforeDonating | None) -> dict[Var, Value]:
+        spread = self.replicas and not is_pinned(self.target)  # then each segment places its own inputs
+        target = self.target if spread else following(self.target, given.values())
+        with targeting(target):
+            if not target.device and not target.mesh:
+                return self.run_stages(env, before_donating)
+            with jax.default_device(target.device or jax.config.jax_default_device):
+                env.update(self.place(given, target))
+                results = self.run_stages(env, before_donating)
         return gathered_on(target.device, results) if target.device else results
 
-    def sole_segment(self, given: Mapping[Var, Value]) -> Segment | None:
-        """The program as one computation, if a call on these inputs found no need to cut it, or the batch."""
-        if self.traced or self.replicas or len(self.stages) != 1 or not isinstance(stage := self.stages[0], _Compiled):
-            return None
-        if stage.variants or isinstance(stage.stage, Program) or set(stage.segment.varying) - given.keys():
-            return None
-        in_lanes = isinstance(stage.whole, Lanes) and stage.whole.width({**self.constants, **given})
-        return None if in_lanes else stage.segment
-
-    def _run(self, given: Mapping[Var, Value]) -> dict[Var, Value]:
-        env = {**self.constants, **given}
+    def run_stages(self, env: dict[Var, Value], before_donating: BeforeDonating | None) -> dict[Var, Value]:
         with outermost():
             for stage in self.stages:
-                env.update(stage(env))
-        return {var: adopt(env[var]) for var in self.outputs}
+                env.update(stage(env, before_donating))
+        return {var: adopt(env[var]) for var in self.graph.outputs}
+
+    @cached_property
+    def replicas(self) -> Replicas | None:
+        return None if self.graph.constants else find_replicas(self.graph)
+
+    @cached_property
+    def parts(self) -> list[Graph]:
+        return stages(partition(self.graph, self.donate))
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        found: list[Stage] = []
+        later = set(self.graph.outputs)
+        for part in reversed(self.parts):
+            # Only its last reader may take an input's memory.
+            spare = [] if self.atomic and found else [var for var in self.donate if var not in later]
+            updates = {var: self.graph.updates[var] for var in spare if var in self.graph.updates}
+            host = runs_on_host(part.nodes[0])
+            found.append(partial(_run_on_host, part.nodes[0]) if host else CompiledStage(self, part, updates))
+            later.update(part.inputs)
+        return found[::-1]
+
+    @cached_property
+    def fresh_outputs(self) -> list[Var]:
+        """Those that no host operator can have seen or made, and so share their memory with nothing."""
+        last = max((i for i, part in enumerate(self.parts) if runs_on_host(part.nodes[0])), default=-1)
+        made = {var for part in self.parts[last + 1 :] for var in part.outputs}
+        return [var for var in self.graph.outputs if var in made]
 
 
-def _runs(nodes: Sequence[Node], cuts: Collection[Node]) -> list[list[Node]]:
-    """Literals read nothing, so they go first, where they cut no segment."""
-    runs = [[node] for node in nodes if node.literal]
-    closed = True
-    for node in nodes:
-        if not node.literal:
-            if closed or node.host or node in cuts:
-                runs.append([])
-            runs[-1].append(node)
-            closed = node.host
-    return runs
+def _run_on_host(node: Node, env: Values, _: BeforeDonating | None) -> Values:
+    inputs = [env[var] for var in node.inputs]
+    if node.on_host and node.traits.shape_outputs == (0,):  # given NumPy, it would compile a copy for each shape
+        inputs = list(map(adopt, inputs))
+    return dict(zip(node.outputs, apply(node, inputs), strict=True))
 
 
-def _run_on_host(node: Node, env: Mapping[Var, Value]) -> dict[Var, Value]:
-    return dict(zip(node.outputs, apply(node, [env[var] for var in node.inputs]), strict=True))
+class CompiledStage:
+    """A segment, cut further where its inputs show that it cannot be one computation."""
 
+    def __init__(self, program: Program, graph: Graph, updates: Mapping[Var, Var]) -> None:
+        self.graph, self.segment = graph, Segment(graph, updates)
+        self.replicated = program.replicas and Replicated(graph, program.replicas, lambda merged: Segment(merged, {}))
+        self._subprogram = partial(Program, target=program.target, donate=list(updates), atomic=program.atomic)
+        self._variants: dict[tuple[tuple[Var, ...], ...], Program | None] = {}
+        self._untraceable: Program | None = None
 
-class _Compiled:
-    """A segment, cut further when its inputs turn out not to suit one computation.
-
-    Strings send the nodes that they reach to the host. And where a shape is computed from real data, it
-    is the shape that belongs in the cache key, not the data, so the segment is cut before its reader.
-    A node that finds it cannot be traced, such as an If whose branches differ in shape, stays on the host.
-    """
-
-    def __init__(self, segment: Segment, whole: Stage, reuse: Mapping[Var, Var]) -> None:
-        self.segment, self.whole, self.reuse = segment, whole, reuse
-        self.variants: dict[tuple[frozenset[Var], frozenset[Var]], Stage] = {}
-        self.stage: Stage = self._run
-
-    def __call__(self, env: Mapping[Var, Value]) -> Mapping[Var, Value]:
+    def __call__(self, env: Values, before_donating: BeforeDonating | None) -> Values:
+        if program := self.recut(env):
+            return program.run_stages(dict(env), before_donating)
+        whole = partial(self.segment, before_donating=before_donating)
         try:
-            return self.stage(env)
-        except NeedsValuesError as error:
-            if error.node not in self.segment.nodes:
+            return self.replicated(env, whole) if self.replicated else whole(env)
+        except NeedsValuesError as error:  # only tracing tells, as of an If whose branches differ in shape
+            if not (nodes := [node for node in self.graph.nodes if node.site is error.site]):
                 raise
-            nodes = [replace(node, host=True) if node is error.node else node for node in self.segment.nodes]
-        self.stage = Program(nodes, self.segment.outputs, self.reuse)
-        return self.stage(env)
+            self._untraceable = self._subprogram(to_host(self.graph, nodes, str(error)))
+        return self(env, before_donating)
 
-    def _run(self, env: Mapping[Var, Value]) -> Mapping[Var, Value]:
-        segment = self.segment
-        strings = frozenset(v for v in (*segment.varying, *segment.keyed) if on_host(env[v]))
-        bulky = frozenset(v for v in segment.keyed if v.version == STREAM or not _is_key(env[v]))
-        if not strings and not bulky:
-            return self.whole(env)
-        if (strings, bulky) not in self.variants:
-            self.variants[strings, bulky] = self._cut(strings, bulky)
-        return self.variants[strings, bulky](env)
-
-    def _cut(self, strings: frozenset[Var], bulky: frozenset[Var]) -> Stage:
-        segment = self.segment
-        if strings:  # what the first readers make shows in turn, when the rest is called
-            nodes = [n if strings.isdisjoint(n.inputs) else replace(n, host=True) for n in segment.nodes]
-            return Program(nodes, segment.outputs, self.reuse)
-        cuts = [node for i, node in enumerate(segment.nodes) if _derives(segment.nodes[:i], node, bulky)]
-        return Program(segment.nodes, segment.outputs, self.reuse, cuts[:1]) if cuts else self.whole
+    def recut(self, env: Values) -> Program | None:
+        """Strings send their readers to the host, and a shape that is computed from data starts a new segment."""
+        if self._untraceable:
+            return self._untraceable
+        strings = tuple(var for var in self.segment.varying if on_host(env[var]))
+        data = tuple(var for var in self.segment.keyed if not is_key(var, env[var]))
+        if not strings and not data:
+            return None
+        if (strings, data) not in self._variants:
+            readers = [node for node in self.graph.nodes if any(var in strings for var in node.inputs)]
+            cut = to_host(self.graph, readers, "it reads strings") if strings else cut_before_shape(self.graph, data)
+            self._variants[strings, data] = self._subprogram(cut) if cut else None
+        return self._variants[strings, data]
 
 
-def _is_key(value: Value) -> bool:
-    return hasattr(value, "dtype") and np.size(value) <= MOST_KEYED
-
-
-def _derives(before: Sequence[Node], node: Node, bulky: frozenset[Var]) -> bool:
-    """Whether one of the node's static inputs is computed from the values of `bulky`."""
-    computed = [node.inputs[i] for i in node.static if node.inputs[i] not in bulky]
-    chain = [replace(link, static=()) for link in needed(before, computed)] if computed else []
-    return not bulky.isdisjoint(known_while_tracing(chain, computed)[1])
+def _as_written(source: Graph, env: Values, error: OperatorError) -> Exception | None:
+    """The same fault with the shapes that the user knows. The passes may have transposed or split the tensors."""
+    failed = next((node for node in source.nodes if str(error).startswith(node.site.heading)), None)
+    if not failed or failed.host or isinstance(error, NeedsValuesError):
+        return None
+    static = [node.inputs[i] for node in source.nodes for i in node.traits.static]
+    known = abstract({**source.constants, **env}, keep=static)
+    return infer([*needed(source.nodes, failed.inputs, known), failed], known).errors.get(failed)

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from c2jax import limits
 from c2jax.errors import OperatorError
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.netdefs import nets_in
+from c2jax.ir.table import OPERATORS
+from c2jax.ops.registry import function_for
 from c2jax.proto import NetDef, OperatorDef
-from c2jax.runtime.graph import nets_in
-from c2jax.runtime.pieces import WORKSPACE_OPERATORS
 
 
 def require_safe(nets: Sequence[NetDef], allow: Collection[str]) -> None:
@@ -50,9 +50,11 @@ def _operators(net: NetDef) -> Iterator[OperatorDef]:
 
 
 def _is_unsafe(op: OperatorDef) -> bool:
-    if op.type in OPERATORS:
-        return bool(OPERATORS[op.type].declared.unsafe)
-    return op.type in WORKSPACE_OPERATORS or any(argument.name == "to_file" and argument.i for argument in op.arg)
+    if function := function_for(op.type):
+        return bool(function.declared.unsafe)
+    return (op.type in OPERATORS and OPERATORS[op.type].may_take_workspace) or any(
+        argument.name == "to_file" and argument.i for argument in op.arg
+    )
 
 
 def _filled_bytes(op: OperatorDef) -> int:

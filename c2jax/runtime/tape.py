@@ -5,18 +5,22 @@ computed again if a gradient needs it. So a tape costs memory only once the work
 and `trim` bounds that cost.
 """
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import jax
+
 from c2jax.caches import MB, bytes_in
-from c2jax.runtime.node import STREAM, Node, Var
+from c2jax.ir.graph import STREAM, Node, Var
 from c2jax.values import Value
+from c2jax.workspace import State
 
 _MOST = 1024  # nets; a model that is run operator by operator needs one for each
 _IN_PLACE = 4  # steps in a chain such as Conv, SpatialBN, Sum, Relu and Dropout, all writing one blob
 _NETS = 32 * MB  # for the nodes, whose arguments may hold whole batches
+_WORK_OF_A_RUN = 64  # values that `trim` may look at for each run, without doubling its time
 SPARE = 32 * MB  # for old values beyond what each blob is allowed
 
 
@@ -35,6 +39,27 @@ class Tape:
     def in_place(self) -> dict[str, Value]:
         """The new value of each blob that the run read and then overwrote."""
         return {var.name: x for var, x in self.values.items() if var.version > 0 and Var(var.name) in self.values}
+
+
+def after_run(state: State, run: bytes, latest: Tape | None, written: dict[str, Value]) -> State:
+    """The state with the tapes that follow a run. Only a new net adds to what they hold, so others share a trim."""
+    tapes = record(state.tapes, run, latest) if latest else state.tapes
+    credit = state.trim_credit - _WORK_OF_A_RUN - len(written)
+    if tapes and (credit <= 0 or (latest and run not in state.tapes)):
+        tapes = trim(tapes, ChainMap(written, state.blobs))
+        credit = sum(len(tape.values) for tape in tapes.values())
+    return state._replace(tapes=tapes, trim_credit=credit)
+
+
+def refreshed(state: State) -> State:
+    """Where a tape holds an array that has been updated in place, give it the new one, as Caffe2 would see it."""
+
+    def fresh(tape: Tape) -> Tape:
+        gone = [var for var, value in tape.values.items() if isinstance(value, jax.Array) and value.is_deleted()]
+        now = {var: state.blobs[var.name] for var in gone if var.name in state.blobs}
+        return replace(tape, values={**tape.values, **now}) if now else tape
+
+    return state._replace(tapes={run: fresh(tape) for run, tape in state.tapes.items()})
 
 
 def record(tapes: Mapping[bytes, Tape], run: bytes, tape: Tape) -> dict[bytes, Tape]:
@@ -77,7 +102,7 @@ def trim(tapes: Mapping[bytes, Tape], blobs: Mapping[str, Value]) -> dict[bytes,
                 held[var.name] += tape.sizes[var]
                 allowed = bytes_in(blobs.get(var.name)) * (_IN_PLACE if var.name in chained else 1)
                 excess += tape.sizes[var] if held[var.name] > allowed else 0
-            if excess <= spare or (age == 0 and any(node.differentiable for node in tape.nodes)):
+            if excess <= spare or (age == 0 and any(node.traits.differentiable for node in tape.nodes)):
                 spare = max(spare - excess, 0)
                 seen.update(map(id, old.values()))
             else:

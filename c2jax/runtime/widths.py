@@ -6,20 +6,17 @@ the caller's 32-bit tracers. So the nodes up to there run as in `run`, and the r
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 from jax.core import Tracer
 
+from c2jax.ir.analysis import walk
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.ir.interpret import Call, call, interpret
 from c2jax.ops.checks import narrowed
-from c2jax.runtime.graph import with_nested
-from c2jax.runtime.interpret import BLOCKS, interpret
-from c2jax.runtime.node import Node, Var
 from c2jax.values import Value, is_float, is_traced, is_wide, release
 
 _NAME_THEIR_DTYPE = {"Shape", "Size", "Cast"}
@@ -33,52 +30,53 @@ _KEEP_FLOAT64 = re.compile(
 _NARROW_ONLY = {"ArgMax", "ArgMin", "ATen::argmax", "ATen::argmin", "ATen::max", "ATen::min"}
 
 
-def interpret_in_trace(nodes: Sequence[Node], given: Mapping[Var, Value], outputs: Collection[Var]) -> dict[Var, Value]:
-    env = interpret(nodes if jax.config.jax_enable_x64 else _by_width(nodes, given), given)
-    return {var: _as_wide_as(given.get(Var(var.name)), env[var]) for var in outputs}
+def interpret_in_trace(graph: Graph, given: Mapping[Var, Value]) -> dict[Var, Value]:
+    env = interpret(graph.nodes, given, call if jax.config.jax_enable_x64 else _by_width(graph.nodes, given))
+    return {var: _as_wide_as(given.get(Var(var.name)), env[var]) for var in graph.outputs}
 
 
-def _by_width(nodes: Sequence[Node], given: Mapping[Var, Value]) -> list[Node]:
-    """The nodes, of which those that may meet a 64-bit value choose their mode when they are called."""
+def _by_width(nodes: Sequence[Node], given: Mapping[Var, Value]) -> Call:
+    """A way to call the nodes, in which those that may meet a 64-bit value choose their mode."""
     leaves = {var: jax.tree.leaves(value) for var, value in given.items()}
     narrow = {var for var in given if any(isinstance(x, Tracer) and not is_wide(x) for x in leaves[var])}
-    perhaps_wide = {var for var in given if any(map(is_wide, leaves[var]))}
+    perhaps_wide, choosers = {var for var in given if any(map(is_wide, leaves[var]))}, set()
+    for node in nodes:
+        may_widen = node.op.name in _NAME_THEIR_DTYPE or narrow.isdisjoint(node.inputs)
+        if may_widen or not perhaps_wide.isdisjoint(node.inputs):
+            choosers.add(node)
+        (perhaps_wide if node in choosers else narrow).update(node.outputs)
 
-    def call(node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
+    def by_width(node: Node, *inputs: Value) -> Sequence[Value]:
+        if node not in choosers:
+            return call(node, *inputs)
         if _runs_wide(node, inputs, not narrow.isdisjoint(node.inputs)):
             with jax.enable_x64(True), nullcontext() if is_traced(inputs) else jax.ensure_compile_time_eval():
-                return node.call(*inputs, count=count)
+                return call(node, *inputs)
         narrow.update(node.outputs)
-        return node.call(*(_narrowed(node, slot, value) for slot, value in enumerate(inputs)), count=count)
+        return call(node, *(_narrowed(node, slot, value) for slot, value in enumerate(inputs)))
 
-    steps = []
-    for node in nodes:
-        may_widen = node.site.type in _NAME_THEIR_DTYPE or narrow.isdisjoint(node.inputs)
-        chooses = may_widen or not perhaps_wide.isdisjoint(node.inputs)
-        steps.append(replace(node, call=partial(call, node)) if chooses else node)
-        (perhaps_wide if chooses else narrow).update(node.outputs)
-    return steps
+    return by_width
 
 
 def _runs_wide(node: Node, inputs: Sequence[Value], reads_narrowed: bool) -> bool:
     """`reads_narrowed` says that some input is 32-bit here, and may be 64-bit in `run`."""
-    leaves, types = jax.tree.leaves(inputs), {each.site.type for each in with_nested([node])}
+    leaves, types = jax.tree.leaves(inputs), {each.op.name for each in walk([node])}
     floats = [x for x in leaves if is_float(x)]
-    if node.site.type in _NAME_THEIR_DTYPE:
+    if node.op.name in _NAME_THEIR_DTYPE:
         return True
-    if node.site.type in BLOCKS and "IndexHash" in types:
+    if node.traits.block and "IndexHash" in types:
         return not (reads_narrowed and any(isinstance(x, Tracer) and x.dtype == np.int32 for x in leaves))
-    if any(map(is_wide, floats)) and node.site.type in BLOCKS:
+    if any(map(is_wide, floats)) and node.traits.block:
         return True
     if not all(map(is_wide, floats)):
         return False
-    if floats and _KEEP_FLOAT64.fullmatch(node.site.type):
+    if floats and _KEEP_FLOAT64.fullmatch(node.op.name):
         return True
     return not reads_narrowed and not is_traced(floats) and (not is_traced(inputs) or types.isdisjoint(_NARROW_ONLY))
 
 
 def _narrowed(node: Node, slot: int, value: Value) -> Value:
-    if not is_traced(value) and (node.host or slot in node.static):  # NumPy reads it whole
+    if not is_traced(value) and (node.host or slot in node.traits.static):  # NumPy reads it whole
         return release(value)
     return jax.tree.map(lambda x: narrowed(x, node.inputs[slot].name), value)
 

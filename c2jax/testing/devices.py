@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from c2jax.ir.netdefs import net_of
 from c2jax.proto import DeviceOption, NetDef, OperatorDef
-from c2jax.runtime.api import run
-from c2jax.runtime.graph import net_of
+from c2jax.runtime.run import run
 from c2jax.testing.running import assert_close, feed, on_device
 from c2jax.workspace import Workspace
 

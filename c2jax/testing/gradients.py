@@ -9,7 +9,7 @@ from c2jax.autodiff.gradients import gradients
 from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.build.backward import GradientRegistry, GradientSlice
 from c2jax.proto import DeviceOption, NetDef, OperatorDef
-from c2jax.runtime.api import run
+from c2jax.runtime.run import run
 from c2jax.testing.running import assert_inferred, feed, on_device, outputs_of, scattered
 from c2jax.workspace import Workspace
 

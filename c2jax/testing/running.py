@@ -7,7 +7,7 @@ import numpy as np
 
 from c2jax.autodiff.shapes import shapes_and_types
 from c2jax.proto import DeviceOption, NetDef, OperatorDef
-from c2jax.runtime.api import run
+from c2jax.runtime.run import run
 from c2jax.workspace import Workspace, unwrap
 
 

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from c2jax.backends.sharded import hosts
 from c2jax.errors import BlobError, Error, near
-from c2jax.runtime.parallel import hosts
 from c2jax.values import as_numpy, describe
 
 Batch = Mapping[Any, Any]

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from c2jax.autodiff import generic
+from c2jax.backends.sharded import hosts
 from c2jax.devices import is_split
 from c2jax.errors import Error
-from c2jax.kernels.target import targeting
-from c2jax.runtime.api import gather
-from c2jax.runtime.node import Node, Var, free_variables, needed
-from c2jax.runtime.parallel import hosts
-from c2jax.runtime.program import Program
+from c2jax.ir.analysis import free_variables, needed
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.runtime.nets import gather
+from c2jax.runtime.prepare import prepare
 from c2jax.training.batches import Batch
 from c2jax.training.step import Step
 from c2jax.values import Value, is_float, outermost
@@ -96,11 +96,11 @@ def _explain(step: Step, state: Workspace, batch: Batch, suspects: Sequence[str]
     """Run one step with every value kept, and follow NaN back from the suspects."""
     ends = [step.graph.var(name) for name in suspects]
     nodes = needed(step.graph.nodes, ends)
-    program = Program(nodes, [var for node in nodes for var in node.outputs])
-    env = gather(program.inputs, unwrap(state | dict(batch)))
-    with targeting(target := step.target_for(batch)):
-        env = program.place(env, target)
-        env |= program(env)
+    graph = Graph(tuple(nodes), tuple(var for node in nodes for var in node.outputs))
+    env = gather(graph.inputs, unwrap(state | dict(batch)))
+    program = prepare(graph, env, target=step.target_for(batch))
+    env = program.place(env, program.target)
+    env |= program(env)
     if not (found := _origin(nodes, env, ends, "isnan")):
         return "Running the same batches again gave no NaN, so its source is unknown. Is the net or the data random?"
     var, node = found

@@ -7,9 +7,10 @@ import jax
 import numpy as np
 
 from c2jax.errors import BlobError, Error, listing, near
+from c2jax.ir.analysis import free_variables, needed
+from c2jax.ops.pullback import PULLBACK
 from c2jax.passes.roles import weights
 from c2jax.runtime.function import as_function
-from c2jax.runtime.node import free_variables, needed
 from c2jax.training.batches import Batch, Epoch
 from c2jax.training.step import Step
 from c2jax.values import Value, as_numpy, is_at_hand, is_float, outermost
@@ -19,8 +20,11 @@ from c2jax.workspace import Workspace, unwrap
 def require_learning(step: Step, workspace: Workspace, fed: Collection[str] = ()) -> None:
     """A net may update running statistics, counters and its own batch, and yet have no optimizer."""
     graph, blobs = step.graph, unwrap(workspace).blobs
-    statistics = {node.inputs[slot].name for node in graph.nodes if node.differentiable for slot in node.constant}
-    learned = step.trained - {*fed, *(() if graph.looks_back else statistics)}
+    statistics = {
+        node.inputs[slot].name for node in graph.nodes if node.traits.differentiable for slot in node.traits.constant
+    }
+    has_gradients = any(node.op is PULLBACK for node in graph.nodes)
+    learned = step.trained - {*fed, *(() if has_gradients else statistics)}
     if not any(name not in blobs or is_float(blobs[name]) for name in learned):
         raise Error(
             f"Net {step.net.name!r} updates no blob that is a parameter, so it would learn nothing. "

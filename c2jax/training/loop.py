@@ -9,13 +9,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from c2jax.backends.sharded import hosts
+from c2jax.backends.sharded.placement import target_for
 from c2jax.devices import Device
 from c2jax.errors import Error
+from c2jax.ir.netdefs import as_names
 from c2jax.kernels.target import Precision
 from c2jax.proto import NetDef
-from c2jax.runtime.api import as_names
-from c2jax.runtime.parallel import hosts
-from c2jax.runtime.parallel.placement import target_for
 from c2jax.training import fingerprints, store
 from c2jax.training.batches import Data, Epoch, Rows, own_batches
 from c2jax.training.divergence import NanMonitor

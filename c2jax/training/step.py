@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from c2jax.backends.sharded import hosts
+from c2jax.backends.sharded.meshes import Spreader
+from c2jax.backends.sharded.placement import Placer
 from c2jax.errors import BlobError
+from c2jax.ir.graph import Var
+from c2jax.ir.netdefs import net_of
 from c2jax.kernels.target import Target
+from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import NetDef
-from c2jax.runtime.api import run
-from c2jax.runtime.graph import net_of
-from c2jax.runtime.linked import link_once
-from c2jax.runtime.node import Var
-from c2jax.runtime.parallel import hosts
-from c2jax.runtime.parallel.meshes import Spreader
-from c2jax.runtime.parallel.placement import Placer
+from c2jax.runtime.nets import link_once
+from c2jax.runtime.run import run
 from c2jax.training.batches import Batch
 from c2jax.values import Value, describe, is_at_hand, on_host, outermost
 from c2jax.workspace import Workspace, read, unwrap, with_blobs
@@ -27,7 +28,7 @@ class Step:
 
     def __init__(self, net: NetDef, measured: Sequence[str], target: Target) -> None:
         self.net, self.measured, self.target = net_of(net), measured, target
-        self.graph = link_once(self.net, {}).graph
+        self.graph = link_once(self.net)
         for name in measured:
             self.graph.var(name)  # raises if the net has no such blob
         self.updated = [var.name for var in self.graph.inputs if self.graph.final.get(var.name, var).version > 0]
@@ -39,7 +40,7 @@ class Step:
         """The updated blobs, less those that no gradient reaches, as a batch that is scaled in place."""
         moved: set[Var] = set()
         for node in self.graph.nodes:
-            if node.origin or not moved.isdisjoint(node.inputs):
+            if node.op is PULLBACK or not moved.isdisjoint(node.inputs):
                 moved.update(node.outputs)
         return {name for name in self.updated if not moved or self.graph.final[name] in moved}
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from jax.sharding import Mesh
 
+from c2jax.backends.sharded import hosts
 from c2jax.devices import is_split
 from c2jax.errors import FormatError
 from c2jax.io.checkpoints import load_blobs, save_blobs
-from c2jax.runtime.parallel import hosts
 from c2jax.training.history import Log
 from c2jax.workspace import Workspace, unwrap, with_blobs
 

@@ -21,10 +21,10 @@ from cases import dense_gradient, largest, plain_names, seed_of
 import c2jax
 from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.build import Net
+from c2jax.ir.link import link
 from c2jax.passes.fusion import fold_normalization, fuse_convolutions
 from c2jax.passes.transforms import eliminate_common_subexpressions, eliminate_dead_code
 from c2jax.proto import NetDef
-from c2jax.runtime.graph import link
 
 RELATIVE, ABSOLUTE, NOISES = 1e-4, 1e-5, 10  # the three terms of the tolerance
 
@@ -41,7 +41,7 @@ def tuned(case, net):
 def as_users_operator(case, net):
     """The whole net inside one operator of a user's, where c2jax cannot see its steps."""
     floats = {name: x for name, x in (case.inputs | case.weights).items() if x.dtype == np.float32}
-    if not net.external_output or any(node.host or node.static for node in link(net).nodes):
+    if not net.external_output or any(node.host or node.traits.static for node in link(net).nodes):
         return None
     function = partial(c2jax.as_function(net), key=jax.random.key(0))
     c2jax.operator("Whole")(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from c2jax import OperatorError, Workspace, gradients, run
-from c2jax.runtime.api import gather
-from c2jax.runtime.graph import link
+from c2jax.ir.link import link
+from c2jax.runtime.nets import gather
 from c2jax.runtime.segment import Segment
 from c2jax.values import outermost
 from c2jax.workspace import unwrap

@@ -14,7 +14,7 @@ from c2jax.build.errors import BuildError
 from c2jax.build.net import clone_and_bind_net
 from c2jax.build.scopes import CurrentNameScope
 from c2jax.io.files import root_folder
-from c2jax.ops.signature import argument_value
+from c2jax.ir.signature import argument_value
 from tests.build.modes import script  # noqa: F401
 
 

@@ -2,13 +2,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from c2jax.runtime.linked import forget_links
 
 import c2jax
 from c2jax.build import CreateOperator, Net
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.table import OPERATORS
 from c2jax.proto import NetDef
 from c2jax.runtime import custom
-from c2jax.runtime.linked import forget_links
 from tests import nets
 
 X = np.float32([1, -2, 3])

@@ -11,7 +11,7 @@ from c2jax.build.rnn.base import UnrolledCell
 from c2jax.build.rnn.cells import GRUCell, LayerNormMILSTMCell
 from c2jax.build.rnn.decoders import AttentionCell
 from c2jax.build.scopes import NameScope
-from c2jax.runtime.graph import all_operators
+from c2jax.ir.netdefs import all_operators
 from tests.nets import normal
 from tests.ops.cases.nn.recurrent import lstm, sigmoid
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from jax import ShapeDtypeStruct
 
-from c2jax.runtime.shapes import infer_shapes
+from c2jax.ir.shapes import infer_shapes
 from tests.nets import compilations, net, normal, op
 
 NET = net(

@@ -13,13 +13,13 @@ import onnxruntime
 import pytest
 
 import c2jax
+from c2jax.backends import xla
 from c2jax.export.checking import batched_inputs
 from c2jax.export.onnx import files
 from c2jax.export.onnx.translation import CONVERTERS, converter_for, translate
 from c2jax.export.subgraphs import Subgraph, as_array, doubled
-from c2jax.ops.registry import OPERATORS
-from c2jax.runtime import xla
-from c2jax.runtime.shapes import infer_shapes
+from c2jax.ir.shapes import infer_shapes
+from c2jax.ir.table import OPERATORS
 from c2jax.values import Int8Tensor, is_strings
 from tests.nets import net, op
 from tests.ops.cases import all_cases, case, floats, ints

@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 
 from c2jax import Model
+from c2jax.backends import xla
 from c2jax.kernels import convolution
 from c2jax.kernels.window import Window
-from c2jax.runtime import xla
 from tests.nets import net, normal, op
 
 

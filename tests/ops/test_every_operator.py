@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import c2jax
-from c2jax.ops.registry import OPERATORS, positions
+from c2jax.ir.table import OPERATORS
+from c2jax.ops.registry import positions
 from c2jax.values import DeviceObject, Int8Tensor, is_float, is_strings
 from tests.ops.cases import Case, all_cases
 

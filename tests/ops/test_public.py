@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from c2jax import OperatorError, ops
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.table import OPERATORS
 
 IMAGE = np.ones((1, 2, 3, 4), np.float32)
 WORDS = np.array([b"ab", "é".encode()], object)

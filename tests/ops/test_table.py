@@ -4,12 +4,12 @@ import runpy
 from pathlib import Path
 
 import pytest
+from c2jax.runtime.graph import rule_for
 
 import c2jax
 from c2jax.build import Net
 from c2jax.errors import UnknownOperatorError
-from c2jax.ops.absent import ABSENT
-from c2jax.runtime.graph import rule_for
+from c2jax.ir.absent import ABSENT
 from tests.nets import net, op
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "operator_table.py"))

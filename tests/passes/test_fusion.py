@@ -4,11 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from c2jax import OperatorError, Workspace, load_model, ops, run
+from c2jax.backends import xla
+from c2jax.ops.nn.convolution import PACKED_CONV
 from c2jax.passes.dataflow import free_blobs, single_assignment
 from c2jax.passes.fusion import fold_normalization, fuse_convolutions
-from c2jax.passes.layout import PACKED_CONV, channels_last
+from c2jax.passes.layout import channels_last
 from c2jax.passes.transforms import TRANSFORMS
-from c2jax.runtime import xla
 from tests.autodiff.test_pairing import compiled
 from tests.nets import fills, net, normal, op
 

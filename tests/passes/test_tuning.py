@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from c2jax.runtime.tuning import Predictor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from c2jax import Workspace, run
-from c2jax.runtime.tuning import Predictor
 from c2jax.workspace import unwrap
 from tests.nets import net, normal, op
 

@@ -5,7 +5,7 @@ import pytest
 
 from c2jax import Model, run
 from c2jax.passes.roles import real_inputs
-from c2jax.runtime.ragged import BoxBuckets
+from c2jax.runtime.buckets import BoxBuckets
 from tests.nets import compilations, net, normal, op
 
 ONES = np.ones((1, 2, 4, 4), np.float32)

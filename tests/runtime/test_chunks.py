@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from c2jax import Model, run
-from c2jax.runtime.cpu import chunks
+from c2jax.backends.cpu import chunks
 from tests.nets import net, normal, op
 
 PARAMS = {"w": normal(4, 2, 3, 3), "b": normal(4), "each": normal(6, 1, 1, 1), "list": normal(6)}

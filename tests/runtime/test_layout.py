@@ -3,7 +3,7 @@ import pytest
 
 from c2jax import OperatorError, run
 from c2jax.autodiff.generic import gradient_operator
-from c2jax.runtime.cpu import layout
+from c2jax.backends.cpu import layout
 from tests.nets import net, normal, op
 
 FORWARD = [

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from c2jax import OperatorError, Workspace, run
-from c2jax.runtime.ragged import Buckets
+from c2jax.runtime.buckets import Buckets
 from tests.nets import compilations, net, normal, op
 
 

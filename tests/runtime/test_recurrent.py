@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import c2jax
 from c2jax.errors import Error, OperatorError, UnknownOperatorError
-from c2jax.runtime.graph import link, unknown_operators
+from c2jax.ir.link import link
+from c2jax.ir.netdefs import unknown_operators
 from tests.nets import net, normal, op
 from tests.runtime.test_control import nested
 

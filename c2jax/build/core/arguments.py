@@ -15,9 +15,7 @@ from google.protobuf.message import Message
 
 from c2jax.build.errors import ArgumentError, UnknownArgumentWarning
 from c2jax.errors import Error, near
-from c2jax.io.operators.logs import DEFAULTS
-from c2jax.io.operators.saving import SIGNATURES
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.table import OPERATORS
 from c2jax.proto import Argument, NetDef
 
 # Hints to engines, and what brew's argument scopes hand to every operator.
@@ -82,9 +80,9 @@ def takes_argument(op_type: str, name: str) -> bool:
 
 def _argument_names(op_type: str) -> Collection[str] | None:
     """None for an operator that takes arguments of any name."""
-    signature = OPERATORS[op_type].signature if op_type in OPERATORS else SIGNATURES.get(op_type)
+    signature = OPERATORS[op_type].signature if op_type in OPERATORS else None
     if signature is None:
-        return DEFAULTS.get(op_type, {})
+        return {}
     return None if signature.open_ended else signature.arguments
 
 

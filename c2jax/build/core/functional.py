@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,11 +11,12 @@ from c2jax.build.blobs import BlobReference
 from c2jax.build.core.operators import CreateOperator, IsOperator
 from c2jax.build.errors import ArgumentError, NoSuchOperatorError
 from c2jax.errors import near
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir.interpret import apply
+from c2jax.ir.link import link
+from c2jax.ir.table import OPERATORS
+from c2jax.ops.registry import function_for
 from c2jax.proto import NetDef, OperatorDef
-from c2jax.runtime.api import run
-from c2jax.runtime.graph import link
-from c2jax.runtime.interpret import apply
+from c2jax.runtime.run import run
 from c2jax.values import outermost
 from c2jax.workspace import Workspace, unwrap
 
@@ -53,16 +53,14 @@ def _apply(op_type: str, *inputs: Any, num_output: int | None = None, **argument
 
 def _count(op: OperatorDef, blobs: Workspace) -> int:
     """How many outputs the operator has, which may depend on its arguments."""
-    if op.type not in OPERATORS or "num_outputs" in OPERATORS[op.type].signature.supplied:
+    if not (operator := function_for(op.type)) or "num_outputs" in operator.signature.supplied:
         raise ArgumentError(f"{op.type} can have any number of outputs. Say how many with num_output.")
-    operator, (node,) = OPERATORS[op.type], link(NetDef(name="Functional", op=[op])).nodes
+    (node,) = link(NetDef(name="Functional", op=[op])).nodes
     key = {"key": jax.random.key(0)} if "key" in operator.signature.supplied else {}
     function = partial(operator.function, **node.arguments, **key)
     with outermost():
-        results = apply(
-            replace(node, call=lambda *xs, count: function(*xs), inputs=node.inputs[: len(op.input)]),
-            [unwrap(blobs).blobs[name] for name in op.input],
-        )
+        inputs = [unwrap(blobs).blobs.get(var.name) for var in node.inputs]
+        results = apply(node, inputs, lambda _, *values: function(*values[: len(op.input)]))
     return len(results) if isinstance(results, tuple | list) else 1
 
 

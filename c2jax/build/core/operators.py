@@ -6,29 +6,23 @@ from contextvars import ContextVar
 from typing import Any
 
 from c2jax import proto
-from c2jax.autodiff import generic
 from c2jax.build.blobs import as_blobs
 from c2jax.build.core.arguments import MakeArgument, reject_typos, takes_argument
 from c2jax.build.scopes import CurrentDeviceScope
-from c2jax.io.operators import logs
-from c2jax.ops.registry import OPERATORS
+from c2jax.ir import table
 from c2jax.proto import Argument, OperatorDef
-from c2jax.runtime import aten
-from c2jax.runtime.graph import rule_for
-from c2jax.runtime.nested import control
-from c2jax.runtime.pieces import WORKSPACE_OPERATORS
 
 on_create: ContextVar[Callable[[OperatorDef], None] | None] = ContextVar("on_create", default=None)
 """Called with each new operator. Immediate mode runs it."""
 
 
 def IsOperator(op_type: str) -> bool:
-    return rule_for(op_type) is not None
+    return table.find(op_type) is not None
 
 
 def registered_operators() -> list[str]:
     """Every operator type, but for the gradient operators that are derived from these."""
-    return sorted({*OPERATORS, *WORKSPACE_OPERATORS, *control.RULES, *logs.DEFAULTS, generic.TYPE, aten.TYPE})
+    return table.types()
 
 
 def takes_keyword(op_type: str, name: str) -> bool:

@@ -6,8 +6,8 @@ from typing import Any
 
 from c2jax.build.core.operators import CreateOperator
 from c2jax.build.errors import BuildError
+from c2jax.control.python import FORWARD, Callback, register
 from c2jax.proto import OperatorDef
-from c2jax.runtime.callbacks import FORWARD, Callback, register
 
 
 def token_for(f: Any, grad_f: Any = None, python_func_type: Any = None, pass_workspace: bool = False) -> bytes:

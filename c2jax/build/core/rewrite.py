@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from c2jax.ir.netdefs import nets_in
 from c2jax.proto import NetDef, OperatorDef
-from c2jax.runtime.graph import nets_in
 
 Version = tuple[str, int]
 Ssa = list[tuple[list[Version], list[Version]]]

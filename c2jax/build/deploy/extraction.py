@@ -8,9 +8,9 @@ from c2jax.build.core.rewrite import rename_operator
 from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
 from c2jax.errors import listing
+from c2jax.ir.netdefs import all_operators
 from c2jax.passes.dataflow import is_backward
 from c2jax.proto.caffe2_pb2 import DeviceOption, NetDef
-from c2jax.runtime.graph import all_operators
 
 __all__ = ["ExtractPredictorNet"]
 

@@ -15,9 +15,9 @@ from c2jax.errors import MissingBlobError, listing
 from c2jax.io import metanets
 from c2jax.io.metanets import get_comp_name
 from c2jax.io.predictors import CONSTANTS, with_statistics
+from c2jax.ir.netdefs import net_of
 from c2jax.proto import NetDef
 from c2jax.proto.metanet_pb2 import MetaNetDef
-from c2jax.runtime.graph import net_of
 
 
 class _Fields(NamedTuple):

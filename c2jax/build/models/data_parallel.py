@@ -1,6 +1,6 @@
 """Data parallelism as Caffe2 writes it: one replica of the model for each device, all in one net.
 
-The net is an ordinary one. `c2jax.runtime.parallel.replicas` finds the replicas again, and gives each a device.
+The net is an ordinary one. `c2jax.backends.sharded.replicas` finds the replicas again, and gives each a device.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -2,25 +2,22 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Annotated
 
 import jax
 import numpy as np
 from typer import Option
 
-from c2jax.cli import options
+from c2jax.cli import options, timing
 from c2jax.cli.examples import with_examples
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.terminal import progress, say, table
-from c2jax.kernels.target import Target, targeting
-from c2jax.model import load_model
-from c2jax.passes.dataflow import original_name
-from c2jax.passes.layout import PACKED_CONV
-from c2jax.runtime import timing
-from c2jax.runtime.node import Node
-from c2jax.runtime.parallel.placement import target_for
-from c2jax.values import describe
+from c2jax.ir.graph import Node, Var
+from c2jax.model import load_model, program_for
+from c2jax.ops.nn.convolution import PACKED_CONV
+from c2jax.runtime.program import Program
+from c2jax.values import Value, describe
 
 
 def command(
@@ -66,12 +63,12 @@ def command(
     ]
     table(["", ""], rows)
     if top:
-        _by_operator(call, target_for(device, precision=precision), top)
+        _by_operator(*program_for(model, fed, blobs or None), top)
 
 
-def _by_operator(call: Callable[[], None], target: Target, top: int) -> None:
-    with progress("Timing each operator"), targeting(target):
-        timed = timing.each_alone(call)
+def _by_operator(program: Program, given: Mapping[Var, Value], top: int) -> None:
+    with progress("Timing each operator"):
+        timed = timing.each_alone(program, given)
     total = sum(each.seconds for each in timed) or 1
     counts = Counter(_type(each.node) for each in timed)
     sums = {kind: sum(each.seconds for each in timed if _type(each.node) == kind) for kind in counts}
@@ -84,9 +81,9 @@ def _by_operator(call: Callable[[], None], target: Target, top: int) -> None:
     table(["Operator", "Count", "ms", "Share"], [[kind, counts[kind], *share(sums[kind])] for kind in kinds])
     say()
     slowest = sorted((each for each in timed if each.outputs), key=lambda each: -each.seconds)[:top]
-    rows = [[_type(n), original_name(n.outputs[0].name), describe(made[0]), *share(s)] for n, made, s in slowest]
+    rows = [[_type(n), n.outputs[0].name, describe(made[0]), *share(s)] for n, made, s in slowest]
     table(["Operator", "Output", "Type", "ms", "Share"], rows)
 
 
 def _type(node: Node) -> str:
-    return "Conv" if node.site.type == PACKED_CONV else node.site.type
+    return "Conv" if node.op.name == PACKED_CONV else node.op.name

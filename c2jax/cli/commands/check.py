@@ -10,8 +10,8 @@ from c2jax.cli import options
 from c2jax.cli.examples import with_examples
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.terminal import progress, say
+from c2jax.ir.shapes import infer_shapes
 from c2jax.model import Model, load_model
-from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import Value, is_float
 
 

@@ -6,15 +6,15 @@ from importlib.metadata import version
 
 import jax
 
+from c2jax.backends.xla import has_onednn
 from c2jax.cli.terminal import table
-from c2jax.ops.registry import OPERATORS
-from c2jax.runtime.xla import has_onednn
+from c2jax.ir.table import types
 
 
 def command() -> None:
     """Show versions, devices, and whether oneDNN is active."""
     rows = [
-        ["c2jax", f"{version('c2jax')}, with {len(OPERATORS)} operators"],
+        ["c2jax", f"{version('c2jax')}, with {len(types())} operators"],
         ["Python", f"{platform.python_version()} on {platform.system()} {platform.machine()}"],
         *([package, version(package)] for package in ("jax", "jaxlib", "numpy", "protobuf")),
         *(["Device", f"{device.platform}:{device.id} ({device.device_kind})"] for device in jax.devices()),

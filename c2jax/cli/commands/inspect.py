@@ -14,13 +14,13 @@ from c2jax.cli.feeds import Feeder
 from c2jax.cli.input_shapes import assume_shapes
 from c2jax.cli.summary import ModelSummary, summarize
 from c2jax.cli.terminal import progress, say, table
+from c2jax.ir.absent import advice
+from c2jax.ir.netdefs import unknown_operators
+from c2jax.ir.shapes import infer_shapes
+from c2jax.ir.table import OPERATORS
 from c2jax.model import Model
-from c2jax.ops.absent import advice
-from c2jax.ops.registry import OPERATORS
 from c2jax.proto import NetDef
-from c2jax.runtime.graph import unknown_operators
 from c2jax.runtime.safety import require_safe
-from c2jax.runtime.shapes import infer_shapes
 from c2jax.values import Value, admit
 
 Report = dict[str, Any]

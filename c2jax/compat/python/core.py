@@ -16,7 +16,7 @@ from c2jax.build.scopes import GPU_TYPES, DeviceScope, NameScope
 from c2jax.compat.protos import net_name as get_net_name
 from c2jax.compat.python import _import_c_extension as C
 from c2jax.compat.python import scope, utils, workspace
-from c2jax.ops.registry import OPERATORS as _REGISTERED_OPERATORS
+from c2jax.ir.table import OPERATORS as _REGISTERED_OPERATORS
 from c2jax.proto import OperatorDef, TensorProto, caffe2_pb2
 
 DataType = type("DataType", (), dict(TensorProto.DataType.items()))

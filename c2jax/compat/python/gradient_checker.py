@@ -6,7 +6,7 @@ from typing import Any
 from c2jax import check_gradients, gradients, run
 from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.compat import current
-from c2jax.runtime.graph import net_of
+from c2jax.ir.netdefs import net_of
 from c2jax.testing.gradients import GradientChecker, getGradientForOp
 from c2jax.testing.running import assert_close
 

@@ -6,8 +6,8 @@ from c2jax.build.blobs import BlobReference
 from c2jax.build.core.operators import CreateOperator
 from c2jax.build.rnn.network import recurrent_net, set_rnn_executor_config
 from c2jax.compat.python import workspace
-from c2jax.runtime.graph import net_of
-from c2jax.runtime.nested.recurrent import FETCHER, TYPE
+from c2jax.control.recurrent import FETCHER, TYPE
+from c2jax.ir.netdefs import net_of
 
 __all__ = ["recurrent_net", "retrieve_step_blobs", "set_rnn_executor_config"]
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from c2jax.compat.python import workspace
-from c2jax.runtime.graph import net_of
+from c2jax.ir.netdefs import net_of
 
 
 def rand_array(*dims: int) -> np.ndarray:

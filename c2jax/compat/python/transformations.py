@@ -8,11 +8,11 @@ import numpy as np
 
 from c2jax.compat import current
 from c2jax.errors import near
+from c2jax.ir.netdefs import net_of
 from c2jax.passes.dataflow import free_blobs
 from c2jax.passes.fusion import fold_normalization, fuse_convolutions
 from c2jax.passes.transforms import TRANSFORMS
 from c2jax.proto import NetDef
-from c2jax.runtime.graph import net_of
 
 __all__ = ["Transformer", "addNNPACK", "fuseConvBN", "fuseNNPACKConvRelu", "optimizeForMKLDNN"]
 

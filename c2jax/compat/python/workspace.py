@@ -16,13 +16,13 @@ from c2jax.build.core.operators import on_create
 from c2jax.build.scopes import CurrentNameScope
 from c2jax.compat import blobs as _blobs
 from c2jax.compat import current, devices, nets
+from c2jax.compat.costs import Cost, operator_cost
 from c2jax.compat.protos import blob_name, message, net_name, proto_of
 from c2jax.compat.python import _import_c_extension as C
 from c2jax.compat.store import Store
 from c2jax.errors import Error, listing, near
 from c2jax.passes.transforms import TRANSFORMS
 from c2jax.proto import NetDef, OperatorDef, TensorProto
-from c2jax.runtime.costs import Cost, operator_cost
 from c2jax.values import DTYPES, Int8Tensor
 
 Workspace, Predictor, RegisteredOperators = C.Workspace, C.Predictor, C.registered_operators

@@ -10,10 +10,10 @@ from c2jax.errors import BlobError, OperatorError
 from c2jax.export.onnx import elementwise, images, int8, layers, reductions, segments, shapes
 from c2jax.export.onnx.builder import Builder, Converter, Step, Tensor, call
 from c2jax.export.subgraphs import Subgraph, as_array, is_random
-from c2jax.ops.registry import OPERATORS
-from c2jax.runtime.graph import rule_for
-from c2jax.runtime.node import STREAM, Node, Var
-from c2jax.runtime.shapes import infer_shapes
+from c2jax.ir.graph import STREAM, Node, Var
+from c2jax.ir.shapes import infer_shapes
+from c2jax.ir.table import find
+from c2jax.ops.registry import function_for, functions
 from c2jax.values import Int8Tensor, Value, describe
 
 CONVERTERS: dict[str, Converter] = {
@@ -34,9 +34,9 @@ class Translation:
 
 def converter_for(op_type: str) -> Converter | None:
     """The converter for an operator or for one of its aliases, if there is one."""
-    if op_type not in OPERATORS:
+    if not (operator := function_for(op_type)):
         return None
-    aliases = (name for name, other in OPERATORS.items() if other.function is OPERATORS[op_type].function)
+    aliases = (name for name, other in functions().items() if other.function is operator.function)
     return CONVERTERS.get(op_type) or next(filter(None, map(CONVERTERS.get, aliases)), None)
 
 
@@ -85,13 +85,13 @@ def translate(subgraph: Subgraph, fed: Mapping[str, np.ndarray]) -> Translation:
 
 def _lacking(nodes: Sequence[Node]) -> dict[Node, str]:
     lacking = [node for node in nodes if not converter_for(node.site.type)]
-    return {node: "it has no ONNX form" if rule_for(node.site.type) else "c2jax lacks it" for node in lacking}
+    return {node: "it has no ONNX form" if find(node.site.type) else "c2jax lacks it" for node in lacking}
 
 
 def _varying(subgraph: Subgraph, fed: Collection[str]) -> list[Node]:
     """The nodes that cannot be computed from the weights."""
     inputs = {Var(name) for name in subgraph.free if name in fed or name not in subgraph.params}
-    starts = {n for n in subgraph.nodes if is_random(n) or not rule_for(n.site.type) or not inputs.isdisjoint(n.inputs)}
+    starts = {n for n in subgraph.nodes if is_random(n) or not find(n.site.type) or not inputs.isdisjoint(n.inputs)}
     reached = subgraph.reached(starts)
     return [node for node in subgraph.nodes if not reached.isdisjoint(node.outputs)]
 

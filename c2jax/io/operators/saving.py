@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,48 +16,50 @@ from c2jax.io.blobs import encode_blob
 from c2jax.io.checkpoints import encoding, read_checkpoint, write_checkpoint
 from c2jax.io.databases import DBReader
 from c2jax.io.files import locate
+from c2jax.ir.graph import Node, Site
+from c2jax.ir.link import Linker
+from c2jax.ir.signature import Signature
+from c2jax.ir.table import Action, Operator, register
+from c2jax.ir.traits import Traits
 from c2jax.ops.checks import require
-from c2jax.ops.signature import Signature
 from c2jax.proto import OperatorDef
 from c2jax.proto.caffe2_pb2 import BlobSerializationOptions, SerializationOptions
-from c2jax.runtime.graph import RULE_FINDERS, Linker, Rule
-from c2jax.runtime.node import Node, Site
-from c2jax.runtime.pieces import WORKSPACE_OPERATORS, Action
 from c2jax.values import Value, describe
 from c2jax.workspace import State, Workspace, read, unwrap, wrap
 
 F = TypeVar("F", bound=Callable[..., Workspace])
 
-SIGNATURES: dict[str, Signature] = {}
-_RULES: dict[str, Rule] = {}
-RULE_FINDERS.append(_RULES.get)
+
+class WorkspaceOperator(Operator):
+    """`function(workspace, op, **arguments)`. In a nested net its workspace is just its own inputs."""
+
+    declared = Traits(host=True, unsafe=True, differentiable=False)
+    signature: Signature
+
+    def __init__(self, name: str, function: Callable[..., Workspace]) -> None:
+        self.name, self.function, self.signature = name, function, Signature.of(function)
+
+    def on_workspace(self, op: OperatorDef) -> Action:
+        return partial(self.function, op=op, **self.signature.bind(op.arg))
+
+    def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
+        arguments = {"op": deepcopy(op), **self.signature.bind(op.arg)}
+        return Node(self, site, linker.read(op.input), linker.write(op.output), arguments)
+
+    def call(self, node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
+        site = node.site
+        blobs = unwrap(self.function(Workspace(dict(zip(site.inputs, inputs, strict=True))), **node.arguments)).blobs
+        if unnamed := blobs.keys() - {*site.inputs, *site.outputs}:
+            raise OperatorError(f"here it must name its outputs, such as {listing(sorted(unnamed))}")
+        return [read(blobs, output) for output in site.outputs]
 
 
 def _workspace_operator(name: str) -> Callable[[F], F]:
-    """Register `function(workspace, op, **arguments)`. In a nested net its workspace is just its own inputs."""
-
-    def register(function: F) -> F:
-        signature = SIGNATURES[name] = Signature.of(function)
-
-        def action(op: OperatorDef) -> Action:
-            return partial(function, op=op, **signature.bind(op.arg))
-
-        def rule(linker: Linker, site: Site, op: OperatorDef) -> Node:
-            act = action(OperatorDef.FromString(op.SerializeToString()))
-
-            def call(*inputs: Value, count: Any = None) -> Sequence[Value]:
-                blobs = unwrap(act(Workspace(dict(zip(site.inputs, inputs, strict=True))))).blobs
-                if unnamed := blobs.keys() - {*site.inputs, *site.outputs}:
-                    raise OperatorError(f"here it must name its outputs, such as {listing(sorted(unnamed))}")
-                return [read(blobs, output) for output in site.outputs]
-
-            inputs, outputs = tuple(map(linker.read, op.input)), tuple(map(linker.write, op.output))
-            return Node(site, call, inputs, outputs, host=True, unsafe=True)
-
-        WORKSPACE_OPERATORS[name], _RULES[name] = action, rule
+    def decorate(function: F) -> F:
+        register(WorkspaceOperator(name, function))
         return function
 
-    return register
+    return decorate
 
 
 @_workspace_operator("Save")

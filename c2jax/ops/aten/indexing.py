@@ -10,7 +10,7 @@ from jax import Array
 from c2jax.errors import NeedsValuesError
 from c2jax.kernels import segments
 from c2jax.kernels.gather import array_module, select
-from c2jax.ops.aten.table import aten
+from c2jax.ops.aten.operator import aten
 from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.sizes import require_room
 from c2jax.ops.tensor import indexing

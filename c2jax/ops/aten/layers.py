@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
-from c2jax.ops.aten.table import aten
+from c2jax.ops.aten.operator import aten
 from c2jax.ops.checks import require
 from c2jax.ops.nn import convolution, normalization
 from c2jax.ops.tensors import axis_of

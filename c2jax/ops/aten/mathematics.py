@@ -13,7 +13,7 @@ from jax import Array, lax
 from c2jax.kernels import subnormals
 from c2jax.kernels.precision import matmul_precision
 from c2jax.kernels.ties import materialized
-from c2jax.ops.aten.table import aten
+from c2jax.ops.aten.operator import aten
 from c2jax.ops.checks import require
 from c2jax.ops.elementwise import clamp, magnitude
 from c2jax.ops.nn import activations

@@ -11,7 +11,7 @@ from jax import Array
 
 from c2jax.kernels.linear_maps import weighted
 from c2jax.kernels.precision import matmul_precision
-from c2jax.ops.aten.table import aten
+from c2jax.ops.aten.operator import aten
 from c2jax.ops.checks import require
 from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import widest

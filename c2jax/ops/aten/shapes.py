@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.ops.aten.table import aten
+from c2jax.ops.aten.operator import aten
 from c2jax.ops.checks import require
 from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import axis_of, widest

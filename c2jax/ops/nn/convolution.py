@@ -17,10 +17,12 @@ from c2jax.ops.tensors import Float, Order, Weight, channel_axis
 
 __all__ = ["conv", "conv_fusion", "conv_relu", "conv_transpose"]
 
+CONVOLUTIONS = ("Conv", "Conv1D", "Conv2D", "Conv3D")
+PACKED_CONV = "c2jax::PackedConv"  # what the layout pass makes of a Conv
 FUSE_RELU, FUSE_SUM = 1, 2  # the bits of ConvFusion's `fusion_type`
 
 
-@operator("Conv", "Conv1D", "Conv2D", "Conv3D", rowwise=True)
+@operator(*CONVOLUTIONS, rowwise=True)
 def conv(
     x: Float,
     w: Weight,
@@ -33,11 +35,19 @@ def conv(
 ) -> Array:
     """Cross-correlate images with filters, which are laid out like a batch of images, and add a bias."""
     x, w = _channels_last(x, w, order)
-    y = conv_channels_last(x, jnp.moveaxis(w, 0, -1), b, group, window)
+    y = _conv_channels_last(x, jnp.moveaxis(w, 0, -1), b, group, window)
     return jnp.moveaxis(relu(y) if activation == "Relu" else y, -1, channel_axis(order, y.ndim))
 
 
-def conv_channels_last(x: Array, w: Array, b: Array | None, group: int, given: WindowArguments) -> Array:
+@operator(PACKED_CONV, rowwise=True)
+def packed_conv(
+    x: Float, w: Weight, b: Weight | None = None, *, group: int = 1, **window: Unpack[WindowArguments]
+) -> Array:
+    """Conv on NHWC images, with a filter laid out as [height, width, inputs per group, outputs]."""
+    return _conv_channels_last(x, w, b, group, window)
+
+
+def _conv_channels_last(x: Array, w: Array, b: Array | None, group: int, given: WindowArguments) -> Array:
     """Convolution on the layouts that the kernels take."""
     require_same_dtype(downcast(x), downcast(w))
     return _add_bias(convolve(x, w, filter_window(x, w, group, given), group), b)

@@ -7,9 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from c2jax.ir.interpret import site
 from c2jax.kernels import prng
 from c2jax.kernels.gather import pick
-from c2jax.ops.checks import known, require, require_same_dtype, require_vector, site
+from c2jax.ops.checks import known, require, require_same_dtype, require_vector
 from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.sparse.run_lengths import checked_lengths, host_run_ids, known_lengths, offsets, spans

@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import c2jax
 from c2jax.build import Net
 from c2jax.errors import OperatorError, UnknownOperatorError
+from c2jax.ir.netdefs import unknown_operators
 from c2jax.ops.aten import ATEN
-from c2jax.runtime.graph import unknown_operators
 from c2jax.values import is_float
 from tests.nets import net, op
 from tests.ops.aten.rows import BLOBS, ROWS

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import c2jax
 from c2jax import ops
 from c2jax.errors import OperatorError
-from c2jax.ops.registry import OPERATORS, positions
-from c2jax.runtime.ragged import pad
+from c2jax.ir.table import OPERATORS
+from c2jax.ops.registry import positions
+from c2jax.runtime.buckets import pad
 from tests.nets import compilations, net, op
 from tests.ops.cases.sparse.segments import CASES
 

@@ -1,0 +1,63 @@
+"""What c2jax asks of XLA's compiler."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from c2jax.ir.analysis import walk
+from c2jax.ir.graph import Node
+from c2jax.ops.pullback import PULLBACK
+from c2jax.passes.layout import MATERIALIZE
+
+# Without the second option, YNNPACK takes the convolutions before oneDNN sees them.
+ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
+
+# YNNPACK's reductions are 4 times as fast as XLA's, but they absorb every layer before them that no barrier holds back.
+_REDUCTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+
+# The C library maps temporaries of over 32 MiB afresh for each call, and the page faults can take a fifth of a step.
+_FRUGAL: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+
+_CPU: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it: 10% on MobileNetV2
+    "xla_disable_hlo_passes": "cse_barrier_expander",  # or some jaxlibs drop optimization barriers too early
+}
+
+# Scatters otherwise add in whatever order their threads come, and kernels are chosen by timing them. Either would
+# break the promise that training resumes bit for bit.
+_GPU: dict[str, Any] = {"xla_gpu_deterministic_ops": True}
+
+
+@cache
+def has_onednn() -> bool:
+    """Whether this jaxlib compiles a convolution to oneDNN. Some accept the options and ignore them."""
+
+    def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
+        return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+    try:
+        with jax.default_device(jax.devices("cpu")[0]), jax.core.eval_context():
+            sample = np.zeros((3, 3, 8, 8), np.float32)
+            compiled = jax.jit(convolve, compiler_options=ONEDNN).lower(sample, sample).compile()
+    except RuntimeError:  # no CPU back end, or a jaxlib that does not know the options
+        return False
+    return "__onednn$" in (compiled.as_text() or "")
+
+
+def compiler_options(platform: str, nodes: Sequence[Node] = ()) -> dict[str, Any] | None:
+    """The options for one computation of these nodes."""
+    if platform != "cpu":
+        return dict(_GPU) if platform in ("gpu", "cuda", "rocm") else None
+    options = dict(_CPU)
+    if any(node.op is PULLBACK for node in nodes):
+        options |= _FRUGAL
+    if has_onednn():
+        options |= ONEDNN | (_REDUCTIONS if any(node.op is MATERIALIZE for node in nodes) else {})
+        options["xla_disable_hlo_passes"] += ",onednn-ops-rewriter"  # its softmax gives numbers where NaN is due
+    # Older jaxlibs make one kernel of a small loop, and fail if an operator in it holds a barrier.
+    if jax.__version_info__ < (0, 12) and any(node.subgraphs for node in walk(nodes)):
+        options["xla_disable_hlo_passes"] += ",small-while-loop-hoisting"
+    return options

@@ -1,0 +1,103 @@
+"""Fold a scale and shift of each channel into the convolution before it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from c2jax.devices import is_split
+from c2jax.errors import OperatorError
+from c2jax.ir.analysis import readers
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.ops.broadcasting import aligned_shape
+from c2jax.ops.nn.convolution import CONVOLUTIONS
+from c2jax.ops.tensors import channel_axis
+from c2jax.values import Value
+
+_AFFINE = ("SpatialBN", "AffineChannel", "Mul", "Add")
+
+Affine = tuple[np.ndarray, np.ndarray]  # a scale and a shift for each channel, in float64
+
+
+def fold_affine(graph: Graph) -> Graph:
+    """Folded weights are new constants, since the old ones may serve another convolution too."""
+    read, first_reader = readers(graph), {node.inputs[0]: node for node in reversed(graph.nodes) if node.inputs}
+    constants, notes, absorbed, nodes = dict(graph.constants), list(graph.notes), set[Node](), []
+    for node in graph.nodes:
+        chain: list[tuple[Node, Affine]] = []
+        y = node.outputs[0] if node.op.name in CONVOLUTIONS and len(node.outputs) == 1 else None
+        while y and (after := first_reader.get(y)) and after.op.name in _AFFINE:
+            found = "other operators or the caller read its input" if read[y] > 1 else affine_of(after, node, constants)
+            if isinstance(found, str):
+                notes += [f"{after.op.name} is not folded into a convolution: {found}"] * (after.op.name in _AFFINE[:2])
+                break
+            chain.append((after, found))
+            y = after.outputs[0]
+        if y and chain:
+            weights = y.derive("filter"), y.derive("bias")
+            constants.update(zip(weights, folded(node, [affine for _, affine in chain], constants), strict=True))
+            absorbed.update(after for after, _ in chain)
+            nodes.append(replace(node, inputs=(node.inputs[0], *weights), outputs=(y,)))
+        elif node not in absorbed:
+            nodes.append(node)
+    return replace(graph, nodes=tuple(nodes), constants=constants, notes=tuple(notes))
+
+
+def folded(conv: Node, chain: Sequence[Affine], constants: Mapping[Var, Value]) -> tuple[np.ndarray, np.ndarray]:
+    """The filter and the bias of a convolution that does the work of `chain` too."""
+    w, *bias = (np.asarray(constants[var]) for var in conv.inputs[1:])
+    scale, shift = np.ones(len(w)), bias[0] if bias else np.zeros(len(w))
+    for factor, term in chain:
+        scale, shift = scale * factor, shift * factor + term
+    return w * scale.astype(w.dtype).reshape(-1, *[1] * (w.ndim - 1)), shift.astype(w.dtype)
+
+
+def affine_of(node: Node, conv: Node, constants: Mapping[Var, Value]) -> Affine | str:
+    """What a node does to each output channel of a convolution, or else why that is not all that it does."""
+    if not all(is_whole_array(constants.get(var)) for var in (*conv.inputs[1:], *node.inputs[1:])):
+        return "the weights are not constants"
+    (w, *bias), order = (constants[var] for var in conv.inputs[1:]), conv.arguments["order"]
+    if w.dtype not in (np.float32, np.float64):
+        return "half precision would round the folded weights too coarsely"
+    fits = w.ndim >= 3 and all(b.shape == w.shape[:1] for b in bias) and conv.arguments["activation"] != "Relu"
+    if not fits or len(node.outputs) != 1 or any(constants[var].dtype != w.dtype for var in node.inputs[1:]):
+        return "it is not a plain scale and shift"
+    values, arguments = [np.asarray(constants[var], np.float64) for var in node.inputs[1:]], node.arguments
+    if node.op.name in ("Mul", "Add"):
+        shape = against_image(values[0].shape, w.ndim, arguments)
+        if shape is None or values[0].size not in (1, len(w)) or shape[channel_axis(order, w.ndim)] != values[0].size:
+            return "it does not go by channel"
+        each = np.broadcast_to(values[0].ravel(), len(w))
+        scale, shift = (each, np.zeros(len(w))) if node.op.name == "Mul" else (np.ones(len(w)), each)
+    elif arguments["order"] != order or any(value.shape != w.shape[:1] for value in values):
+        return "it does not go by channel"
+    elif node.op.name == "AffineChannel":
+        scale, shift = values
+    elif arguments["is_test"] and len(values) == 4 and (values[3] + arguments["epsilon"] > 0).all():
+        scale = values[0] / np.sqrt(values[3] + arguments["epsilon"])
+        shift = values[1] - values[2] * scale
+    else:
+        return "it is in training mode, or a variance is not positive"
+    return (scale, shift) if np.isfinite(scale).all() else "its scale is not finite"
+
+
+def is_whole_array(value: Value) -> bool:
+    """Whether NumPy may work on a constant. A table that is split over a mesh must stay where it is."""
+    return isinstance(value, np.ndarray) or (isinstance(value, jax.Array) and not is_split(value))
+
+
+def against_image(shape: tuple[int, ...], rank: int, arguments: Mapping[str, Any]) -> tuple[int, ...] | None:
+    """How a binary operator's second operand lines up with a first of which only the rank is known."""
+    if len(shape) > rank:
+        return None
+    legacy = {name: arguments[name] for name in ("broadcast", "axis", "axis_str", "order")}
+    for start in range(rank - len(shape) + 1):
+        placed = (1,) * start + shape + (1,) * (rank - len(shape) - start)
+        try:
+            if aligned_shape(placed, shape, **legacy) == placed:
+                return placed
+        except OperatorError:
+            continue
+    return None

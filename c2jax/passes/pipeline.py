@@ -1,0 +1,42 @@
+"""The order of the passes. Models, scripts and training nets all go through both functions."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from c2jax.ir.graph import Graph, Var
+from c2jax.ir.link import require_known
+from c2jax.kernels.target import Target, platform
+from c2jax.passes.affine import fold_affine
+from c2jax.passes.barriers import bound_fusion, order_reads_before_updates
+from c2jax.passes.chunks import in_chunks
+from c2jax.passes.constants import Evaluate, bind_branches, drop_unused_constants, fold_constants, prune
+from c2jax.passes.layout import channels_last, round_filters
+from c2jax.passes.padding import Axis, pad
+from c2jax.passes.residuals import share_residuals
+from c2jax.passes.unfuse import unfuse
+from c2jax.values import Value
+
+
+def optimize(
+    graph: Graph, outputs: Sequence[Var] | None, ranks: Mapping[Var, int | None], target: Target, evaluate: Evaluate
+) -> Graph:
+    """The passes that need no more than the ranks of the inputs. With no `outputs`, every node must still run."""
+    if outputs is not None:
+        graph = prune(graph, outputs)
+    require_known(graph.nodes)
+    if not target.tune:
+        return drop_unused_constants(replace(graph, notes=("tune=False turns the optimisations off",)))
+    if outputs is not None:
+        graph = bind_branches(fold_constants(graph, evaluate))
+    graph = channels_last(fold_affine(unfuse(graph)), ranks, platform(target))
+    return drop_unused_constants(round_filters(graph) if target.precision == "bfloat16" else graph)
+
+
+def specialize(
+    segment: Graph, types: Mapping[Var, Value], donated: Collection[Var], axes: Sequence[Axis], target: Target
+) -> Graph:
+    """The passes for one segment and the shapes of its inputs. `axes` are the ragged ones that arrive padded."""
+    graph = pad(segment, axes)
+    if target.tune and platform(target) == "cpu" and not (target.mesh or axes or donated):
+        graph = in_chunks(graph, types)
+    return bound_fusion(order_reads_before_updates(share_residuals(graph), donated))

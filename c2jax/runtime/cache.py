@@ -1,0 +1,47 @@
+"""The one cache of linked graphs, prepared programs and compiled executables, and what each is taken to weigh."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import jax
+import numpy as np
+
+from c2jax.caches import KB, MB, Cache, bytes_in
+from c2jax.ir.analysis import walk
+from c2jax.ir.graph import Graph
+
+T = TypeVar("T")
+
+# Some 500 executables fit, and many more would exhaust the process's memory maps.
+CACHE: Cache[Any] = Cache(256 * MB, least=32, probation=Cache(48 * MB, least=12))
+_owned: WeakKeyDictionary[Graph, Cache[Any]] = WeakKeyDictionary()
+
+# By the growth of a process that compiles for a CPU.
+_EMPTY_EXECUTABLE = 448 * KB if jax.__version_info__ >= (0, 12) else 1536 * KB
+_LINKED_NODE, _COMPILED_NODE = 4 * KB, 64 * KB
+
+
+def cached(key: Hashable, make: Callable[[], tuple[T, int]], owner: Graph | None = None) -> T:
+    """`make` gives a value and its size in bytes.
+
+    Programs that hold folded weights are kept with the `owner` of those weights. So they are freed with it, and no
+    model can push another's out.
+    """
+    cache = CACHE if owner is None else _owned.get(owner) or _owned.setdefault(owner, Cache(256 * MB, least=3))
+    found: T | None = cache.get(key)
+    return cache.put(key, *make()) if found is None else found
+
+
+def graph_bytes(graph: Graph) -> int:
+    """A node's arguments may hold a whole batch."""
+    nodes = list(walk(graph.nodes))
+    arrays = [x for node in nodes for x in node.arguments.values() if isinstance(x, np.ndarray | bytes)]
+    return _LINKED_NODE * (1 + len(nodes)) + bytes_in(arrays)
+
+
+def executable_bytes(graph: Graph) -> int:
+    """Of one executable for each of the graph's segments."""
+    segments = 1 + sum(node.host for node in graph.nodes) // 2
+    compiled = sum(1 + sum(len(subgraph.nodes) for subgraph in node.subgraphs.values()) for node in graph.nodes)
+    return segments * _EMPTY_EXECUTABLE + compiled * _COMPILED_NODE + 2 * graph_bytes(graph)

@@ -1,0 +1,50 @@
+"""The one way from a graph to something that runs. `run`, scripts, `Model`, `train` and `gradients` all take it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from c2jax.backends.sharded.placement import Placer
+from c2jax.caches import bytes_in
+from c2jax.ir.graph import Graph, Var
+from c2jax.kernels.target import TARGET, Target, platform, targeting
+from c2jax.passes.pipeline import optimize
+from c2jax.runtime.cache import cached, executable_bytes
+from c2jax.runtime.program import Program
+from c2jax.values import Value, adopt
+
+
+def prepare(
+    graph: Graph,
+    given: Mapping[Var, Value],
+    outputs: Sequence[Var] | None = None,
+    *,
+    donate: Sequence[Var] = (),
+    atomic: bool = False,
+    target: Target | None = None,
+) -> Program:
+    """The graph after the passes, for inputs of the same ranks as `given`. Those take the place of any constants.
+
+    With `outputs`, the graph is a function of them: what they do not need is dropped, and what no input affects is
+    computed once. Without, every node runs, for its checks and its side effects.
+
+    The inputs in `donate` may be updated in place. With `atomic`, that waits until nothing can fail any more.
+    """
+    target = target or TARGET.get()
+    ranks = {var: getattr(value, "ndim", None) for var, value in given.items()}
+
+    def make() -> tuple[Program, int]:
+        source = replace(graph, constants={var: x for var, x in graph.constants.items() if var not in given})
+        with targeting(target):
+            optimized = optimize(source, outputs, ranks, target, lambda part, values: Program(part, target)(values))
+        constants = Placer(optimized.nodes)({var: adopt(x) for var, x in optimized.constants.items()}, target)
+        program = Program(replace(optimized, constants=constants), target, donate, atomic, source)
+        copies = [x for var, x in constants.items() if x is not graph.constants.get(var)]
+        return program, executable_bytes(optimized) + bytes_in(copies)
+
+    key = (*ranks, *ranks.values(), tuple(donate), atomic, target, platform(target))
+    return cached((graph, key), make) if outputs is None else cached((tuple(outputs), key), make, owner=graph)
+
+
+def execute(graph: Graph, given: Mapping[Var, Value]) -> dict[Var, Value]:
+    """The graph's outputs."""
+    return prepare(graph, given)(given)

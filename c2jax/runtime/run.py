@@ -1,0 +1,59 @@
+"""Running a net on a workspace."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from jax.sharding import Mesh
+
+from c2jax.backends.sharded.placement import target_for
+from c2jax.devices import Device
+from c2jax.errors import MissingBlobError, near
+from c2jax.ir.netdefs import as_names, net_of
+from c2jax.kernels.target import Precision, targeting
+from c2jax.proto import NetDef
+from c2jax.runtime.nets import run_steps, steps_of
+from c2jax.workspace import Workspace, give_up, read, unwrap, wrap
+
+
+def run(
+    net: NetDef,
+    workspace: Mapping[str, Any],
+    *,
+    keep: Iterable[str] | None = None,
+    donate: bool = False,
+    device: Device | str | None = None,
+    mesh: Mesh | None = None,
+    split: Iterable[str] = (),
+    precision: Precision = "float32",
+) -> Workspace:
+    """Run a net, and return the workspace as Caffe2 would leave it.
+
+    With `keep`, the result holds only the blobs that were there before, updated, and those named, so XLA
+    is free to fuse the rest away. With `donate`, blobs that the net updates are changed in place, and the
+    workspace that was passed in can no longer be used.
+
+    The net runs on `device`, or on `mesh` with the blobs in `split` divided by rows, or else where its inputs
+    lie. What it reads and writes stays there. A lower `precision` speeds up convolutions and matrix products.
+    """
+    workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+    if device is None and mesh is None and split == () and precision == "float32":
+        return _run(net, workspace, keep, donate)
+    target = target_for(device, mesh, as_names(split), precision)
+    blobs = {*workspace, *(name for op in net_of(net).op for name in op.output)} if target.split else set()
+    if stray := sorted(target.split - blobs):
+        raise MissingBlobError(f"There is no blob {stray[0]!r} to split{near(stray[0], blobs)}.")
+    with targeting(target):
+        return _run(net, workspace, keep, donate)
+
+
+def _run(net: NetDef, workspace: Workspace, keep: Iterable[str] | None, donate: bool) -> Workspace:
+    state, names = unwrap(workspace), None if keep is None else dict.fromkeys(as_names(keep))
+    after = run_steps(steps_of(net), state, names, bool(donate))
+    blobs = state.blobs | after.blobs
+    if names is not None:
+        for name in names.keys() - blobs.keys():
+            read(blobs, name)  # raises
+        blobs = {name: value for name, value in blobs.items() if name in names or name in state.blobs}
+    if donate:
+        give_up(workspace)
+    return wrap(after._replace(blobs=blobs))
