@@ -9,6 +9,7 @@ import argparse
 import math
 import re
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 
 import jax
@@ -24,6 +25,7 @@ from c2jax.devices import by_rows, everywhere
 from c2jax.ir.graph import Var
 from c2jax.ir.link import link
 from c2jax.kernels.target import targeting
+from c2jax.runtime.prepare import prepare
 from c2jax.runtime.segment import Segment
 
 Shape = jax.ShapeDtypeStruct
@@ -79,16 +81,16 @@ def compile_step(model, batch, tables, mesh):
     with jax.enable_x64(True):
         made = c2jax.as_function(init, [name for op in init.op for name in op.output])
         shapes = jax.eval_shape(lambda key: made({}, key=key), jax.random.key(0)) | batch
-        reuse = {var: graph.final[var.name] for var in graph.inputs if graph.final.get(var.name, var) != var}
-        segment = Segment(graph.nodes, [graph.var("loss"), *reuse.values()], reuse)
-        given, spreader = {var: shapes[var.name] for var in segment.inputs}, Spreader(graph.nodes)
+        given, spreader = {var: shapes[var.name] for var in graph.inputs}, Spreader(graph.nodes)
         divided = spreader.named(given, target.split) - spreader.lists
         arrays: dict[Var, Shape] = {var: x for var, x in given.items() if isinstance(x, Shape)}
         layouts = {var: (by_rows if var in divided else everywhere)(target.mesh) for var in arrays}
         given |= {var: Shape(x.shape, x.dtype, sharding=layouts[var]) for var, x in arrays.items()}
+        step = replace(graph, outputs=(graph.var("loss"), *graph.updates.values()))
+        segment = Segment(prepare(step, given, target=target).graph, step.updates)
         with targeting(target):
             inputs = [[given[var] for var in group] for group in (segment.donated, segment.traced)]
-            return segment.jit({}, layouts).lower(*inputs, {}).compile()
+            return segment.executable(given)[1].jitted.lower(*inputs).compile()
 
 
 def collectives(compiled):

@@ -6,13 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import c2jax
-from c2jax.io.operators.logs import DEFAULTS
-from c2jax.io.operators.saving import SIGNATURES
 from c2jax.ir.absent import ABSENT
 from c2jax.ir.signature import REQUIRED, Signature
 from c2jax.ir.table import OPERATORS
-from c2jax.ops.aten import ATEN
-from c2jax.ops.registry import Operator
+from c2jax.ops.aten.operator import aten_operators
+from c2jax.ops.registry import Function, function_for, functions
 
 PAGE = Path(__file__).parents[1] / "docs" / "operators.md"
 
@@ -86,7 +84,7 @@ LINKED: list[Row] = [
     ),
 ]
 
-# These take their arguments from the tables in `c2jax.io`.
+# These are in `c2jax.io`, and declare only their arguments.
 ON_BLOBS = {
     "Checkpoint": ("iteration, blobs...", "Save, on every `every`-th iteration."),
     "EstimateAllBlobSizes": ("", "Every blob's name, and about how many bytes Save would write for it."),
@@ -138,7 +136,7 @@ def arguments_of(signature: Signature) -> str:
     return listed + (", and others" if signature.open_ended else "")
 
 
-def registered(op: Operator) -> Row:
+def registered(op: Function) -> Row:
     inputs = [p.name if p.default is REQUIRED else f"[{p.name}]" for p in op.signature.inputs]
     if op.signature.variadic:
         inputs[-1] = f"{op.signature.inputs[-1].name}..."
@@ -154,25 +152,26 @@ def registered(op: Operator) -> Row:
 def rows() -> Iterator[Row]:
     yield from LINKED
     for name, (inputs, summary) in ON_BLOBS.items():
-        listed = arguments(DEFAULTS[name].items()) if name in DEFAULTS else arguments_of(SIGNATURES[name])
+        listed = arguments_of(OPERATORS[name].signature)
         yield name, inputs, listed, "either" if name == "Summarize" else "host", "no", summary
-    for op in OPERATORS.values():
+    for name, op in functions().items():
         module = op.function.__module__
-        if module.startswith("c2jax.") and module != "c2jax.runtime.custom":  # not those that a user has added
+        internal = name.startswith("c2jax::")
+        if module.startswith("c2jax.") and module != "c2jax.runtime.custom" and not internal:  # nor a user's own
             yield registered(op)
 
 
 def function_of(name: str) -> str:
-    function = OPERATORS[name].function if name in OPERATORS else None
+    function = op.function if (op := function_for(name)) else None
     return next((f"`{public}`" for public, found in vars(c2jax.ops).items() if found is function and function), "")
 
 
 def aten_rows() -> Iterator[tuple[str, str, str]]:
     alike: dict[tuple[str, str], list[str]] = {}
-    for name, entry in sorted(ATEN.items()):
+    for name, entry in sorted(aten_operators().items()):
         parameters = inspect.signature(entry.function).parameters.values()
         listed = arguments((p.name + "..." * (p.kind is p.VAR_POSITIONAL), p.default) for p in parameters)
-        alike.setdefault((listed, "host" if entry.host else "compiled"), []).append(f"`{name}`")
+        alike.setdefault((listed, "host" if entry.declared.host else "compiled"), []).append(f"`{name}`")
     return ((", ".join(names), *rest) for rest, names in alike.items())
 
 

@@ -4,8 +4,10 @@ from contextlib import contextmanager
 
 import jax
 import numpy as np
+import pytest
 
 from c2jax.proto import NetDef, OperatorDef
+from c2jax.runtime.compiled import Executable
 
 
 def op(op_type, inputs="", outputs="", *, seed=None, **arguments):
@@ -55,3 +57,18 @@ def compilations():
         yield seen
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+@contextmanager
+def programs():
+    """What XLA made of each executable that is called, with its `as_text` and `memory_analysis`."""
+    seen, call = {}, Executable.__call__
+
+    def spy(self, donated, traced, *rest):
+        if self not in seen:
+            seen[self] = self.jitted.lower(donated, traced).compile()
+        return call(self, donated, traced, *rest)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Executable, "__call__", spy)
+        yield seen.values()

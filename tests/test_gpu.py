@@ -1,5 +1,7 @@
 """The GPU path: first what can be told without a GPU, then what needs one."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
@@ -12,9 +14,9 @@ from c2jax.ir.link import link
 from c2jax.kernels.target import Target, targeting
 from c2jax.runtime.segment import Segment
 from scripts import lower_for_cuda
+from tests.backends.sharded.test_meshes import assert_same, bags, recommender
 from tests.compat.shell import fresh_workspaces  # noqa: F401
 from tests.nets import fills, net, normal, op
-from tests.runtime.test_meshes import assert_same, bags, recommender
 
 IMAGES = net(
     op("Conv", "x dense", "y", kernel=3, pad=1),
@@ -50,9 +52,10 @@ def test_a_sparse_step_is_lowered_for_cuda_in_rounds():
 def lowered_for_cuda(proto, blobs, outputs, precision="float32"):
     """The program that `run` would compile on a GPU."""
     graph = link(proto)
-    segment = Segment(graph.nodes, list(map(graph.var, outputs)), {})
+    segment = Segment(replace(graph, outputs=tuple(map(graph.var, outputs))), {})
+    env = {var: blobs[var.name] for var in graph.inputs}
     with targeting(Target(precision, platform="gpu")), jax.enable_x64(True):
-        traced = segment.jit({}, {}).trace([], [blobs[var.name] for var in segment.traced], {})
+        traced = segment.executable(env)[1].jitted.trace([], [env[var] for var in segment.traced])
         return traced.lower(lowering_platforms=("cuda",))
 
 

@@ -164,7 +164,6 @@ def test_a_repeated_call_follows_its_inputs_its_outputs_and_its_checks():
     for x in np.float32([3]), np.float32([5]), np.float32([7, 9]):
         for _ in range(2):
             assert model(x, one).tolist() == (2 * (x - 1)).tolist()
-    assert model._repeat
     for _ in range(2):
         assert [v.tolist() for v in model({"y": x, "x": one}, outputs=["z", "d"]).values()] == [[-12, -16], [-6, -8]]
     with pytest.raises(OperatorError, match="NanCheck"):

@@ -6,12 +6,7 @@ import numpy as np
 import pytest
 
 from c2jax import OperatorError, Workspace, gradients, run
-from c2jax.ir.link import link
-from c2jax.runtime.nets import gather
-from c2jax.runtime.segment import Segment
-from c2jax.values import outermost
-from c2jax.workspace import unwrap
-from tests.nets import net, normal, op
+from tests.nets import net, normal, op, programs
 
 FORWARD = [
     op("Conv", "x w b", "h", kernel=3),
@@ -39,19 +34,11 @@ WS = Workspace(
 )
 
 
-def compiled(ops, ws, outputs, donated=()):
-    graph = link(net(*ops))
-    reuse = {var: graph.final[var.name] for var in graph.inputs if var.name in donated}
-    segment, env = (
-        Segment(graph.nodes, [graph.final[name] for name in outputs], reuse),
-        gather(graph.inputs, unwrap(ws)),
-    )
-    with outermost():
-        return (
-            segment.compiled(env)
-            .lower([env[v] for v in segment.donated], [env[v] for v in segment.traced], {})
-            .compile()
-        )
+def compiled(ops, ws, keep, donate=False):
+    with programs() as seen:
+        run(net(*ops), dict(ws), keep=keep, donate=donate)
+    (only,) = seen
+    return only
 
 
 @pytest.mark.parametrize(
@@ -96,7 +83,7 @@ def test_a_sparse_step_never_copies_the_table():
     table = np.ones((100_000, 8), np.float32)
     batch = {"ids": [5, 5, 9], "weights": [1.0, 2.0, 3.0], "lengths": np.int32([2, 1]), "y_grad": normal(2, 8)}
     ws = Workspace({"table": table, "moment": table, "lr": [-0.1]} | batch)
-    memory = compiled(ops, ws, ["y", "table", "moment"], ["table", "moment"]).memory_analysis()
+    memory = compiled(ops, ws, ["y"], donate=True).memory_analysis()
     assert memory.alias_size_in_bytes == 2 * table.nbytes and memory.temp_size_in_bytes < table.nbytes / 10
     np.testing.assert_allclose(run(net(*ops), ws)["rows"], normal(2, 8)[[0, 0, 1]] * np.c_[[1, 2, 3]], rtol=1e-6)
 

@@ -2,26 +2,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from c2jax.runtime.linked import forget_links
 
 import c2jax
 from c2jax.build import CreateOperator, Net
 from c2jax.ir.table import OPERATORS
 from c2jax.proto import NetDef
-from c2jax.runtime import custom
+from c2jax.runtime.cache import CACHE
 from tests import nets
 
 X = np.float32([1, -2, 3])
 
 
 @pytest.fixture(autouse=True)
-def restored_registry(monkeypatch):
-    monkeypatch.setattr(custom, "_added", set())
+def restored_registry():
     before = dict(OPERATORS)
     yield
     OPERATORS.clear()
     OPERATORS.update(before)
-    forget_links()
+    CACHE.clear()
 
 
 def test_a_plain_function_gets_arguments_and_a_gradient():

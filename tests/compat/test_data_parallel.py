@@ -13,9 +13,8 @@ from c2jax.compat.python import data_parallel_model as dpm
 from c2jax.compat.python.model_helper import ModelHelper
 from c2jax.compat.python.models import resnet
 from c2jax.errors import OperatorError
-from c2jax.runtime import segment
 from tests.compat.shell import fresh_workspaces  # noqa: F401
-from tests.nets import compilations, net, normal, op
+from tests.nets import compilations, net, normal, op, programs
 
 DEVICES = jax.local_devices()
 ONE = DEVICES[0]
@@ -69,23 +68,13 @@ def embedding(model, loss_scale):
 
 
 @pytest.mark.slow
-def test_a_trainer_is_partitioned_compiles_once_and_learns_as_on_one_device(monkeypatch):
+def test_a_trainer_is_partitioned_compiles_once_and_learns_as_on_one_device():
     def add_optimizer(model):
         optimizer.add_weight_decay(model, 1e-2)
         return optimizer.build_sgd(model, 0.1, momentum=0.9, nesterov=1, policy="step", stepsize=2, gamma=0.1)
 
     model = parallel(tiny_resnet, [0, 1], optimizer_builder_fun=add_optimizer, use_nccl=True)
-    start, texts, real = run(model.param_init_net, Workspace(seed=1)), [], segment.Segment.jit
-
-    def spying(self, *arguments):
-        def call(*inputs):
-            if not kept:
-                kept.append(real(self, *arguments).lower(*inputs).compile())
-                texts.append(kept[0].as_text())
-            return kept[0](*inputs)
-
-        kept = []
-        return call
+    start = run(model.param_init_net, Workspace(seed=1))
 
     def train(place):
         workspace.ResetWorkspace()
@@ -101,12 +90,12 @@ def test_a_trainer_is_partitioned_compiles_once_and_learns_as_on_one_device(monk
         return workspace.current.store().snapshot()
 
     whole = train(lambda: jax.default_device(ONE))
-    monkeypatch.setattr(segment.Segment, "jit", spying)
-    spread = train(nullcontext)
+    with programs() as called:
+        spread = train(nullcontext)
     assert_same(spread, whole)
     assert not np.allclose(spread["gpu_1/pred_w"], start["gpu_0/pred_w"])
     assert homes(spread, "gpu_{}/pred_w", 2) == homes(spread, "gpu_{}/loss", 2) == DEVICES[:2]
-    (text,) = texts
+    (text,) = (each.as_text() for each in called)
     assert "num_partitions=2" in text and " all-reduce(" in text and "f32[4,2,3,3]" not in text.split("\n", 1)[1]
     assert dpm.GetLearningRateBlobNames(model) == ["SgdOptimizer_0_lr_gpu0", "SgdOptimizer_0_lr_gpu1"]
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from c2jax.compat import current
+from c2jax.compat import current, nets
 from c2jax.compat.python import workspace
 from c2jax.proto import NetDef
-from c2jax.runtime import resident
+from c2jax.runtime import donation
 from tests.compat.shell import fresh_workspaces  # noqa: F401
 from tests.nets import compilations, net, op
 
-ROWS = resident.LEAST_DONATED // 16
+ROWS = donation.LEAST_DONATED // 16
 LOOKUP, UPDATE = op("Gather", "table ids", "rows"), op("ScatterWeightedSum", "table one ids step one", "table")
 
 
@@ -39,7 +39,7 @@ def address():
 def test_runs_neither_copy_nor_compile_nor_serialize(monkeypatch):
     workspace.RunNetOnce(net(LOOKUP))
     first, fetched = address(), workspace.FetchBlob("table")
-    monkeypatch.setattr(resident, "link_once", None)
+    monkeypatch.setattr(nets, "steps_of", None)
     with compilations() as seen:
         for _ in range(3):
             workspace.RunNet("train")
@@ -50,7 +50,7 @@ def test_runs_neither_copy_nor_compile_nor_serialize(monkeypatch):
 def test_the_first_run_copies_no_fed_table(monkeypatch):
     fed = np.zeros((ROWS, 4), np.float32)
     workspace.FeedBlob("table", fed)
-    monkeypatch.setattr(resident, "admit", None)
+    monkeypatch.setattr(donation, "admit", None)
     workspace.RunNet("train")
     assert (runs(), fed.any()) == (1, False)
 
@@ -89,8 +89,10 @@ def test_a_failure_after_the_update_loses_nothing(tmp_path):
 
 
 def test_ctrl_c_waits_for_the_results(monkeypatch):
-    advance = resident.advance
-    monkeypatch.setattr(resident, "advance", lambda *given: signal.raise_signal(signal.SIGINT) or advance(*given))
+    settle = donation.Ownership.settle
+    monkeypatch.setattr(
+        donation.Ownership, "settle", lambda *given: signal.raise_signal(signal.SIGINT) or settle(*given)
+    )
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -15,8 +15,8 @@ from c2jax.io import minidb
 from c2jax.io.arrays import read_arrays
 from c2jax.io.blobs import deserialize_blob, serialize_blob
 from c2jax.io.predictors import CONSTANTS
-from c2jax.ir.table import OPERATORS
 from c2jax.ops.data.dictionaries import Index, Map
+from c2jax.ops.registry import functions
 from c2jax.proto import Argument
 from c2jax.proto.caffe2_pb2 import BlobProto
 from c2jax.proto.metanet_pb2 import MetaNetDef
@@ -114,7 +114,7 @@ def test_tensors_that_contradict_themselves(path, name, fields):
 
 ONE_ARGUMENT_OF_EACH_TYPE = {
     parameter.types: (operator.signature, name)
-    for operator in OPERATORS.values()
+    for operator in functions().values()
     for name, parameter in operator.signature.arguments.items()
 }
 SINGLE = {"i": INTEGERS, "f": st.floats(width=32), "s": st.binary(max_size=4), "n": st.just(NET)}

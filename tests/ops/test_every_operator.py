@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import c2jax
-from c2jax.ir.table import OPERATORS
-from c2jax.ops.registry import positions
+from c2jax.ops.registry import functions, positions
 from c2jax.values import DeviceObject, Int8Tensor, is_float, is_strings
 from tests.ops.cases import Case, all_cases
 
 CASES = all_cases()
+OPERATORS = {name: op for name, op in functions().items() if not name.startswith("c2jax::")}  # those are internal
 
 # Operators that never compile: their shapes depend on data, or they handle strings or files.
 HOST = {"BooleanMask", "GivenTensorStringFill", "Unique"}
@@ -39,7 +39,7 @@ quick_jit = partial(jax.jit, compiler_options={"xla_backend_optimization_level":
 def traits(case):
     operator = OPERATORS[case.op]
     defaults = {p.name: p.default for p in operator.signature.arguments.values()}
-    return operator.traits(defaults | case.arguments, len(case.inputs))
+    return operator.declared_for(defaults | case.arguments, len(case.inputs))
 
 
 def compiles(case):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from c2jax import OperatorError, ops
-from c2jax.ir.table import OPERATORS
+from c2jax.ops.registry import functions
 
 IMAGE = np.ones((1, 2, 3, 4), np.float32)
 WORDS = np.array([b"ab", "é".encode()], object)
@@ -14,8 +14,8 @@ WORDS = np.array([b"ab", "é".encode()], object)
 
 def test_the_public_names_are_the_operators_in_snake_case():
     types = {}
-    for name, operator in OPERATORS.items():
-        if operator.function.__module__.startswith("c2jax.ops."):
+    for name, operator in functions().items():
+        if operator.function.__module__.startswith("c2jax.ops.") and not name.startswith("c2jax::"):
             types.setdefault(operator.function, name)  # aliases come after the first name
     assert dir(ops) == ops.__all__ == sorted(function.__name__ for function in types)
     for function, name in types.items():

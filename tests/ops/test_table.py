@@ -4,12 +4,12 @@ import runpy
 from pathlib import Path
 
 import pytest
-from c2jax.runtime.graph import rule_for
 
 import c2jax
 from c2jax.build import Net
 from c2jax.errors import UnknownOperatorError
 from c2jax.ir.absent import ABSENT
+from c2jax.ir.table import find
 from tests.nets import net, op
 
 SCRIPT = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "operator_table.py"))
@@ -27,8 +27,8 @@ def test_each_of_caffe2s_operators_runs_or_has_a_reason():
     names = set(Path(__file__).with_name("caffe2_operators.txt").read_text().split())
     assert len(names) > 619
     assert names - LISTED - LEFT_OUT == {"DropoutGrad"}  # a gradient operator
-    assert [name for name in LISTED if not rule_for(name)] == []
-    assert [name for name in LEFT_OUT if rule_for(name)] == []
+    assert [name for name in LISTED if not find(name)] == []
+    assert [name for name in LEFT_OUT if find(name)] == []
 
 
 def test_errors_give_the_reason_and_the_advice():

@@ -14,4 +14,4 @@ def test_a_net_keeps_only_its_latest_programs(monkeypatch):
             model(np.ones(size, np.float32))
         return bool(seen)
 
-    assert [compiles(size) for size in (1, 2, 1, 3, 2, 3, 1)] == [True, True, False, True, False, False, True]
+    assert [compiles(size) for size in (1, 2, 1, 3, 1, 3, 2)] == [True, True, False, True, False, False, True]

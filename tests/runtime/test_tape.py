@@ -5,10 +5,9 @@ import pytest
 
 import c2jax
 from c2jax.build.backward import backward_pass
-from c2jax.caches import Cache
-from c2jax.runtime import segment, tape
+from c2jax.runtime import tape
 from c2jax.workspace import unwrap
-from tests.nets import compilations, net, normal, op
+from tests.nets import net, normal, op
 
 X = normal(1000)
 
@@ -68,18 +67,6 @@ def test_a_gradient_whose_run_is_gone_is_refused_and_not_paired_with_another():
     np.testing.assert_allclose(c2jax.run(backward(ops[1]), ws)["x_grad"], 3 * X)
     with pytest.raises(c2jax.OperatorError, match="Run the forward net again"):
         c2jax.run(backward(ops[0]), ws)
-
-
-def test_nets_that_run_once_push_out_only_one_another(monkeypatch):
-    monkeypatch.setattr(segment, "_used_once", Cache(0))
-
-    def compiles(name):
-        with compilations() as seen:
-            c2jax.run(net(op("Tanh", "x", "y"), name=name), {"x": X})
-        return bool(seen)
-
-    names = ["loop", "loop", "once", "also once", "loop", "once"]
-    assert list(map(compiles, names)) == [True, False, True, True, False, True]
 
 
 def test_an_operator_that_repeats_keeps_each_run_that_led_to_the_latest(monkeypatch):

@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from c2jax import BlobError, Model, OperatorError, Workspace, as_function, ops, run
 from c2jax.layers import ImportedModel
+from tests.control.test_blocks import if_
 from tests.nets import fills, net, normal, op
-from tests.runtime.test_control import if_
 
 pytestmark = pytest.mark.filterwarnings("error:Explicitly requested dtype")
 

@@ -11,16 +11,17 @@ import c2jax
 from c2jax.build import Net
 from c2jax.errors import OperatorError, UnknownOperatorError
 from c2jax.ir.netdefs import unknown_operators
-from c2jax.ops.aten import ATEN
+from c2jax.ops.aten.operator import aten_operators
 from c2jax.values import is_float
 from tests.nets import net, op
 from tests.ops.aten.rows import BLOBS, ROWS
 
+ATEN = aten_operators()
 OPS = [
     op("ATen", " ".join(inputs), " ".join(f"{i}:{name}:{k}" for k in range(count)), operator=name, **arguments)
     for i, (name, inputs, count, arguments) in enumerate(ROWS)
 ]
-COMPILED = [each for each, row in zip(OPS, ROWS, strict=True) if not ATEN[row[0]].host]
+COMPILED = [each for each, row in zip(OPS, ROWS, strict=True) if not ATEN[row[0]].declared.host]
 
 
 def run(operator, inputs, **arguments):

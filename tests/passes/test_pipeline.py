@@ -1,11 +1,10 @@
 import numpy as np
 import pytest
-from c2jax.runtime.tuning import Predictor
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from c2jax import Workspace, run
-from c2jax.workspace import unwrap
+from c2jax import Model, run
+from c2jax.model import program_for
 from tests.nets import net, normal, op
 
 WEIGHTS = {
@@ -41,18 +40,15 @@ STEPS = [
 ]
 
 
-def tuned(ops, outputs):
-    return Predictor.tuned(net(*ops), outputs, unwrap(Workspace(WEIGHTS)).blobs)
-
-
 def assert_same_answers(ops, outputs):
-    want = run(net(*ops), WEIGHTS | {"x": X})
-    for name, got in zip(outputs, tuned(ops, outputs)({"x": X}), strict=True):
-        np.testing.assert_allclose(got, want[name], rtol=1e-4, atol=1e-4)
+    want, got = run(net(*ops), WEIGHTS | {"x": X}), Model(net(*ops), WEIGHTS)({"x": X}, outputs=outputs)
+    for name in outputs:
+        np.testing.assert_allclose(got[name], want[name], rtol=1e-4, atol=1e-4)
 
 
 def types(ops, outputs):
-    return [node.site.type.removeprefix("c2jax::") for node in tuned(ops, outputs).program.nodes]
+    program, _ = program_for(Model(net(*ops), WEIGHTS), {"x": X}, outputs)
+    return [node.op.name.removeprefix("c2jax::") for node in program.graph.nodes]
 
 
 @pytest.mark.slow

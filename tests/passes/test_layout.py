@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from c2jax import OperatorError, run
+from c2jax import OperatorError, Workspace, run
 from c2jax.autodiff.generic import gradient_operator
-from c2jax.backends.cpu import layout
+from c2jax.runtime.nets import prepare_span, steps_of
+from c2jax.workspace import unwrap
 from tests.nets import net, normal, op
 
 FORWARD = [
@@ -21,12 +22,11 @@ BLOBS = {"x": normal(2, 3, 4, 5), "w": normal(3, 3, 3, 3), "y_grad": normal(2, 3
 BLOBS |= {name: abs(normal(3)) for name in ("scale", "bias", "mean", "var")}
 
 
-def test_a_step_on_turned_images_gives_the_same_blobs(monkeypatch):
-    turned, real = [], layout.pays
-    monkeypatch.setattr(layout, "pays", lambda *arguments: turned.append(real(*arguments)) or turned[-1])
+def test_a_step_on_turned_images_gives_the_same_blobs():
     step, kept = net(*FORWARD, *BACKWARD), ["y", "w_grad", "norm_grad", "saved_var"]
     plain, fast = run(step, BLOBS), run(step, BLOBS, keep=kept)
-    assert turned == [False, True]
+    graphs = [prepare_span(*steps_of(step), unwrap(Workspace(BLOBS)), keep)[0].graph for keep in (None, kept)]
+    assert ["NHWC" in repr(graph) for graph in graphs] == [False, True]
     for name in [*kept, "mean", "var"]:
         np.testing.assert_allclose(fast[name], plain[name], rtol=1e-4, atol=1e-5)
 

@@ -4,12 +4,12 @@ import jax
 import numpy as np
 import pytest
 
+from benchmarks.collectives import peak_bytes
 from c2jax import DeviceError, Model, OperatorError, Workspace, as_function, gradients, run
 from c2jax.build import brew, optimizer
 from c2jax.build.model_helper import ModelHelper
 from c2jax.errors import MissingBlobError
-from c2jax.runtime import segment
-from tests.nets import compilations, net, normal, op
+from tests.nets import compilations, net, normal, op, programs
 
 MESH = jax.make_mesh((4,), ("batch",), devices=jax.devices("cpu"))
 DOUBLE = net(
@@ -107,23 +107,13 @@ def test_each_of_several_tables_is_updated_and_checked():
             run(step, blobs | {name: [0, 8, 1]}, mesh=MESH, split=["t0"])
 
 
-def test_no_device_ever_holds_a_whole_table(monkeypatch):
-    rows, width, peaks, real = 2**16, 16, [], segment.Segment.jit
-
-    def measured(self, *arguments):
-        def call(*inputs):
-            compiled = real(self, *arguments).lower(*inputs).compile()
-            used = compiled.memory_analysis()
-            held = used.argument_size_in_bytes + used.output_size_in_bytes - used.alias_size_in_bytes
-            peaks.append(held + used.temp_size_in_bytes)
-            return compiled(*inputs)
-
-        return call
-
-    monkeypatch.setattr(segment.Segment, "jit", measured)
+def test_no_device_ever_holds_a_whole_table():
+    rows, width = 2**16, 16
     model, batch = recommender(rows, width), bags(0, rows)
-    ws = run(model.param_init_net, Workspace(seed=1), mesh=MESH, split=["table"])
-    ws = run(model.net, ws | batch, mesh=MESH, split=batch, donate=True)
+    with programs() as seen:
+        ws = run(model.param_init_net, Workspace(seed=1), mesh=MESH, split=["table"])
+        ws = run(model.net, ws | batch, mesh=MESH, split=batch, donate=True)
+    peaks = list(map(peak_bytes, seen))
     assert shard_rows(ws["table"]) == shard_rows(ws["table_squared_sum"]) == [rows // 4] * 4
     assert len(peaks) == 2 and max(peaks) < 0.55 * rows * width * 4  # a quarter each of the table and of its state
 

@@ -11,10 +11,10 @@ CONV = op("Conv", "x w b", "conv", kernel=3)
 
 @pytest.fixture
 def widths(monkeypatch):
-    seen, real = [], lanes.Lanes._in_lanes
+    seen, real = [], lanes.Lanes.__call__
     monkeypatch.setattr(lanes, "_LEAST_BYTES", 1)
     monkeypatch.setattr(lanes, "cores", lambda: 2)
-    monkeypatch.setattr(lanes.Lanes, "_in_lanes", lambda *arguments: seen.append(arguments[-1]) or real(*arguments))
+    monkeypatch.setattr(lanes.Lanes, "__call__", lambda self, *rest: seen.append(self.width) or real(self, *rest))
     return seen
 
 
