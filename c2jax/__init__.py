@@ -16,7 +16,7 @@ from c2jax.io.nets import load_net
 from c2jax.model import Model, load_model
 from c2jax.runtime.custom import operator
 from c2jax.runtime.function import as_function
-from c2jax.runtime.run import run
+from c2jax.runtime.run import plan, run
 from c2jax.training import train
 from c2jax.workspace import Workspace
 
@@ -38,6 +38,7 @@ __all__ = [
     "load_net",
     "operator",
     "ops",
+    "plan",
     "run",
     "save_blobs",
     "train",

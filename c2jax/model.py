@@ -16,6 +16,7 @@ from c2jax import limits
 from c2jax.backends.sharded.placement import Placer, target_for
 from c2jax.devices import Device
 from c2jax.display import html, svg
+from c2jax.display.plan import Plan
 from c2jax.errors import BlobError, MissingBlobError, listing, near
 from c2jax.io.nets import Source
 from c2jax.io.published import find_model
@@ -27,6 +28,7 @@ from c2jax.kernels.target import TARGET, Precision, Target
 from c2jax.passes.dataflow import free_blobs
 from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
+from c2jax.runtime.explain import explain
 from c2jax.runtime.nets import gather
 from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
@@ -144,6 +146,12 @@ class Model:
         results = dict(zip(names, map(release, values), strict=True))
         return results if _by_name(inputs) or outputs is not None or len(names) != 1 else results[names[0]]
 
+    def plan(self, *inputs: Any, outputs: Iterable[str] | None = None) -> Plan:
+        """What a call with these arguments would do. A `jax.ShapeDtypeStruct` may stand for an array."""
+        fed, names = self._bind(inputs, outputs, shapes=True)
+        with limits.enforced():
+            return explain(*self._prepare(fed, names))[0]
+
     def __repr__(self) -> str:
         return f"Model({self._net.name!r}, inputs={self._inputs}, outputs={self.outputs})"
 
@@ -166,7 +174,9 @@ class Model:
         options = {"inputs": self._inputs, "tune": self._target.tune, "precision": self._target.precision}
         return _unpickle, (self._net.SerializeToString(), params, options | {"allow": self._allow})
 
-    def _bind(self, inputs: Sequence[Any], outputs: Iterable[str] | None) -> tuple[dict[str, Value], Sequence[str]]:
+    def _bind(
+        self, inputs: Sequence[Any], outputs: Iterable[str] | None, shapes: bool = False
+    ) -> tuple[dict[str, Value], Sequence[str]]:
         """The blobs that a call feeds, and those that it asks for."""
         if not _by_name(inputs) and len(inputs) != len(self._inputs):
             raise BlobError(
@@ -174,7 +184,7 @@ class Model:
                 f"Pass an array for each, or a dict by name.{self._hint(self._inputs)}"
             )
         given = inputs[0].items() if _by_name(inputs) else zip(self._inputs, inputs, strict=True)
-        fed = {str(name): self._admit(str(name), value) for name, value in given}
+        fed = {str(name): self._admit(str(name), value, shapes) for name, value in given}
         if stray := sorted(fed.keys() - self._readable):
             raise MissingBlobError(
                 f"Model {self._net.name!r} has no input {stray[0]!r}{near(stray[0], self._inputs)}. "
@@ -182,8 +192,11 @@ class Model:
             )
         return fed, self._outputs if outputs is None else as_names(outputs)
 
-    def _admit(self, name: str, value: Any) -> Value:
-        if name in self._meet_float32 and is_float(value) and value.dtype.itemsize == 8:
+    def _admit(self, name: str, value: Any, shapes: bool) -> Value:
+        narrows = name in self._meet_float32 and is_float(value) and value.dtype.itemsize == 8
+        if shapes and isinstance(value, jax.ShapeDtypeStruct):
+            return value.update(dtype=np.float32) if narrows else value
+        if narrows:
             with jax.enable_x64(True):
                 value = value.astype(np.float32)
         # The call lends float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model.
@@ -199,6 +212,11 @@ class Model:
         return {var.name for node in nodes for var in node.inputs if not var.version and var not in unweighted}
 
     def _program(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> tuple[Program, dict[Var, Value]]:
+        program, given = self._prepare(fed, outputs)
+        state = State({var.name: x for var, x in given.items()}, self._fresh_streams(streams(program.graph)), {})
+        return program, given | gather(program.graph.inputs, state)
+
+    def _prepare(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> tuple[Program, dict[Var, Value]]:
         graph, fed = self._graph, {**self._traced_params, **fed}
         at_hand = [name for name in outputs if name not in graph.final and (name in fed or name in self._params)]
         wanted = [Var(name) if name in at_hand else graph.var(name) for name in outputs]
@@ -211,7 +229,7 @@ class Model:
         needs += [var for var in wanted if not var.version and var not in graph.constants]
         if missing := [var.name for var in dict.fromkeys(needs) if var not in given]:
             raise MissingBlobError(f"Model {graph.name!r} also needs {listing(missing)}.{self._hint(missing)}")
-        return program, given | gather(inputs, State(fed, self._fresh_streams(streams(program.graph)), {}))
+        return program, given
 
     def _fresh_streams(self, drawers: Mapping[int, Node]) -> dict[int, np.ndarray]:
         """As in Caffe2, each call draws new random numbers."""

@@ -9,7 +9,7 @@ import pytest
 PUBLIC = {
     "c2jax": """
         BlobError DeviceError Error FormatError Model OperatorError Workspace as_function check_gradients compare
-        export_onnx gradients load_blobs load_model load_net operator ops run save_blobs train use_compile_cache
+        export_onnx gradients load_blobs load_model load_net operator ops plan run save_blobs train use_compile_cache
     """,
     "c2jax.training": "DivergedError Training load_checkpoint train",
     "c2jax.layers": """

@@ -7,6 +7,7 @@ from functools import reduce
 import jax.numpy as jnp
 from jax import Array, lax
 
+from c2jax.kernels.names import kernel
 from c2jax.kernels.precision import downcast, matmul_precision
 from c2jax.kernels.target import on_cpu
 from c2jax.kernels.window import Window, taps
@@ -28,6 +29,7 @@ def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
     return direct(x, w, window, groups)
 
 
+@kernel("direct")
 def direct(x: Array, w: Array, window: Window, groups: int = 1, lhs_dilation: tuple[int, ...] | None = None) -> Array:
     """XLA's own convolution. `lhs_dilation` puts zeros between pixels, for a transposed convolution."""
     spatial = tuple(range(1, x.ndim - 1))
@@ -53,6 +55,7 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1, lhs_dilation: tu
     return y[:, *(slice(-more or None) for more in extra)].astype(x.dtype)
 
 
+@kernel("pointwise")
 def pointwise(x: Array, w: Array, window: Window) -> Array:
     """A 1x1 convolution is a matrix product."""
     (x,) = patches(x, window)
@@ -61,6 +64,7 @@ def pointwise(x: Array, w: Array, window: Window) -> Array:
     return y.astype(x.dtype).reshape(*x.shape[:-1], w.shape[-1])
 
 
+@kernel("depthwise")
 def depthwise(x: Array, w: Array, window: Window) -> Array:
     """Shifted multiply-adds: without oneDNN, XLA's grouped convolution is 25 times slower."""
     weights = w.reshape(-1, w.shape[-1])

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from c2jax.kernels.convolution import depthwise, patches
+from c2jax.kernels.names import kernel
 from c2jax.kernels.target import on_cpu
 from c2jax.kernels.window import Window
 from c2jax.values import Int8Tensor
@@ -24,6 +25,7 @@ from c2jax.values import Int8Tensor
 _EXACT = 2**24
 
 
+@kernel("int8_as_float32")
 def matmul(x: Int8Tensor, w: Int8Tensor) -> Array:
     """`x @ w.mT`. A factor has 8 bits and a sign, so it loses nothing even where JAX rounds it to bfloat16."""
     bound = math.prod(max(int(each.zero_point), 255 - int(each.zero_point)) for each in (x, w))
@@ -40,7 +42,8 @@ def convolve(x: Int8Tensor, w: Int8Tensor, window: Window, groups: int = 1) -> A
     x, window = _padded(x, window), replace(window, pads=((0, 0),) * len(window.pads))
     if groups == x.shape[-1] == outputs > 1:
         filters = _barrier(jnp.moveaxis(_centred(w, jnp.int32), 0, -1))
-        return depthwise(_centred(x, jnp.int32), filters, window)
+        with kernel("int8_as_int32"):
+            return depthwise(_centred(x, jnp.int32), filters, window)
     rows = jnp.concatenate([each.reshape(math.prod(shape), groups, inputs) for each in patches(x.data, window)], -1)
     filters = w.data.reshape(groups, outputs // groups, rows.shape[-1])
     if groups == 1:
@@ -49,6 +52,7 @@ def convolve(x: Int8Tensor, w: Int8Tensor, window: Window, groups: int = 1) -> A
     return by_group.swapaxes(0, 1).reshape(*shape, outputs)
 
 
+@kernel("by_phase")
 def convolve_transposed(x: Int8Tensor, w: Int8Tensor, window: Window, extra: tuple[int, ...]) -> Array:
     """For filters laid out as [inputs, height, width, outputs]. `extra` rows and columns go at the far edges.
 
@@ -57,12 +61,10 @@ def convolve_transposed(x: Int8Tensor, w: Int8Tensor, window: Window, extra: tup
     (down, across), (inputs, _, _, outputs) = window.strides, w.shape
     spare = tuple((0, -k % s) for k, s in zip(window.kernel, window.strides, strict=True))
     whole = _padded(w, replace(window, pads=spare)).data
-    kernel = (whole.shape[1] // down, whole.shape[2] // across)
-    filters = jnp.flip(whole.reshape(inputs, kernel[0], down, kernel[1], across, outputs), (1, 3))
+    taps = (whole.shape[1] // down, whole.shape[2] // across)
+    filters = jnp.flip(whole.reshape(inputs, taps[0], down, taps[1], across, outputs), (1, 3))
     filters = lax.collapse(filters.transpose(2, 4, 5, 1, 3, 0), 0, 3)
-    phases = convolve(
-        x, replace(w, data=filters), Window(kernel, (1, 1), (1, 1), tuple((k - 1, k - 1) for k in kernel))
-    )
+    phases = convolve(x, replace(w, data=filters), Window(taps, (1, 1), (1, 1), tuple((k - 1, k - 1) for k in taps)))
     images, height, width, _ = phases.shape
     y = phases.reshape(images, height, width, down, across * outputs).swapaxes(2, 3)
     y = y.reshape(images, height * down, width * across, outputs)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from c2jax.kernels import names
 from c2jax.kernels.target import on_cpu
 from c2jax.kernels.ties import extreme, materialized, share, tangent_among
 from c2jax.kernels.window import Window, taps
@@ -57,9 +58,11 @@ def _pad(x: Array, value: float, window: Window, axes: Sequence[int]) -> Array:
 
 def _slide(combine: Callable[..., Array], neutral: float, x: Array, axis: int, kernel: int, stride: int) -> Array:
     if on_cpu():
-        return reduce(combine, taps(x, axis, kernel, stride))
+        with names.kernel("strided_slices"):
+            return reduce(combine, taps(x, axis, kernel, stride))
     sizes, strides = ([n if i == axis else 1 for i in range(x.ndim)] for n in (kernel, stride))
-    return lax.reduce_window(x, np.array(neutral, x.dtype), combine, sizes, strides, "VALID")
+    with names.kernel("reduce_window"):
+        return lax.reduce_window(x, np.array(neutral, x.dtype), combine, sizes, strides, "VALID")
 
 
 def _sum_along(x: Array, axis: int, kernel: int, stride: int) -> Array:

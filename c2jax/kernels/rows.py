@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import Mesh, PartitionSpec
 
+from c2jax.kernels.names import kernel
 from c2jax.kernels.segments import per_row, take
 from c2jax.kernels.target import TARGET, on_cpu
 
@@ -37,6 +38,7 @@ def update_rows(
     return update(rule, *arguments)
 
 
+@kernel("rows_in_sequence")
 def sequentially(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arrays, count: Array | int) -> Arrays:
     """One id after another. On a CPU that is as fast as `in_rounds` on uniform ids, and ten times so on skewed."""
     # XLA clamps an index too, but some versions forget to when they merge a slice of a slice.
@@ -60,6 +62,7 @@ def sequentially(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras:
     return *tables, *extras
 
 
+@kernel("rows_in_rounds")
 def in_rounds(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Arrays, count: Array | int) -> Arrays:
     """All first occurrences at once, then all second ones. On a GPU each iteration of a loop launches kernels."""
     places = jnp.arange(len(ids), dtype=jnp.int32)

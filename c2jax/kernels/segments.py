@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from c2jax.kernels.names import kernel
 from c2jax.kernels.ties import materialized, share
 
 
@@ -31,6 +32,7 @@ def take(table: Array, ids: Array) -> Array:
     return table.at[ids].get(mode="clip", wrap_negative_indices=False)
 
 
+@kernel("segment_sum")
 def total(rows: Array, ids: Array, size: int) -> Array:
     return jax.ops.segment_sum(rows, ids, size)
 
@@ -46,7 +48,8 @@ def mean(rows: Array, ids: Array, size: int) -> Array:
 @partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def maximum(rows: Array, ids: Array, size: int, whole: bool = False) -> Array:
     """Tied maxima share the gradient. With `whole`, each gets all of it."""
-    return jnp.where(_counts(rows, ids, size) > 0, jax.ops.segment_max(rows, ids, size), 0)
+    with kernel("segment_max"):
+        return jnp.where(_counts(rows, ids, size) > 0, jax.ops.segment_max(rows, ids, size), 0)
 
 
 @maximum.defjvp

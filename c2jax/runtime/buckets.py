@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy, deepcopy
 from dataclasses import dataclass, field
 
 import jax
@@ -93,6 +94,14 @@ class Padder:
         pairs = zip(arriving, capacities, strict=True)
         padded = {var: pad(env[var], capacity) for index, capacity in pairs for var in self.fed[index]}
         return padded | {self.axes[index].count: np.int32(size) for index, size in sizes.items()}
+
+    def preview(self, types: Mapping[Var, Value]) -> dict[Var, int]:
+        """How many rows `pad` would give each input. This uses up no bucket, and copies no data."""
+        shapes = {var: getattr(types[var], "shape", ()) for fed in self.fed for var in fed}
+        trial = copy(self)
+        trial.buckets = deepcopy(self.buckets)
+        padded = trial.pad({var: np.empty((shape[0], 0) if shape else ()) for var, shape in shapes.items()})
+        return {var: len(rows) for var, rows in padded.items() if var in shapes}
 
     def trim(self, outputs: Mapping[Var, Value], padded: Mapping[Var, Value]) -> dict[Var, Value]:
         counts = {var: padded[axis.count] for axis in self.axes for var in axis.variables}

@@ -130,8 +130,12 @@ class CompiledStage:
         except NeedsValuesError as error:  # only tracing tells, as of an If whose branches differ in shape
             if not (nodes := [node for node in self.graph.nodes if node.site is error.site]):
                 raise
-            self._untraceable = self._subprogram(to_host(self.graph, nodes, str(error)))
+            self._untraceable = self.without(nodes, str(error))
         return self(env, before_donating)
+
+    def without(self, nodes: Collection[Node], reason: str) -> Program:
+        """The same stage with these nodes on the host."""
+        return self._subprogram(to_host(self.graph, nodes, reason))
 
     def recut(self, env: Values) -> Program | None:
         """Strings send their readers to the host, and a shape that is computed from data starts a new segment."""

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from jax import ShapeDtypeStruct
 from jax.sharding import Mesh
 
 from c2jax.backends.sharded.placement import target_for
 from c2jax.devices import Device
+from c2jax.display.plan import Plan
 from c2jax.errors import MissingBlobError, near
 from c2jax.ir.netdefs import as_names, net_of
-from c2jax.kernels.target import Precision, targeting
+from c2jax.kernels.target import Precision, Target, targeting
 from c2jax.proto import NetDef
+from c2jax.runtime.explain import explain_net
 from c2jax.runtime.nets import run_steps, steps_of
 from c2jax.workspace import Workspace, give_up, read, unwrap, wrap
 
@@ -38,12 +41,40 @@ def run(
     workspace = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
     if device is None and mesh is None and split == () and precision == "float32":
         return _run(net, workspace, keep, donate)
-    target = target_for(device, mesh, as_names(split), precision)
+    with targeting(_checked(target_for(device, mesh, as_names(split), precision), net, workspace)):
+        return _run(net, workspace, keep, donate)
+
+
+def plan(
+    net: NetDef,
+    workspace: Mapping[str, Any],
+    *,
+    keep: Iterable[str] | None = None,
+    donate: bool = False,
+    device: Device | str | None = None,
+    mesh: Mesh | None = None,
+    split: Iterable[str] = (),
+    precision: Precision = "float32",
+) -> Plan:
+    """What `run` would do with the same arguments: the graph after the passes, its kernels, and where it is cut.
+
+    Nothing is run or donated. In a dict, a `jax.ShapeDtypeStruct` may stand for an array.
+    """
+    given = {} if isinstance(workspace, Workspace) else workspace
+    shapes = {str(name): x for name, x in given.items() if isinstance(x, ShapeDtypeStruct)}
+    if not isinstance(workspace, Workspace):
+        workspace = Workspace({name: x for name, x in given.items() if str(name) not in shapes})
+    state = unwrap(workspace)
+    state = state._replace(blobs=state.blobs | shapes)
+    with targeting(_checked(target_for(device, mesh, as_names(split), precision), net, state.blobs)):
+        return explain_net(net_of(net), state, None if keep is None else as_names(keep), bool(donate))
+
+
+def _checked(target: Target, net: NetDef, workspace: Mapping[str, Any]) -> Target:
     blobs = {*workspace, *(name for op in net_of(net).op for name in op.output)} if target.split else set()
     if stray := sorted(target.split - blobs):
         raise MissingBlobError(f"There is no blob {stray[0]!r} to split{near(stray[0], blobs)}.")
-    with targeting(target):
-        return _run(net, workspace, keep, donate)
+    return target
 
 
 def _run(net: NetDef, workspace: Workspace, keep: Iterable[str] | None, donate: bool) -> Workspace:

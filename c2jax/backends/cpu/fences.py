@@ -12,7 +12,7 @@ import jax
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Var, jaxpr_as_fun, no_effects
 
-_PRODUCTS = {"dot_general", "ragged_dot_general", "conv_general_dilated"}
+PRODUCTS = {"dot_general", "ragged_dot_general", "conv_general_dilated"}
 
 
 def fenced(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -44,7 +44,7 @@ def _fence(param: Any, done: dict[int, Jaxpr]) -> Any:
 
 
 def _fence_equation(eqn: JaxprEqn, done: dict[int, Jaxpr]) -> Iterator[JaxprEqn]:
-    if eqn.primitive.name in _PRODUCTS:
+    if eqn.primitive.name in PRODUCTS:
         product = [Var(var.aval) for var in eqn.outvars]
         yield eqn.replace(outvars=product)
         yield eqn.replace(primitive=lax.optimization_barrier_p, invars=[*product], params={}, effects=no_effects)

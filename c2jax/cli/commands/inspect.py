@@ -4,21 +4,25 @@ import json
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from jax import ShapeDtypeStruct
+from typer import Argument, BadParameter, Option
 
 from c2jax.cli import options
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.input_shapes import assume_shapes
 from c2jax.cli.summary import ModelSummary, summarize
 from c2jax.cli.terminal import progress, say, table
+from c2jax.display.plan import Plan
+from c2jax.errors import FormatError, MissingBlobError, listing
 from c2jax.ir.absent import advice
 from c2jax.ir.netdefs import unknown_operators
 from c2jax.ir.shapes import infer_shapes
 from c2jax.ir.table import OPERATORS
-from c2jax.model import Model
+from c2jax.model import Model, load_model
 from c2jax.proto import NetDef
 from c2jax.runtime.safety import require_safe
 from c2jax.values import Value, admit
@@ -32,12 +36,20 @@ def command(
     shapes: options.Shapes = None,
     size: options.Size = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON and nothing else.")] = False,
+    with_plan: Annotated[
+        bool, Option("--plan", help="Show the graph after the passes, its kernels, and where it is cut.")
+    ] = False,
+    blobs: options.Blobs = None,
+    device: options.Device = None,
+    precision: options.Precision = "float32",
     allow: options.Allow = None,
 ) -> None:
     """List a model's inputs, outputs, parameters and operators.
 
     The model is not run. An input's shape is assumed unless --shape or --input gives it.
     """
+    if not with_plan and (blobs or device or precision != "float32"):
+        raise BadParameter("--blob, --device and --precision apply only with --plan.")
     with progress("Reading the nets"):
         found = summarize(paths)
         require_safe([*found.inits, found.net or NetDef()], allow or ())
@@ -46,10 +58,26 @@ def command(
     with progress("Inferring shapes"):
         fed = {name: admit(name, x) if hasattr(x, "flat") else x for name, x in fed.items()}
         report = _report(found, fed, allow or ())
+    plan = None
+    if with_plan:
+        with progress("Planning"):
+            inputs_like = _inputs(found, report, fed)
+            model = load_model(*paths, device=device, precision=precision, allow=allow or ())
+            plan = model.plan(inputs_like, outputs=blobs or None)
     if as_json:
-        print(json.dumps(report, indent=2))
+        print(json.dumps(report | ({"plan": asdict(plan)} if plan else {}), indent=2))
     else:
-        _print(report)
+        _print(report, plan)
+
+
+def _inputs(found: ModelSummary, report: Report, fed: Mapping[str, Value]) -> dict[str, Value]:
+    """What to plan for: the inputs that were given, and the shapes that were assumed for the others."""
+    if not found.net or (found.kind == "predict net" and found.params):
+        raise FormatError("--plan needs a predict net and its weights, since the passes fold those. Name both.")
+    others = [blob for blob in report["inputs"] if blob["name"] not in fed]
+    if unknown := [blob["name"] for blob in others if blob["shape"] is None]:
+        raise MissingBlobError(f"--plan needs the shape of {listing(unknown)}. Add --shape {unknown[0]}=DIMS.")
+    return {**fed, **{blob["name"]: ShapeDtypeStruct(blob["shape"], blob["dtype"]) for blob in others}}
 
 
 def _report(found: ModelSummary, fed: Mapping[str, Value], allow: Sequence[str]) -> Report:
@@ -93,7 +121,7 @@ def _type(blob: Report) -> str:
     return "?" if blob["shape"] is None else f"{blob['dtype']}[{','.join(map(str, blob['shape']))}]"
 
 
-def _print(report: Report) -> None:
+def _print(report: Report, plan: Plan | None) -> None:
     """The long tables come first, so that the summary is what stays on the screen."""
     operators, parameters = report["operators"], report["parameters"]
     rows = [
@@ -105,9 +133,11 @@ def _print(report: Report) -> None:
         ]
         for index, op in enumerate(operators)
     ]
-    if report["kind"] != "checkpoint":
+    if plan:
+        say(str(plan))
+    elif report["kind"] != "checkpoint":
         table(["#", "Operator", "Reads", "Writes"], rows)
-    if parameters and report["kind"] != "init net":
+    if parameters and not plan and report["kind"] != "init net":
         say()
         table(["Parameter", "Type"], [[blob["name"], _type(blob)] for blob in parameters])
     say(f"\n{report['kind'].capitalize()} {report['name']!r}", "bold")
