@@ -1,4 +1,4 @@
-"""`Gradient`, the one gradient operator that c2jax writes. It is a stored format (see docs/building.md).
+"""`Gradient`, the one gradient operator that c2jax writes. It is a stored format (see docs/gradients.md).
 
     Gradient(x1..xn, y1..ym, dy1..dym) -> dx1..dxn
 

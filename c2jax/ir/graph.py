@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -93,6 +94,11 @@ class Graph:
     constants: Mapping[Var, Value] = field(default_factory=dict)  # the same in every run, as a model's weights are
     name: str = ""
     notes: tuple[str, ...] = ()  # why an optimisation did not apply
+    _serial: int = field(default_factory=itertools.count().__next__, init=False)
+
+    def __hash__(self) -> int:
+        """Not by its address, since the cache remembers the hashes of graphs that are gone."""
+        return self._serial
 
     @cached_property
     def inputs(self) -> dict[Var, Node]:

@@ -1,18 +1,19 @@
 """Every Caffe2 operator as a plain JAX function. Those functions are public; the modules that hold them are not.
 
 Tensors are positional, and arguments are keyword-only with Caffe2's names and defaults. An operator with
-several outputs returns a tuple. Nothing here runs a net or opens a file: operators that do are in `runtime` and `io`.
+several outputs returns a tuple. Nothing here runs a net or opens a file: see `c2jax.control` and `c2jax.io`.
 
 The operators are in `math`, `nn`, `tensor`, `sparse`, `vision`, `quantized`, `optim`, `data` and `control`. `aten` has
 PyTorch's, which nets reach through `ATen`. The modules beside those folders serve them all:
 
-- `registry`, `signature` and `families` register a function and read its schema; `absent` lists what is left out.
+- `registry` and `families` make an operator of a function, and `pullback` makes its gradient.
 - `tensors` has the annotations of inputs; `checks`, `assertions` and `sizes` refuse bad ones.
 - `broadcasting`, `elementwise`, `ragged` and `opaque` have what several families share.
 """
 
 from inspect import isfunction as _isfunction
 
+from c2jax.ops import aten as _aten  # noqa: F401  (it fills the table of operators)
 from c2jax.ops.control.collectives import *
 from c2jax.ops.control.counters import *
 from c2jax.ops.control.scopes import *

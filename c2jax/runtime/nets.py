@@ -40,6 +40,9 @@ class Span:
     size: int  # bytes of memory, roughly
     taped: bool  # whether a later net may hold its gradient operators
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def linked_to(self, tapes: Mapping[bytes, tape.Tape]) -> Graph:
         """The graph, which first repeats what it needs of earlier runs."""
 
