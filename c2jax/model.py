@@ -23,10 +23,9 @@ from c2jax.io.published import find_model
 from c2jax.ir.analysis import streams
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.link import link, require_known
-from c2jax.ir.netdefs import as_names, net_of
+from c2jax.ir.netdefs import as_names, free_blobs, net_of
+from c2jax.ir.roles import weights
 from c2jax.kernels.target import TARGET, Precision, Target
-from c2jax.passes.dataflow import free_blobs
-from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
 from c2jax.runtime.explain import explain
 from c2jax.runtime.nets import gather

@@ -180,3 +180,17 @@ def test_no_output_shares_the_callers_memory(kind, tune):
     results = [*model(x, outputs=["x", "y"]).values(), model(x), model(x)]
     x += 1
     assert not np.any(results)
+
+
+def test_a_model_with_fused_convolutions_answers_as_its_net_does():
+    params, x = {"w3": normal(2, 2, 3, 3) / 4, "w1": normal(2, 2, 1, 1), "column": normal(2, 1, 1)}, normal(2, 2, 3, 3)
+    fused = net(
+        op("ConvRelu", "x w3", "p", kernel=3, pad=1),
+        op("Conv", "p w1", "q", kernel=1, activation="Relu"),
+        op("ConvFusion", "q w1 p", "p", kernel=1, fusion_type=2),
+        op("ConvFusion", "p w1 column", "y", kernel=1, fusion_type=3, broadcast=1),
+        outputs="y",
+    )
+    model = load_model(fills(**params), fused)
+    assert model.inputs == ["x"]
+    np.testing.assert_allclose(model(x), run(fused, params | {"x": x})["y"], atol=1e-5)

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from jax import ShapeDtypeStruct
 
+from c2jax.ir.netdefs import with_ops
+from c2jax.ir.roles import weights
 from c2jax.ir.shapes import infer_shapes
-from c2jax.passes.dataflow import with_ops
-from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
 from c2jax.values import Value
 

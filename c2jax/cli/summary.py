@@ -9,9 +9,9 @@ from c2jax.io.checkpoints import kind_of, load_blobs
 from c2jax.io.nets import load_net
 from c2jax.io.predictors import CONSTANTS
 from c2jax.io.published import find_model
+from c2jax.ir.netdefs import free_blobs
+from c2jax.ir.roles import weights
 from c2jax.ir.shapes import infer_shapes
-from c2jax.passes.dataflow import free_blobs
-from c2jax.passes.roles import weights
 from c2jax.proto import NetDef
 from c2jax.runtime.safety import require_within_limits
 from c2jax.values import Value

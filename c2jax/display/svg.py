@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from itertools import count, takewhile
 
 from c2jax.display.html import MOST_ROWS, counted, escape, panel, table
-from c2jax.passes.dataflow import free_blobs, is_backward
-from c2jax.passes.roles import weights
+from c2jax.ir.netdefs import free_blobs, is_backward
+from c2jax.ir.roles import weights
 from c2jax.proto import NetDef, OperatorDef
 
 _ROW, _LANE, _LETTER, _GAP = 26, 14, 7.3, 16  # pixels

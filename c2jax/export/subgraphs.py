@@ -13,10 +13,9 @@ from c2jax.export.distance import TOLERANCE, agree
 from c2jax.ir.analysis import computing, free_variables, needed
 from c2jax.ir.graph import STREAM, Graph, Node, Var
 from c2jax.ir.link import link, require_known
-from c2jax.ir.netdefs import as_names
+from c2jax.ir.netdefs import as_names, with_ops
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.model import Model
-from c2jax.passes.dataflow import with_ops
 from c2jax.proto import NetDef
 from c2jax.runtime.nets import gather
 from c2jax.runtime.prepare import prepare

@@ -9,8 +9,8 @@ from google.protobuf.message import DecodeError
 
 from c2jax.errors import BlobError, FormatError, listing
 from c2jax.io.nets import readable, spelt
-from c2jax.passes.dataflow import free_blobs
-from c2jax.passes.roles import real_inputs
+from c2jax.ir.netdefs import free_blobs
+from c2jax.ir.roles import real_inputs
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.metanet_pb2 import MetaNetDef
 from c2jax.proto.predictor_consts_pb2 import PredictorConsts

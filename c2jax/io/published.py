@@ -15,8 +15,8 @@ from c2jax.io import minidb
 from c2jax.io.checkpoints import kind_of, load_blobs
 from c2jax.io.nets import Source, load_net
 from c2jax.io.predictors import CONSTANTS, Published, unpack_predictor
-from c2jax.passes.dataflow import free_blobs
-from c2jax.passes.roles import weights
+from c2jax.ir.netdefs import free_blobs
+from c2jax.ir.roles import weights
 from c2jax.proto import NetDef
 from c2jax.proto.caffe2_pb2 import BlobProto
 from c2jax.values import Value

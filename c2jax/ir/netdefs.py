@@ -1,4 +1,4 @@
-"""Reading a NetDef without linking it."""
+"""Reading a NetDef without linking its operators, as is needed before a model's limits have been checked."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,8 +8,12 @@ from google.protobuf import text_format
 
 from c2jax import limits
 from c2jax.errors import OperatorError
-from c2jax.ir.table import find, type_of
+from c2jax.ir.graph import Graph, Node, Site
+from c2jax.ir.link import Linker
+from c2jax.ir.table import Operator, find, type_of
 from c2jax.proto import Argument, NetDef, OperatorDef
+
+_UNLINKED = Operator("unlinked")
 
 
 def net_of(net: Any) -> NetDef:
@@ -50,3 +54,44 @@ def unknown_operators(net: NetDef) -> Counter[str]:
     """How often the net uses each operator that c2jax lacks."""
     counts = Counter(map(type_of, all_operators(net)))
     return Counter({op_type: count for op_type, count in counts.items() if not find(op_type)})
+
+
+def is_backward(op: OperatorDef) -> bool:
+    forward_all_the_same = ("StopGradient", "NegateGradient", "ZeroGradient")
+    return op.is_gradient_op or (op.type.endswith("Gradient") and op.type not in forward_all_the_same)
+
+
+def with_ops(net: NetDef, ops: Iterable[OperatorDef], outputs: Sequence[str] | None = None) -> NetDef:
+    made = NetDef(name=net.name, op=ops, external_output=net.external_output if outputs is None else outputs)
+    if net.HasField("device_option"):
+        made.device_option.CopyFrom(net.device_option)
+    return made
+
+
+def free_blobs(net: NetDef) -> list[str]:
+    """The blobs that the net reads before it writes them, in that order."""
+    return [var.name for var in outline(net).inputs]
+
+
+def outline(net: NetDef) -> Graph:
+    """The dataflow of any net, for analysis. It cannot run, and unknown or malformed operators are like the others."""
+    linker = Linker(net)
+    return Graph(tuple(unlinked(linker, index) for index in range(len(net.op))), (), name=net.name)
+
+
+def unlinked(linker: Linker, index: int) -> Node:
+    """A node with an operator's blobs but none of its traits. Its one argument, "op", is the OperatorDef."""
+    op = linker.net.op[index]
+    site = Site(linker.net.name, index, op.type, tuple(op.input), tuple(op.output))
+    inputs = linker.read([*site.inputs, *_read_by_subnets(op)])
+    return Node(_UNLINKED, site, inputs, linker.write(site.outputs), {"op": op})
+
+
+def _read_by_subnets(op: OperatorDef) -> list[str]:
+    """If and While run their nets among the outer blobs, and need not list those. A loop's test comes first."""
+    if op.type not in ("If", "While"):
+        return []
+    nets = {argument.name: argument.n for argument in op.arg}
+    test = nets.pop("cond_net", NetDef())
+    written = {name for each in test.op for name in each.output}
+    return [*free_blobs(test), *(name for net in nets.values() for name in free_blobs(net) if name not in written)]

@@ -12,8 +12,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.backends.sharded import hosts
-from c2jax.ir.netdefs import all_operators
-from c2jax.passes.dataflow import free_blobs
+from c2jax.ir.netdefs import all_operators, free_blobs
 from c2jax.proto import NetDef
 from c2jax.training.batches import Data
 from c2jax.values import as_numpy

@@ -8,8 +8,8 @@ import numpy as np
 
 from c2jax.errors import BlobError, Error, listing, near
 from c2jax.ir.analysis import free_variables, needed
+from c2jax.ir.roles import weights
 from c2jax.ops.pullback import PULLBACK
-from c2jax.passes.roles import weights
 from c2jax.runtime.function import as_function
 from c2jax.training.batches import Batch, Epoch
 from c2jax.training.step import Step

@@ -21,9 +21,9 @@ from cases import dense_gradient, largest, plain_names, seed_of
 import c2jax
 from c2jax.autodiff.surrogates import with_caffe2_gradients
 from c2jax.build import Net
+from c2jax.compat.transforms.elimination import eliminate_common_subexpressions, eliminate_dead_code
+from c2jax.compat.transforms.fusion import fold_normalization, fuse_convolutions
 from c2jax.ir.link import link
-from c2jax.passes.fusion import fold_normalization, fuse_convolutions
-from c2jax.passes.transforms import eliminate_common_subexpressions, eliminate_dead_code
 from c2jax.proto import NetDef
 
 RELATIVE, ABSOLUTE, NOISES = 1e-4, 1e-5, 10  # the three terms of the tolerance

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from c2jax.compat.python import workspace
-from c2jax.passes.transforms import TRANSFORMS
+from c2jax.compat.transforms import TRANSFORMS
 from tests.compat.shell import fresh_workspaces  # noqa: F401
 from tests.nets import fills, net, op
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import c2jax
 from c2jax.compat import current
 from c2jax.compat.python import core, workspace
-from c2jax.passes.transforms import TRANSFORMS
+from c2jax.compat.transforms import TRANSFORMS
 from c2jax.proto import TensorProto
 from c2jax.proto.caffe2_pb2 import PlanDef
 from c2jax.values import DTYPES, Int8Tensor

@@ -2,10 +2,11 @@ import jax
 import numpy as np
 import pytest
 
-from c2jax import Model
+from c2jax import Model, Workspace
 from c2jax.backends import xla
 from c2jax.kernels import convolution
 from c2jax.kernels.window import Window
+from tests.autodiff.test_pairing import compiled
 from tests.nets import net, normal, op
 
 
@@ -45,3 +46,10 @@ def test_a_spread_axis_without_padding_compiles(kernel, size, spread):
 
     for got, want in zip(*(jax.jit(with_gradients, static_argnums=0)(f, x, w) for f in (direct, by_taps)), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+
+
+def test_conv_fusion_compiles_to_onednn():
+    if not xla.has_onednn():
+        pytest.skip("this jaxlib has no oneDNN")
+    ws = Workspace({"x": normal(1, 8, 9, 9), "w": normal(8, 8, 3, 3), "b": normal(8), "s": normal(1, 8, 7, 7)})
+    assert "__onednn$" in compiled([op("ConvFusion", "x w b s", "s", kernel=3, fusion_type=3)], ws, ["s"]).as_text()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from c2jax import Model, run
-from c2jax.passes.roles import real_inputs
+from c2jax.ir.roles import real_inputs
 from c2jax.runtime.buckets import BoxBuckets
 from tests.nets import compilations, net, normal, op
 

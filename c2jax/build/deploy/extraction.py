@@ -8,8 +8,7 @@ from c2jax.build.core.rewrite import rename_operator
 from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
 from c2jax.errors import listing
-from c2jax.ir.netdefs import all_operators
-from c2jax.passes.dataflow import is_backward
+from c2jax.ir.netdefs import all_operators, is_backward
 from c2jax.proto.caffe2_pb2 import DeviceOption, NetDef
 
 __all__ = ["ExtractPredictorNet"]

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.io.predictors import given_fill, with_statistics
-from c2jax.ir.netdefs import net_of
-from c2jax.passes.dataflow import free_blobs
+from c2jax.ir.netdefs import free_blobs, net_of
 from c2jax.proto import NetDef
 
 

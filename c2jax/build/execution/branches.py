@@ -7,7 +7,7 @@ from c2jax.build.blobs import BlobReference
 from c2jax.build.core.operators import CreateOperator
 from c2jax.build.errors import BuildError
 from c2jax.build.net import Net
-from c2jax.passes.dataflow import free_blobs
+from c2jax.ir.netdefs import free_blobs
 from c2jax.proto import NetDef, OperatorDef
 
 

@@ -8,7 +8,7 @@ from c2jax.build.core.arguments import MakeArgument
 from c2jax.build.errors import BuildError
 from c2jax.build.net import Net
 from c2jax.errors import listing
-from c2jax.passes.dataflow import free_blobs
+from c2jax.ir.netdefs import free_blobs
 from c2jax.proto import OperatorDef
 
 

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from c2jax.compat import current
+from c2jax.compat.transforms import TRANSFORMS
+from c2jax.compat.transforms.fusion import fold_normalization, fuse_convolutions
 from c2jax.errors import near
-from c2jax.ir.netdefs import net_of
-from c2jax.passes.dataflow import free_blobs
-from c2jax.passes.fusion import fold_normalization, fuse_convolutions
-from c2jax.passes.transforms import TRANSFORMS
+from c2jax.ir.netdefs import free_blobs, net_of
 from c2jax.proto import NetDef
 
 __all__ = ["Transformer", "addNNPACK", "fuseConvBN", "fuseNNPACKConvRelu", "optimizeForMKLDNN"]

@@ -20,8 +20,8 @@ from c2jax.compat.costs import Cost, operator_cost
 from c2jax.compat.protos import blob_name, message, net_name, proto_of
 from c2jax.compat.python import _import_c_extension as C
 from c2jax.compat.store import Store
+from c2jax.compat.transforms import TRANSFORMS
 from c2jax.errors import Error, listing, near
-from c2jax.passes.transforms import TRANSFORMS
 from c2jax.proto import NetDef, OperatorDef, TensorProto
 from c2jax.values import DTYPES, Int8Tensor
 

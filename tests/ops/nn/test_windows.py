@@ -44,3 +44,12 @@ def test_refuses_windows_that_make_no_sense(call, message):
 def test_a_mistyped_argument_names_the_nearest():
     with pytest.raises(TypeError, match="did you mean 'stride'"):
         ops.max_pool(X, kernel=2, strid=2)
+
+
+@pytest.mark.parametrize(
+    ("shapes", "kind", "message"),
+    [([], 2, "need a summand"), ([(2,), (2, 2, 3, 3)], 1, "takes none"), ([(2, 1, 1)], 3, "shape"), ([], 4, "be 1")],
+)
+def test_conv_fusion_refuses_inputs_that_do_not_fit_its_type(shapes, kind, message):
+    with pytest.raises(OperatorError, match=message):
+        ops.conv_fusion(normal(2, 2, 3, 3), normal(2, 2, 1, 1), *(normal(*shape) for shape in shapes), fusion_type=kind)

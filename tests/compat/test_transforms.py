@@ -3,15 +3,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from c2jax import OperatorError, Workspace, load_model, ops, run
-from c2jax.backends import xla
-from c2jax.ops.nn.convolution import PACKED_CONV
-from c2jax.passes.dataflow import free_blobs, single_assignment
-from c2jax.passes.fusion import fold_normalization, fuse_convolutions
-from c2jax.passes.layout import channels_last
-from c2jax.passes.transforms import TRANSFORMS
-from tests.autodiff.test_pairing import compiled
-from tests.nets import fills, net, normal, op
+from c2jax import Workspace, operator, run
+from c2jax.compat.transforms import TRANSFORMS
+from c2jax.compat.transforms.fusion import fold_normalization, fuse_convolutions
+from c2jax.ir.netdefs import free_blobs
+from c2jax.ir.table import OPERATORS
+from tests.nets import net, normal, op
 
 WEIGHTS = {
     "w3": normal(2, 2, 3, 3) / 4,
@@ -122,6 +119,7 @@ def test_a_residual_block_is_fused_and_keeps_its_names():
         net(conv("x", "y"), bn("y", "z"), op("Negative", "w3", "w3")),
         net(conv("x", "y"), op("Relu", "y", "z"), op("If", "condition")),
         net(conv("x", "y"), op("Relu", "y", "y"), op("ReluGradient", "y y_grad", "y_grad")),
+        net(conv("x", "y"), op("Relu", "y", "y"), op("Gradient", "y_grad", "x_grad")),
         net(op("Conv", "x w3", "y", activation="Relu"), bn("y", "z")),
         net(op("Conv", "x", "y", kernel="three"), op("Relu", "y", "z")),
     ],
@@ -143,37 +141,9 @@ def test_repeated_and_dead_operators_go():
     assert TRANSFORMS["CommonSubexpressionElimination"](random) == TRANSFORMS["DeadCodeElim"](random) == random
 
 
-FUSED = net(
-    op("ConvRelu", "x w3 b", "p", kernel=3, pad=1),
-    op("Conv", "p w1", "q", kernel=1, activation="Relu"),
-    op("ConvFusion", "q w1 p", "p", kernel=1, fusion_type=2),
-    op("ConvFusion", "p w3 b q", "q", kernel=3, pad=1, fusion_type=3),
-    op("ConvFusion", "q w1 column", "y", kernel=1, fusion_type=3, broadcast=1),
-    outputs="y",
-)
-
-
-def test_a_model_with_fused_convolutions_stays_channels_last(tmp_path):
-    (tmp_path / "predict_net.pb").write_bytes(FUSED.SerializeToString())
-    (tmp_path / "init_net.pb").write_bytes(fills(**WEIGHTS).SerializeToString())
-    model = load_model(tmp_path)
-    assert list(model.inputs) == ["x"]
-    np.testing.assert_allclose(model(BLOBS["x"]), run(FUSED, BLOBS)["y"], atol=1e-5)
-    types = [each.type for each in channels_last(single_assignment(FUSED), WEIGHTS)[0].op]
-    assert [types.count(name) for name in (PACKED_CONV, "NCHW2NHWC", "NHWC2NCHW")] == [5, 1, 1]
-
-
-@pytest.mark.parametrize(
-    ("more", "kind", "message"),
-    [([], 2, "need a summand"), (["b", "x"], 1, "takes none"), (["column"], 3, "shape"), ([], 4, "must be 1")],
-)
-def test_conv_fusion_refuses_inputs_that_do_not_fit_its_type(more, kind, message):
-    with pytest.raises(OperatorError, match=message):
-        ops.conv_fusion(BLOBS["x"], BLOBS["w1"], *(BLOBS[name] for name in more), fusion_type=kind)
-
-
-def test_conv_fusion_compiles_to_onednn():
-    if not xla.has_onednn():
-        pytest.skip("this jaxlib has no oneDNN")
-    ws = Workspace({"x": normal(1, 8, 9, 9), "w": normal(8, 8, 3, 3), "b": normal(8), "s": normal(1, 8, 7, 7)})
-    assert "__onednn$" in compiled([op("ConvFusion", "x w b s", "s", kernel=3, fusion_type=3)], ws, ["s"]).as_text()
+def test_an_operator_that_the_user_redefined_is_left_alone(monkeypatch):
+    before = net(conv("x", "y"), op("Relu", "y", "z"))
+    assert spelt(fuse_convolutions(before)) == ["ConvFusion x w3 b > z"]
+    monkeypatch.setitem(OPERATORS, "Relu", OPERATORS["Relu"])  # to be restored
+    operator("Relu", replace=True)(lambda x: abs(x))
+    assert fuse_convolutions(before) == before
