@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+_MOST_SHOWN = 8  # inputs or outputs on one line. A loop over many layers reads all their weights
+
 
 @dataclass(frozen=True)
 class Typed:
@@ -28,7 +30,7 @@ class Step:
     subgraphs: Mapping[str, tuple[Step, ...] | Plan]  # a Plan where the subgraph is prepared apart
 
     def lines(self) -> Iterator[str]:
-        outputs, inputs = (", ".join(map(str, each)) for each in (self.outputs, self.inputs))
+        outputs, inputs = map(_some, (self.outputs, self.inputs))
         yield f"{self.index:>4}  {outputs or '_'} = {self.operator}({inputs})  [{self.kernel}]"
         for name, body in self.subgraphs.items():
             yield f"        {name}:"
@@ -63,6 +65,11 @@ class Plan:
     def __repr__(self) -> str:
         """Names come from untrusted files, so control characters are spelt out."""
         return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line) for line in self.lines())
+
+
+def _some(blobs: tuple[Typed, ...]) -> str:
+    shown = blobs if len(blobs) <= _MOST_SHOWN + 1 else (*blobs[:_MOST_SHOWN], f"and {len(blobs) - _MOST_SHOWN} more")
+    return ", ".join(map(str, shown))
 
 
 def _parts(body: tuple[Step, ...] | Plan) -> tuple[Step | Plan, ...]:

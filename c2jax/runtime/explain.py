@@ -10,13 +10,14 @@ from c2jax.backends.sharded.placement import following
 from c2jax.backends.sharded.replicas import is_pinned
 from c2jax.backends.tracing import inner_types, kernel_of
 from c2jax.display.plan import Plan, Stage, Step, Typed
-from c2jax.errors import NeedsValuesError, listing
+from c2jax.errors import NeedsValuesError
 from c2jax.ir.analysis import known_while_tracing
 from c2jax.ir.graph import STREAM, Node, Var
 from c2jax.ir.shapes import abstract, infer
 from c2jax.ir.table import wrapped
 from c2jax.kernels.target import TARGET, platform, targeting
 from c2jax.ops.pullback import PULLBACK
+from c2jax.passes.chunks import CHUNKS
 from c2jax.passes.padding import why_not_padded
 from c2jax.passes.pipeline import specialize
 from c2jax.passes.residuals import LINEARIZE
@@ -60,8 +61,10 @@ def explain(program: Program, given: Mapping[Var, Value]) -> tuple[Plan, Env]:
     """What `program(given)` would do, and the types of its results."""
     graph, notes = program.graph, list(program.graph.notes)
     keyed = known_while_tracing([node for node in graph.nodes if not node.host])[1]
-    env = dict.fromkeys(graph.inputs) | abstract({**graph.constants, **given}, keep=keyed)
-    with targeting(program.target if program.replicas else following(program.target, given.values())):
+    unfed = {var: new_stream(0) if var.version == STREAM else None for var in graph.inputs}
+    env = abstract({**unfed, **graph.constants, **given}, keep=keyed)
+    spread = program.replicas and not is_pinned(program.target)
+    with targeting(program.target if spread else following(program.target, given.values())):
         stages = tuple(_stages(program, env, notes))
         return Plan(graph.name, _target(), stages, dict(Counter(notes))), {var: env[var] for var in graph.outputs}
 
@@ -90,7 +93,7 @@ def _stages(program: Program, env: Env, notes: list[str], why: str = "") -> Iter
 def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Stage:
     segment, padder, target = stage.segment, stage.segment.padder, TARGET.get()
     given = {var: env[var] for var in (*stage.graph.inputs, *stage.graph.constants)}
-    details = [f"donates {listing(map(str, segment.donated))}"] if segment.donated else []
+    details = [f"donates {', '.join(map(str, segment.donated))}"] if segment.donated else []
     notes += segment.notes
     if stage.replicated and not is_pinned(target):
         if reason := stage.replicated.why_not({var: env[var] for var in stage.graph.inputs}):
@@ -110,24 +113,26 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
     else:
         for fed in filter(None, padder.fed):
             when = f"to {capacities[fed[0]]} rows" if capacities else "once the number of rows varies"
-            details.append(f"pads {listing(map(str, fed))} {when}")
+            details.append(f"pads {', '.join(map(str, fed))} {when}")
     given, target = padded if capacities else given, target._replace(platform=platform())
     graph = specialize(segment.graph, given, segment.donated, padder.axes if capacities else (), target)
+    details += [f"the first layers loop over chunks of {n.arguments['chunk']}" for n in graph.nodes if n.op is CHUNKS]
     with targeting(target):
         types = infer(graph.nodes, given).of
         return Stage("compiled", why, tuple(details), tuple(_step(node, types) for node in graph.nodes))
 
 
 def _step(node: Node, types: Env, host: bool = False) -> Step:
-    types = {var: new_stream(0) if var.version == STREAM else types.get(var) for var in (*node.inputs, *node.outputs)}
+    types = {var: types.get(var) for var in (*node.inputs, *node.outputs)}
     forward = node
     while "of" in forward.arguments and forward.op is not PULLBACK:
         forward = wrapped(wrapped(forward) if forward.op is LINEARIZE else forward)
     subgraphs: dict[str, tuple[Step, ...] | Plan] = {}
     if forward.subgraphs and host:  # as `Subnet` prepares them
-        outer, names = {var.name: types[var] for var in node.inputs}, forward.arguments.get("bindings", {})
+        outer = {var.name: types[var] for var in node.inputs if forward.traits.block}
+        names = forward.arguments.get("bindings", {})
         for name, graph in forward.subgraphs.items():
-            given = {var: outer.get(names.get(var.name, var.name)) for var in graph.inputs}
+            given = {var: outer.get(names.get(var.name, var.name)) for var in graph.inputs if not var.version}
             subgraphs[name] = explain(prepare(graph, given, graph.outputs if graph.constants else None), given)[0]
     elif forward.subgraphs:
         for name, inner in inner_types(replace(forward, inputs=node.inputs[: len(forward.inputs)]), types).items():

@@ -88,3 +88,29 @@ def test_inference_goes_on_past_a_failure_and_computes_nothing_large():
     assert "axis" in failed.error
     assert (failed.outputs, after.outputs, after.error) == ((None,), (None,), None)
     assert (huge.outputs[0].shape, seen) == ((2**20, 2**20), [])
+
+
+def test_the_plan_takes_the_place_of_the_tables(cli, save):
+    save(NET, **PARAMS)
+    status, out, _ = cli("inspect model --plan --blob y")
+    assert status == 0
+    assert "y float32[1,3] = FC(" in out
+    assert "Reads" not in out
+    plan = report(cli, "model --plan -b y --shape 7,1,28,28 --precision bfloat16")["plan"]
+    assert plan["target"] == "cpu, bfloat16"
+    assert plan["stages"][0]["steps"][-1]["outputs"] == [{"name": "y", "type": "float32[7,3]"}]
+
+
+def test_a_plan_says_what_it_lacks(cli, save):
+    save(NET)
+    assert "needs a predict net and its weights" in cli("inspect model --plan").err
+    save(net(op("Relu", "x", "y")))
+    assert "--shape x=DIMS" in cli("inspect model --plan").err
+    assert cli("inspect model --blob y").status == 2
+
+
+def test_names_in_a_plan_stay_text(cli, save):
+    relu = op("Relu", "x")
+    relu.output.append("[bold]y\x1b\nStage 2")
+    save(net(relu))
+    assert r"[bold]y\x1b\nStage 2 float32[3] = Relu" in cli("inspect model --plan --shape 3").out
