@@ -20,6 +20,34 @@ def test_the_latest_entries_stay_whatever_their_size():
     assert list(map(cache.get, "abc")) == [None, "b", "c"]
 
 
+def test_new_entries_push_out_only_one_another():
+    cache = Cache(10, probation=Cache(4))
+    cache.put("used", "used", 2)
+    cache.get("used")
+    cache.put("proven", "proven", 2, proven=True)
+    for key in "abcdefgh":
+        cache.put(key, key, 2)
+    assert list(map(cache.get, ["used", "proven", "f", "g", "h"])) == ["used", "proven", None, "g", "h"]
+
+
+def test_a_key_that_comes_back_skips_probation():
+    """Or else a loop over more nets than probation holds would compile each of them every time."""
+    cache = Cache(10, probation=Cache(1))
+    for key in "abcabc":
+        cache.put(key, key, 1)
+    assert list(map(cache.get, "abc")) == ["a", "b", "c"]
+
+
+def test_clearing_forgets_probation_too():
+    cache = Cache(10, probation=Cache(1))
+    cache.put("a", "a", 1)
+    cache.clear()
+    assert cache.get("a") is None
+    for key in "ab":
+        cache.put(key, key, 1)
+    assert list(map(cache.get, "ab")) == [None, "b"]
+
+
 def test_bytes_are_counted_inside_containers_and_strings():
     value = {"q": Int8Tensor(np.zeros(10**5, np.uint8)), "words": [np.array([b"x" * 10**5], object)]}
     assert 200_000 < bytes_in(value) < 201_000

@@ -1,36 +1,116 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from c2jax import OperatorError, Workspace, run
-from c2jax.autodiff.generic import gradient_operator
+from c2jax.build.backward import backward_pass
+from c2jax.ir.table import wrapped
+from c2jax.ops.pullback import PULLBACK
+from c2jax.passes.layout import channels_last, round_filters
 from c2jax.runtime.nets import prepare_span, steps_of
 from c2jax.workspace import unwrap
 from tests.nets import net, normal, op
+from tests.passes.graphs import assert_same_values, graph_of, kinds, variables
 
-FORWARD = [
-    op("Conv", "x w", "conv", kernel=3, pad=1),
-    op("SpatialBN", "conv scale bias mean var", "norm mean var saved_mean saved_var", is_test=0),
-    op("Relu", "norm", "relu"),
-    op("Sum", "relu x", "sum"),
-    op("MaxPool", "sum", "y", kernel_h=2, kernel_w=3, stride=1),
-]
-BACKWARD = [
-    gradient_operator(each, [(each.output[0], each.output[0] + "_grad")], [(wrt, wrt + "_grad")])
-    for each, wrt in zip(reversed(FORWARD), ["sum", "relu", "norm", "conv", "w"], strict=True)
-]
-BLOBS = {"x": normal(2, 3, 4, 5), "w": normal(3, 3, 3, 3), "y_grad": normal(2, 3, 3, 3)}
-BLOBS |= {name: abs(normal(3)) for name in ("scale", "bias", "mean", "var")}
+# Equal sides, so that a mistaken axis gives a wrong answer and not an error.
+WEIGHTS = {"w": normal(3, 3, 3, 3) / 4, "column": normal(3, 1, 1)}
+WEIGHTS |= {name: abs(normal(3, seed=i)) for i, name in enumerate(["scale", "bias", "mean", "var"])}
+BLOBS = WEIGHTS | {"x": normal(3, 3, 3, 3, seed=1)}
+CONV = op("Conv", "x w", "conv", kernel=3, pad=1)
+NORM = op("SpatialBN", "conv scale bias mean var", "y mean var saved_mean saved_var", is_test=0)
 
 
-def test_a_step_on_turned_images_gives_the_same_blobs():
-    step, kept = net(*FORWARD, *BACKWARD), ["y", "w_grad", "norm_grad", "saved_var"]
-    plain, fast = run(step, BLOBS), run(step, BLOBS, keep=kept)
-    graphs = [prepare_span(*steps_of(step), unwrap(Workspace(BLOBS)), keep)[0].graph for keep in (None, kept)]
-    assert ["NHWC" in repr(graph) for graph in graphs] == [False, True]
-    for name in [*kept, "mean", "var"]:
-        np.testing.assert_allclose(fast[name], plain[name], rtol=1e-4, atol=1e-5)
+def turned(graph, platform="cpu", blobs=BLOBS):
+    return channels_last(graph, {var: x.ndim for var, x in variables(blobs).items()}, platform)
+
+
+def step(*layers):
+    """A Conv, layers that end in `y`, a loss, and the gradient operators of them all."""
+    forward = [CONV, *layers, op("Sin", "y", "wave"), op("SumElements", "wave", "loss")]
+    return [*forward, *backward_pass(forward, {"loss": None})[0]]
+
+
+def test_images_are_transposed_once_at_each_end():
+    ops = [
+        CONV,
+        op("Relu", "conv", "y"),
+        op("Add", "y column", "y"),
+        op("Mul", "y scale", "y", broadcast=1, axis=2),
+        op("MaxPool", "y", "y", kernel_h=1, kernel_w=3, pads=[0, 1, 0, 1]),
+        op("Sum", "y x", "y"),
+        op("Concat", "y conv", "y sizes", axis=-1),
+    ]
+    graph = graph_of(ops, "y sizes", WEIGHTS)
+    result = turned(graph)
+    assert (kinds(result), result.notes) == ("NCHW2NHWC PackedConv Relu Add Mul MaxPool Sum Concat NHWC2NCHW", ())
+    assert_same_values(graph, result, BLOBS)
+
+
+@pytest.mark.parametrize(
+    ("last", "outputs"),
+    [
+        (op("Softmax", "conv", "y", axis=2), "y"),
+        (op("LRN", "conv", "y scales", size=3, alpha=0.5, beta=0.75), "y scales"),
+    ],
+)
+def test_an_operator_that_cannot_follow_gets_its_input_back(last, outputs):
+    graph = graph_of([CONV, last], outputs, WEIGHTS)
+    result = turned(graph)
+    assert kinds(result) == f"NCHW2NHWC PackedConv NHWC2NCHW {last.type}"
+    assert_same_values(graph, result, BLOBS)
+
+
+@pytest.mark.parametrize(
+    ("layers", "outputs", "behind"),
+    [
+        ([NORM], "scale_grad bias_grad mean var saved_var", []),
+        ([op("Relu", "conv", "conv"), op("Sum", "conv x", "y")], "", []),
+        ([op("MaxPool", "conv", "y", kernel_h=1, kernel_w=2), op("AveragePool", "y", "y", kernel=2)], "", []),
+        ([op("Tanh", "conv", "side"), op("Concat", "conv side", "y sizes", axis=1)], "sizes", []),
+        ([op("LRN", "conv", "y scales", size=3, alpha=0.5, beta=0.75)], "", []),
+        ([op("LRN", "conv", "y scales", size=3, alpha=0.5, beta=0.75)], "scales", ["LRN"]),
+    ],
+    ids=["SpatialBN", "a residual", "pooling", "Concat", "LRN", "LRN with its scales read"],
+)
+def test_a_gradient_follows_its_forward_operator(layers, outputs, behind):
+    graph = graph_of(step(*layers), f"loss w_grad x_grad {outputs}")
+    result = turned(graph)
+    pullbacks = [node for node in result.nodes if node.op is PULLBACK and wrapped(node).site.index <= len(layers)]
+    assert pullbacks and [wrapped(n).site.type for n in pullbacks if n.inputs[0].role != "NHWC"] == behind
+    assert_same_values(graph, result, BLOBS)
+
+
+def test_a_fed_gradient_may_have_any_shape():
+    graph = graph_of([CONV, *backward_pass([CONV], {"conv": "seed"})[0]], "w_grad")
+    blobs = BLOBS | {"seed": normal(81)}
+    assert_same_values(graph, turned(graph, blobs=blobs), blobs)
+
+
+@pytest.mark.parametrize(
+    ("graph", "platform", "blobs", "reason"),
+    [
+        (graph_of(step(NORM)), "cpu", BLOBS, "most results of convolutions are outputs"),
+        (graph_of(step(NORM), "w_grad"), "gpu", BLOBS, "cuDNN"),
+        (graph_of([CONV, NORM], "y"), "cpu", {}, "not known to be a 2-D one"),
+    ],
+)
+def test_a_note_says_why_images_stay_as_they_are(graph, platform, blobs, reason):
+    result = turned(graph, platform, blobs)
+    (note,) = result.notes
+    assert result.nodes == graph.nodes and reason in note
+
+
+def test_only_dense_filters_are_rounded():
+    ops = [CONV, op("Conv", "conv depthwise", "y", kernel=3, group=3)]
+    graph = round_filters(turned(graph_of(ops, "y", WEIGHTS | {"depthwise": normal(3, 1, 3, 3)})))
+    assert [graph.constants[node.inputs[1]].dtype for node in graph.nodes[1:3]] == [jnp.bfloat16, np.float32]
+
+
+def test_a_training_step_that_keeps_few_blobs_gets_the_pass():
+    program, _ = prepare_span(*steps_of(net(*step(NORM))), unwrap(Workspace(BLOBS)), ["w_grad"])
+    assert "NCHW2NHWC" in kinds(program.graph)
 
 
 def test_an_error_speaks_of_the_order_that_the_net_states():
     with pytest.raises(OperatorError, match="2 values for 3 channels in order NCHW"):
-        run(net(*FORWARD, *BACKWARD), BLOBS | {"scale": normal(2)}, keep=["w_grad"])
+        run(net(*step(NORM)), BLOBS | {"scale": normal(2)}, keep=["w_grad"])

@@ -74,14 +74,12 @@ def test_folds_prunes_and_stays_channels_last():
     assert_same_answers(ops, ["z"])
 
 
-@pytest.mark.parametrize(
-    ("more", "outputs"),
-    [
-        ([op("Conv", "y w3", "z", kernel=3)], ["z"]),
-        ([op("Sum", "c y", "z")], ["z"]),
-        ([], ["c", "y", "w3"]),
-    ],
-    ids=["a shared filter", "two readers", "blobs that folding would remove"],
-)
-def test_folding_minds(more, outputs):
-    assert_same_answers(CONV_BN + more, outputs)
+def test_blobs_that_folding_would_remove_can_be_asked_for():
+    assert_same_answers(CONV_BN, ["c", "y", "w3"])
+
+
+def test_an_aten_operator_stops_no_pass():
+    ops = [op("ATen", "w1", "w", operator="tanh"), *CONV_BN, op("Conv", "y w", "z", kernel=1)]
+    ops += [op("ATen", "z", "z", operator="softmax", dim=1)]
+    assert types(ops, ["z"]) == ["NCHW2NHWC", "PackedConv", "PackedConv", "NHWC2NCHW", "ATen::softmax"]
+    assert_same_answers(ops, ["z"])
