@@ -103,7 +103,7 @@ def test_a_model_finds_its_inputs_in_subnets_and_refuses_unsafe_ones(tmp_path):
     assert model.inputs == ["c", "x"]
     assert_array_equal(model(False, X), X)
     save = op("Save", "x", "", db=str(tmp_path / "x"), db_type="minidb", absolute_path=1)
-    assert link(net(if_(repeat(save)))).nodes[0].unsafe
+    assert link(net(if_(repeat(save)))).nodes[0].traits.unsafe
 
 
 def test_while_is_one_computation_for_any_number_of_trips():

@@ -191,7 +191,9 @@ def test_unknown_and_unsafe_operators_are_found_in_a_step_net(text):
     assert unknown_operators(unknown) == {"Mystery": 1}
     with pytest.raises(UnknownOperatorError, match="Mystery"):
         c2jax.run(unknown, BLOBS)
-    assert link(net(recurrent([*ELMAN, op("Save", "h", db="never", db_type="minidb")], text=text))).nodes[0].unsafe
+    assert (
+        link(net(recurrent([*ELMAN, op("Save", "h", db="never", db_type="minidb")], text=text))).nodes[0].traits.unsafe
+    )
 
 
 @pytest.mark.parametrize(
