@@ -34,3 +34,8 @@ def test_a_long_chain_of_outputs_is_cut_at_intervals():
 def test_a_chain_is_cut_only_where_a_value_is_stored_anyway():
     assert "Barrier" not in kinds(bound_fusion(graph_of(CHAIN, "x17")))
     assert kinds(bound_fusion(graph_of(CHAIN, "x3 x12 x17"))).split().index("Barrier") == 12
+
+
+def test_a_shape_passes_through_no_barrier():
+    graph = graph_of([*CHAIN[:8], op("Shape", "x8", "shape"), op("Reshape", "x0 shape", "y old")], "shape y")
+    assert bound_fusion(graph).nodes == graph.nodes
