@@ -56,6 +56,9 @@ def pad(graph: Graph, axes: Sequence[Axis]) -> Graph:
 
 def why_not_padded(graph: Graph, axes: Sequence[Axis], types: Mapping[Var, Value]) -> str | None:
     """Only the padded shapes show whether each node takes them, keeps the rows first, and broadcasts none."""
+    declared = not any(axis.joins or any(node.traits.rows for node in axis.nodes) for axis in axes)
+    if declared and all(x.size for x in jax.tree.leaves(list(types.values()))):  # an empty table has no row to pad with
+        return None
     ends = [var for axis in axes for node in (*axis.nodes, *axis.joins) for var in (*node.inputs, *node.outputs)]
     found = infer(needed(pad(graph, axes).nodes, ends), types)
     if found.errors:

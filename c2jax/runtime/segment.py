@@ -2,7 +2,6 @@
 
 import threading
 import warnings
-from collections import deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -54,7 +53,8 @@ class Segment:
         self.notes: list[str] = []
         self._fingerprint = b""
         self._latest: tuple[Hashable, Executable] | None = None
-        self._earlier: deque[Hashable] = deque()
+        self._earlier: list[Hashable] = []  # the least recently used first
+        self._batches = [var for var, node in graph.inputs.items() if node.inputs.index(var) in node.traits.rows]
         self._lanes: LRUCache[Hashable, Lanes | None] = LRUCache(64)
 
     def __call__(self, env: Mapping[Var, Value], before_donating: BeforeDonating | None = None) -> Mapping[Var, Value]:
@@ -118,11 +118,10 @@ class Segment:
         return {**self.graph.constants, **abstract({var: env[var] for var in self.graph.inputs} | counts)}
 
     def lanes(self, env: Mapping[Var, Value]) -> Lanes | None:
-        if self.keyed or self.donated or self.padder.axes:
+        batches = (env[var] for var in self._batches if getattr(env[var], "ndim", 0) >= 4)
+        if self.keyed or self.donated or self.padder.axes or not any(x.shape[0] > 1 for x in batches):
             return None
-        shapes: list[tuple[int, ...]] = [getattr(env[var], "shape", ()) for var in self.varying]
-        if not any(len(shape) >= 4 and shape[0] > 1 for shape in shapes):
-            return None
+        shapes = [getattr(env[var], "shape", ()) for var in self.varying]
         with _lock:
             if (key := (*shapes, TARGET.get(), jax.config.jax_default_device)) not in self._lanes:
                 self._lanes[key] = choose_lanes(self.graph, self.types(env) | self.baked, TARGET.get())
@@ -138,10 +137,9 @@ class Segment:
         if self._latest:
             key, executable = self._latest
             CACHE.put(key, executable, executable_bytes(self.graph) + 2 * executable.embedded[0], proven=True)
-            if key not in self._earlier:
-                self._earlier.append(key)
+            self._earlier = [*(each for each in self._earlier if each != key), key]
             if len(self._earlier) >= MOST_SIGNATURES:
-                CACHE.pop(self._earlier.popleft())
+                CACHE.pop(self._earlier.pop(0))
 
     def _layouts(self, env: Mapping[Var, Value]) -> dict[Var, NamedSharding]:
         shardings = {var: getattr(env[var], "sharding", None) for var in self.donated + self.traced}

@@ -5,8 +5,8 @@ computed again if a gradient needs it. So a tape costs memory only once the work
 and `trim` bounds that cost.
 """
 
-from collections import ChainMap, Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -46,7 +46,7 @@ def after_run(state: State, run: bytes, latest: Tape | None, written: dict[str, 
     tapes = record(state.tapes, run, latest) if latest else state.tapes
     credit = state.trim_credit - _WORK_OF_A_RUN - len(written)
     if tapes and (credit <= 0 or (latest and run not in state.tapes)):
-        tapes = trim(tapes, ChainMap(written, state.blobs))
+        tapes = trim(tapes, lambda name: written[name] if name in written else state.blobs.get(name))
         credit = sum(len(tape.values) for tape in tapes.values())
     return state._replace(tapes=tapes, trim_credit=credit)
 
@@ -75,8 +75,8 @@ def record(tapes: Mapping[bytes, Tape], run: bytes, tape: Tape) -> dict[bytes, T
     return others | {run: tape}
 
 
-def trim(tapes: Mapping[bytes, Tape], blobs: Mapping[str, Value]) -> dict[bytes, Tape]:
-    """The tapes, less the values of those that hold too much which is no longer among `blobs`.
+def trim(tapes: Mapping[bytes, Tape], blob: Callable[[str], Value]) -> dict[bytes, Tape]:
+    """The tapes, less the values of those that hold too much which is no longer in the workspace.
 
     From the latest run back, each blob may have one old value of its size, or a few if they led to it in place.
     Other old values share `SPARE`. A tape that does not fit keeps its nodes, so that a gradient operator which
@@ -93,14 +93,14 @@ def trim(tapes: Mapping[bytes, Tape], blobs: Mapping[str, Value]) -> dict[bytes,
         old = {
             var: x
             for var, x in tape.values.items()
-            if x is not blobs.get(var.name) and id(x) not in seen and var.version != STREAM
+            if x is not blob(var.name) and id(x) not in seen and var.version != STREAM
         }
         if old:
-            chained = {name for name, x in tape.in_place.items() if x is blobs.get(name) or id(x) in seen}
+            chained = {name for name, x in tape.in_place.items() if x is blob(name) or id(x) in seen}
             excess = 0
             for var in old:
                 held[var.name] += tape.sizes[var]
-                allowed = bytes_in(blobs.get(var.name)) * (_IN_PLACE if var.name in chained else 1)
+                allowed = bytes_in(blob(var.name)) * (_IN_PLACE if var.name in chained else 1)
                 excess += tape.sizes[var] if held[var.name] > allowed else 0
             if excess <= spare or (age == 0 and any(node.traits.differentiable for node in tape.nodes)):
                 spare = max(spare - excess, 0)
