@@ -45,6 +45,7 @@ def bound_fusion(graph: Graph) -> Graph:
 
     def tied(node: Node) -> list[Var]:
         depth = 1 + max((depths.get(var, 0) for var in node.inputs), default=0)
+        depth = 0 if node.traits.weights and node.traits.rowwise else depth  # XLA repeats no layer
         computed = [var for i, var in enumerate(node.outputs) if i not in node.traits.shape_outputs]
         ends = [var for var in computed if var in stored] if depth >= _LONGEST_CHAIN else []
         depths.update({var: 0 if var in ends else depth for var in node.outputs})
