@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -71,6 +71,7 @@ class Model:
         self._target = target_for(precision=precision)._replace(tune=bool(tune))
         self._has_float64 = any(getattr(value, "dtype", None) == np.float64 for value in self._params.values())
         self._calls, self._lock = itertools.count(), threading.Lock()
+        self._latest: tuple[Any, Callable[[Sequence[Value]], list[Value]] | None] = None, None
 
     @property
     def net(self) -> NetDef:
@@ -136,10 +137,17 @@ class Model:
         `outputs` and a model that has just one, give that array.
         """
         fed, names = self._bind(inputs, outputs)
+        lent = [x for x in fed.values() if _is_lent(x)]
+        signature = (names, jax.config.jax_default_device, *fed, *(x.shape for x in lent))
         with limits.enforced():
-            program, given = self._program(fed, names)
-            values = list(map(program(given).__getitem__, program.graph.outputs))
-        if lent := [x for x in fed.values() if isinstance(x, np.ndarray)]:
+            latest, shortcut = self._latest
+            if shortcut and len(lent) == len(fed) and signature == latest:
+                values = shortcut(lent)
+            else:
+                program, given = self._program(fed, names)
+                values = list(map(program(given).__getitem__, program.graph.outputs))
+                self._latest = signature, program.shortcut(given) if len(lent) == len(given) else None
+        if lent:
             # The caller may change a lent array once this call returns.
             values = [_apart_from(lent, *each) for each in zip(names, jax.block_until_ready(values), strict=True)]
         results = dict(zip(names, map(release, values), strict=True))
@@ -184,23 +192,24 @@ class Model:
             )
         given = inputs[0].items() if _by_name(inputs) else zip(self._inputs, inputs, strict=True)
         fed = {str(name): self._admit(str(name), value, shapes) for name, value in given}
-        if stray := sorted(fed.keys() - self._readable):
+        if not self._readable.issuperset(fed):
+            stray = min(fed.keys() - self._readable)
             raise MissingBlobError(
-                f"Model {self._net.name!r} has no input {stray[0]!r}{near(stray[0], self._inputs)}. "
+                f"Model {self._net.name!r} has no input {stray!r}{near(stray, self._inputs)}. "
                 f"Its inputs are {listing(self._inputs)}."
             )
         return fed, self._outputs if outputs is None else as_names(outputs)
 
     def _admit(self, name: str, value: Any, shapes: bool) -> Value:
+        if _is_lent(value) and not self._target.mesh:
+            return value
         narrows = name in self._meet_float32 and is_float(value) and value.dtype.itemsize == 8
         if shapes and isinstance(value, jax.ShapeDtypeStruct):
             return value.update(dtype=np.float32) if narrows else value
         if narrows:
             with jax.enable_x64(True):
-                value = value.astype(np.float32)
-        # The call lends float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model.
-        lends = type(value) is np.ndarray and value.dtype == np.float32 and not self._target.mesh
-        return value if lends else admit(name, value)
+                return self._admit(name, value.astype(np.float32), shapes)
+        return admit(name, value)
 
     @cached_property
     def _meet_float32(self) -> set[str]:
@@ -259,6 +268,11 @@ class Model:
     def _hint(self, missing: Iterable[str]) -> str:
         unfilled = weights(self._net).intersection(missing)
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
+
+
+def _is_lent(value: Any) -> bool:
+    """A call hands float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model."""
+    return type(value) is np.ndarray and value.dtype == np.float32
 
 
 def _by_name(inputs: Sequence[Any]) -> bool:

@@ -158,12 +158,15 @@ def test_outlives_the_donation_of_the_workspace_that_it_was_made_from():
         np.testing.assert_allclose(model(X), WANT, rtol=1e-5)
 
 
-def test_a_repeated_call_follows_its_inputs_its_outputs_and_its_checks():
+def test_a_repeated_call_follows_its_inputs_its_outputs_and_its_checks(monkeypatch):
     layers = net(op("Sub", "x y", "d"), op("NanCheck", "d", "d"), op("Mul", "d w", "z"), outputs="z")
     model, one = Model(layers, {"w": np.float32([2])}), np.float32([1])
     for x in np.float32([3]), np.float32([5]), np.float32([7, 9]):
         for _ in range(2):
             assert model(x, one).tolist() == (2 * (x - 1)).tolist()
+    with monkeypatch.context() as patch:
+        patch.delattr("c2jax.model.prepare")
+        assert model(x + 1, one).tolist() == [14, 18]
     for _ in range(2):
         assert [v.tolist() for v in model({"y": x, "x": one}, outputs=["z", "d"]).values()] == [[-12, -16], [-6, -8]]
     with pytest.raises(OperatorError, match="NanCheck"):

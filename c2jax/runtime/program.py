@@ -1,6 +1,6 @@
 """A prepared graph: compiled segments, and the host operators between them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -74,6 +74,22 @@ class Program:
             for stage in self.stages:
                 env.update(stage(env, before_donating))
         return {var: adopt(env[var]) for var in self.graph.outputs}
+
+    def shortcut(self, given: Values) -> Callable[[Sequence[Value]], list[Value]] | None:
+        """After a call that was one executable and no more: that executable, for NumPy inputs of the same types.
+
+        It maps the values of `given` to those of the outputs. A large model leaves the processor's caches cold, and
+        then finding the executable again takes 0.4 ms, a twentieth of MobileNet.
+        """
+        stage = self.stages[0] if len(self.stages) == 1 and not (self.target.device or self.target.mesh) else None
+        if (
+            not isinstance(stage, CompiledStage)
+            or stage.replicated
+            or stage.recut(env := {**self.graph.constants, **given})
+        ):
+            return None
+        with targeting(self.target):
+            return stage.segment.bound(env, list(given), self.graph.outputs)
 
     @cached_property
     def replicas(self) -> Replicas | None:

@@ -24,7 +24,7 @@ from c2jax.passes.padding import Axis, ragged_axes, why_not_padded
 from c2jax.runtime.buckets import Padder
 from c2jax.runtime.cache import CACHE, executable_bytes
 from c2jax.runtime.compiled import Executable
-from c2jax.values import Value, describe, on_host
+from c2jax.values import Value, describe, on_host, outermost
 
 BeforeDonating: TypeAlias = Callable[[Sequence[Var], Mapping[Var, Value]], Mapping[Var, Value]]
 """Called once nothing can fail any more, with the inputs to donate. It gives copies of those that are shared."""
@@ -112,6 +112,27 @@ class Segment:
             self._retire()
             self._latest = key, executable
             return self._latest
+
+    def bound(
+        self, env: Mapping[Var, Value], inputs: Sequence[Var], outputs: Sequence[Var]
+    ) -> Callable[[Sequence[Value]], list[Value]] | None:
+        """The executable for `env` as a function of `inputs` alone, if their types are all that it depends on."""
+        plain = not (self.keyed or self.donated or self.padder.axes or self.lanes(env))
+        if not plain or not set(outputs) <= set(self.graph.outputs) or not (found := self.executable(env)):
+            return None
+        fixed = [None if var in inputs else env[var] for var in self.traced]
+        gaps = [(slot, inputs.index(var)) for slot, var in enumerate(self.traced) if var in inputs]
+        order = list(map(self.graph.outputs.index, outputs))
+
+        def call(values: Sequence[Value]) -> list[Value]:
+            traced = fixed.copy()
+            for slot, index in gaps:
+                traced[slot] = values[index]
+            with outermost():
+                results = found[1]([], traced, self.graph)
+            return [results[index] for index in order]
+
+        return call
 
     def types(self, env: Mapping[Var, Value], axes: Sequence[Axis] = ()) -> dict[Var, Value]:
         counts = {axis.count: np.int32(0) for axis in axes}
