@@ -34,11 +34,11 @@ class Cache(Generic[T]):
             if entry := self._entries.get(key):
                 return entry[0]
             entry = self.probation.pop(key) if self.probation else None
-            return self.put(key, *entry, proven=True) if entry else None
+            return self.put(key, *entry, reused=True) if entry else None
 
-    def put(self, key: Hashable, value: T, size: int, proven: bool = False) -> T:
+    def put(self, key: Hashable, value: T, size: int, reused: bool = False) -> T:
         with self._lock:
-            if self.probation and not proven and not self._seen.get(hash(key)):
+            if self.probation and not reused and not self._seen.get(hash(key)):
                 self._seen[hash(key)] = True
                 return self.probation.put(key, (value, size), size)[0]
             self._entries[key] = value, size

@@ -3,7 +3,7 @@
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -32,8 +32,9 @@ from c2jax.runtime.nets import gather
 from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
 from c2jax.runtime.safety import require_safe
+from c2jax.runtime.segment import Shortcut
 from c2jax.values import Value, admit, describe, is_float, is_traced, is_wide, release
-from c2jax.workspace import DEFAULT_STREAM, State, Workspace, new_stream, unwrap, wrap
+from c2jax.workspace import State, Workspace, advanced, unused_stream, unwrap, wrap
 
 
 class _Owned(dict[str, Value]):
@@ -71,7 +72,7 @@ class Model:
         self._target = target_for(precision=precision)._replace(tune=bool(tune))
         self._has_float64 = any(getattr(value, "dtype", None) == np.float64 for value in self._params.values())
         self._calls, self._lock = itertools.count(), threading.Lock()
-        self._latest: tuple[Any, Callable[[Sequence[Value]], list[Value]] | None] = None, None
+        self._latest: tuple[Any, Shortcut | None] = None, None
 
     @property
     def net(self) -> NetDef:
@@ -137,19 +138,7 @@ class Model:
         `outputs` and a model that has just one, give that array.
         """
         fed, names = self._bind(inputs, outputs)
-        lent = [x for x in fed.values() if _is_lent(x)]
-        signature = (names, jax.config.jax_default_device, *fed, *(x.shape for x in lent))
-        with limits.enforced():
-            latest, shortcut = self._latest
-            if shortcut and len(lent) == len(fed) and signature == latest:
-                values = shortcut(lent)
-            else:
-                program, given = self._program(fed, names)
-                values = list(map(program(given).__getitem__, program.graph.outputs))
-                self._latest = signature, program.shortcut(given) if len(lent) == len(given) else None
-        if lent:
-            # The caller may change a lent array once this call returns.
-            values = [_apart_from(lent, *each) for each in zip(names, jax.block_until_ready(values), strict=True)]
+        values = self._run(fed, names)
         results = dict(zip(names, map(release, values), strict=True))
         return results if _by_name(inputs) or outputs is not None or len(names) != 1 else results[names[0]]
 
@@ -201,7 +190,7 @@ class Model:
         return fed, self._outputs if outputs is None else as_names(outputs)
 
     def _admit(self, name: str, value: Any, shapes: bool) -> Value:
-        if _is_lent(value) and not self._target.mesh:
+        if _is_borrowed(value) and not self._target.mesh:
             return value
         narrows = name in self._meet_float32 and is_float(value) and value.dtype.itemsize == 8
         if shapes and isinstance(value, jax.ShapeDtypeStruct):
@@ -219,7 +208,23 @@ class Model:
         unweighted = {var for node in nodes if node.subgraphs or weights.isdisjoint(node.inputs) for var in node.inputs}
         return {var.name for node in nodes for var in node.inputs if not var.version and var not in unweighted}
 
-    def _program(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> tuple[Program, dict[Var, Value]]:
+    def _run(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+        borrowed = [x for x in fed.values() if _is_borrowed(x)]
+        signature = (outputs, jax.config.jax_default_device, *fed, *(x.shape for x in borrowed))
+        with limits.enforced():
+            latest, shortcut = self._latest
+            if shortcut and len(borrowed) == len(fed) and signature == latest:
+                values = shortcut(borrowed)
+            else:
+                program, given = self._program_and_inputs(fed, outputs)
+                values = list(map(program(given).__getitem__, program.graph.outputs))
+                self._latest = signature, program.shortcut(given) if len(borrowed) == len(given) else None
+        if not borrowed:
+            return values
+        # The caller may change a borrowed array once this call returns.
+        return [_apart_from(borrowed, *each) for each in zip(outputs, jax.block_until_ready(values), strict=True)]
+
+    def _program_and_inputs(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> tuple[Program, dict[Var, Value]]:
         program, given = self._prepare(fed, outputs)
         state = State({var.name: x for var, x in given.items()}, self._fresh_streams(streams(program.graph)), {})
         return program, given | gather(program.graph.inputs, state)
@@ -239,17 +244,17 @@ class Model:
             raise MissingBlobError(f"Model {graph.name!r} also needs {listing(missing)}.{self._hint(missing)}")
         return program, given
 
-    def _fresh_streams(self, drawers: Mapping[int, Node]) -> dict[int, np.ndarray]:
+    def _fresh_streams(self, random_nodes: Mapping[int, Node]) -> dict[int, np.ndarray]:
         """As in Caffe2, each call draws new random numbers."""
-        if not drawers:
+        if not random_nodes:
             return {}
         if is_traced(jax.lax.iota(np.int32, 1)):
             raise BlobError(
-                f"{next(iter(drawers.values())).site.describe()} draws random numbers, which your own jit would "
+                f"{next(iter(random_nodes.values())).site.describe()} draws random numbers, which your own jit would "
                 "repeat in every call. Use c2jax.as_function, and pass it a fresh `key`."
             )
-        step = np.array([0, next(self._calls) % 2**32], np.uint32)
-        return {seed: new_stream(0 if seed == DEFAULT_STREAM else seed) + step for seed in drawers}
+        calls = next(self._calls)
+        return {seed: advanced(unused_stream(seed), calls) for seed in random_nodes}
 
     @cached_property
     def _graph(self) -> Graph:
@@ -270,7 +275,7 @@ class Model:
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
 
 
-def _is_lent(value: Any) -> bool:
+def _is_borrowed(value: Any) -> bool:
     """A call hands float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model."""
     return type(value) is np.ndarray and value.dtype == np.float32
 
@@ -284,13 +289,13 @@ def program_for(
 ) -> tuple[Program, dict[Var, Value]]:
     """What a call would run, and on which values."""
     with limits.enforced():
-        return model._program(*model._bind([inputs], outputs))
+        return model._program_and_inputs(*model._bind([inputs], outputs))
 
 
-def _apart_from(lent: Sequence[np.ndarray], name: str, value: Value) -> Value:
+def _apart_from(borrowed: Sequence[np.ndarray], name: str, value: Value) -> Value:
     """An output that shares no memory with the inputs. On a CPU, JAX may hand an input or a view of one through."""
     on_cpu = isinstance(value, jax.Array) and not is_traced(value) and next(iter(value.devices())).platform == "cpu"
-    shared = (on_cpu or isinstance(value, np.ndarray)) and any(np.may_share_memory(value, x) for x in lent)
+    shared = (on_cpu or isinstance(value, np.ndarray)) and any(np.may_share_memory(value, x) for x in borrowed)
     return admit(name, np.asarray(value)) if shared else value
 
 
@@ -323,7 +328,7 @@ def load_model(
     found = find_model(sources, named)
     net, inits, filled = found.net, found.inits, dict(found.blobs)
     require_safe([*inits, net], allow)
-    for graph in map(link, inits):
+    for graph in map(link, inits):  # not through `prepare`, whose cache would keep a second copy of the weights
         require_known(graph.nodes)
         given = gather(graph.inputs, State(filled, {}, {}))
         filled |= {var.name: value for var, value in Program(graph, TARGET.get())(given).items()}

@@ -159,10 +159,14 @@ def _copy_as_numpy(name: str, value: Any) -> np.ndarray:
     return np.array(array, array.dtype.newbyteorder("="), order="C")
 
 
+def is_repeated(value: Value) -> bool:
+    """Whether it is a NumPy view of one element, many times over."""
+    return isinstance(value, np.ndarray) and value.size > 1 and not any(value.strides)
+
+
 def as_broadcast(value: Value) -> Value:
-    """A NumPy view of one repeated element as an XLA broadcast. JAX would store all of it as a constant."""
-    repeated = isinstance(value, np.ndarray) and value.size > 1 and not any(value.strides)
-    return jnp.full(value.shape, value.flat[0]) if repeated and not is_strings(value) else value
+    """A repeated element as an XLA broadcast. JAX would store all of it as a constant."""
+    return jnp.full(value.shape, value.flat[0]) if is_repeated(value) and not is_strings(value) else value
 
 
 def adopt(value: Value) -> Value:

@@ -171,6 +171,15 @@ def new_stream(seed: int) -> np.ndarray:
     return np.array([seed % 2**32, 0], np.uint32)
 
 
+def unused_stream(seed: int) -> np.ndarray:
+    """The stream that a `random_seed` names, or the default one, where a workspace has not drawn from it yet."""
+    return new_stream(0 if seed == DEFAULT_STREAM else seed)
+
+
+def advanced(stream: Any, runs: int) -> Any:
+    return stream + np.array([0, runs % 2**32], np.uint32)
+
+
 def wrap(state: State) -> Workspace:
     """A workspace around contents that c2jax made, which are neither checked nor copied."""
     workspace = object.__new__(Workspace)

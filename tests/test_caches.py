@@ -24,10 +24,10 @@ def test_new_entries_push_out_only_one_another():
     cache = Cache(10, probation=Cache(4))
     cache.put("used", "used", 2)
     cache.get("used")
-    cache.put("proven", "proven", 2, proven=True)
+    cache.put("reused", "reused", 2, reused=True)
     for key in "abcdefgh":
         cache.put(key, key, 2)
-    assert list(map(cache.get, ["used", "proven", "f", "g", "h"])) == ["used", "proven", None, "g", "h"]
+    assert list(map(cache.get, ["used", "reused", "f", "g", "h"])) == ["used", "reused", None, "g", "h"]
 
 
 def test_a_key_that_comes_back_skips_probation():

@@ -17,7 +17,7 @@ from c2jax.ir.netdefs import as_names
 from c2jax.ir.table import Operator, Primitive
 from c2jax.ir.traits import Traits
 from c2jax.ops.pullback import cotangent_for
-from c2jax.passes.partition import MOST_KEYED
+from c2jax.passes.partition import MOST_STATIC
 from c2jax.proto import NetDef
 from c2jax.runtime.cache import cached, graph_bytes
 from c2jax.runtime.nets import gather, link_once
@@ -73,7 +73,7 @@ def needs_values(nodes: Sequence[Node], given: Mapping[Var, Value], sources: Col
     """Whether the nodes cannot be one computation, so that they have to be differentiated step by step."""
     known = known_while_tracing(nodes)[1]
     return any(node.host for node in nodes) or any(
-        on_host(value) or (var in known and (var in sources or var.version or np.size(value) > MOST_KEYED))
+        on_host(value) or (var in known and (var in sources or var.version or np.size(value) > MOST_STATIC))
         for var, value in given.items()
     )
 

@@ -19,7 +19,7 @@ ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_
 _REDUCTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 # The C library maps temporaries of over 32 MiB afresh for each call, and the page faults can take a fifth of a step.
-_FRUGAL: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+_LEAST_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 _CPU: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it: 10% on MobileNetV2
@@ -53,7 +53,7 @@ def compiler_options(platform: str, nodes: Sequence[Node] = ()) -> dict[str, Any
         return dict(_GPU) if platform in ("gpu", "cuda", "rocm") else None
     options = dict(_CPU)
     if any(node.op is PULLBACK for node in nodes):
-        options |= _FRUGAL
+        options |= _LEAST_MEMORY
     if has_onednn():
         options |= ONEDNN | (_REDUCTIONS if any(node.op is MATERIALIZE for node in nodes) else {})
         options["xla_disable_hlo_passes"] += ",onednn-ops-rewriter"  # its softmax gives numbers where NaN is due

@@ -29,7 +29,7 @@ class GradientSlice(NamedTuple):
     values: Any
 
 
-Piece = str | GradientSlice
+Term = str | GradientSlice
 
 
 def backward_pass(operators: Iterable[OperatorDef], ys: Any) -> tuple[list[OperatorDef], dict[BlobReference, Any]]:
@@ -52,15 +52,15 @@ def backward_pass(operators: Iterable[OperatorDef], ys: Any) -> tuple[list[Opera
     for node, op in zip(reversed(linker.nodes), reversed(net.op), strict=True):
         writer.step(node, op, back=later[identity(op)])
         later[identity(op)] += 1
-    return writer.ops, {BlobReference(name): _referenced(piece) for name, piece in writer.found.items()}
+    return writer.ops, {BlobReference(name): _referenced(term) for name, term in writer.found.items()}
 
 
 def _as_mapping(ys: Any) -> Mapping[Any, Any]:
     return ys if isinstance(ys, Mapping) else dict.fromkeys([ys] if isinstance(ys, str | BlobReference) else ys)
 
 
-def _referenced(piece: Piece) -> Any:
-    return BlobReference(piece) if isinstance(piece, str) else GradientSlice(*map(BlobReference, piece))
+def _referenced(term: Term) -> Any:
+    return BlobReference(term) if isinstance(term, str) else GradientSlice(*map(BlobReference, term))
 
 
 def _link(net: NetDef) -> Linker:
@@ -123,18 +123,18 @@ def _reached_in_subnets(op: OperatorDef, outputs: set[str]) -> set[str]:
 
 @dataclass
 class _Writer:
-    """Writes a backward pass. Each reader of a value adds a piece to its gradient, and the pieces are then summed."""
+    """Writes a backward pass. Each reader of a value adds a term to its gradient, and the terms are then summed."""
 
     forward: Sequence[OperatorDef]
     linker: Linker
     path: Mapping[Node, list[int]]
     ops: list[OperatorDef] = field(default_factory=list)
-    found: dict[str, Piece] = field(default_factory=dict)  # each blob's finished gradient
-    pieces: defaultdict[Var, list[Piece]] = field(default_factory=lambda: defaultdict(list))
+    found: dict[str, Term] = field(default_factory=dict)  # each blob's finished gradient
+    terms: defaultdict[Var, list[Term]] = field(default_factory=lambda: defaultdict(list))
     names: dict[str, Var] = field(default_factory=dict)  # gradient blobs in use, and whose they are
 
     def __post_init__(self) -> None:
-        # How many pieces of each gradient are still to be written.
+        # How many terms of each gradient are still to be written.
         self.awaited = Counter(node.inputs[slot] for node, slots in self.path.items() for slot in slots)
         self.makers = {
             var: op for node, op in zip(self.linker.nodes, self.forward, strict=True) for var in node.outputs
@@ -156,24 +156,24 @@ class _Writer:
         """Starts the gradient of a value that is differentiated: with the given blob, or else with ones."""
         like = self.makers.get(var, OperatorDef())
         if given is None:
-            piece: Piece = f"{var.name}_autogen_grad"
-            self.emit(like, "ConstantFill", [var.name], [str(piece)], value=1.0)
+            term: Term = f"{var.name}_autogen_grad"
+            self.emit(like, "ConstantFill", [var.name], [str(term)], value=1.0)
         elif not isinstance(given, GradientSlice):
-            piece = str(given)
+            term = str(given)
         elif var in self.dense:
-            piece = self.name(var)
-            self.emit(like, "SparseToDense", [*map(str, given), var.name], [piece])
+            term = self.name(var)
+            self.emit(like, "SparseToDense", [*map(str, given), var.name], [term])
         else:
-            piece = GradientSlice(*map(str, given))
-        if isinstance(piece, str):
-            self.names[piece] = var
+            term = GradientSlice(*map(str, given))
+        if isinstance(term, str):
+            self.names[term] = var
             self.dense.add(var)
-        self.pieces[var].append(piece)
-        self.found[var.name] = piece
+        self.terms[var].append(term)
+        self.found[var.name] = term
 
     def step(self, node: Node, op: OperatorDef, back: int) -> None:
         """Adds the gradient operator of one node. `back` counts the later operators that look the same."""
-        cotangents = {var.name: str(self.pieces.pop(var)[0]) for var in node.outputs if var in self.pieces}
+        cotangents = {var.name: str(self.terms.pop(var)[0]) for var in node.outputs if var in self.terms}
         for name in cotangents.values():
             self.names.pop(name, None)
         for name in cotangents:
@@ -182,7 +182,7 @@ class _Writer:
         if node not in self.path:
             return
         variables = [node.inputs[slot] for slot in self.path[node]]
-        gradients = [(var.name, self.piece(node, var)) for var in variables]
+        gradients = [(var.name, self.term(node, var)) for var in variables]
         by_slot = {slot: name for slot, (_, name) in zip(self.path[node], gradients, strict=True)}
         if op.type == "ZeroGradient":
             self.emit(op, "ConstantFill", op.input, [gradients[0][1]], value=0.0)
@@ -197,8 +197,8 @@ class _Writer:
         self.awaited.subtract(variables)
         for var in dict.fromkeys(variables):
             if not self.awaited[var]:
-                self.pieces[var] = [self.total(op, var)]
-                self.found[var.name] = self.pieces[var][0]
+                self.terms[var] = [self.total(op, var)]
+                self.found[var.name] = self.terms[var][0]
 
     def call_back(self, node: Node, op: OperatorDef, cotangents: Mapping[str, str], by_slot: Mapping[int, str]) -> None:
         """JAX cannot see into a Python operator, so its `grad_f` is called, with Caffe2's order of blobs."""
@@ -214,33 +214,33 @@ class _Writer:
         self.append(op, OperatorDef(type=python.GRADIENT, input=inputs, output=dxs, arg=op.arg))
 
     def name(self, var: Var, suffix: str = "grad") -> str:
-        """`x_grad`, or if that holds a piece that is still needed, `_x_grad_autosplit_0` and so on."""
+        """`x_grad`, or if that holds a term that is still needed, `_x_grad_autosplit_0` and so on."""
         choices = chain([f"{var.name}_{suffix}"], (f"_{var.name}_{suffix}_autosplit_{i}" for i in count()))
         name = next(name for name in choices if name not in self.names)
         self.names[name] = var
         return name
 
-    def piece(self, node: Node, var: Var) -> str:
-        """The blob for one more piece of a gradient."""
+    def term(self, node: Node, var: Var) -> str:
+        """The blob for one more term of a gradient."""
         if var in self.dense:
-            self.pieces[var].append(name := self.name(var))
+            self.terms[var].append(name := self.name(var))
         else:
             name = self.name(var, "grad_values")
-            self.pieces[var].append(GradientSlice(node.inputs[node.traits.lookup[1]].name, name))
+            self.terms[var].append(GradientSlice(node.inputs[node.traits.lookup[1]].name, name))
         return name
 
-    def total(self, like: OperatorDef, var: Var) -> Piece:
-        """The whole gradient: dense pieces are summed, and sparse ones joined."""
-        pieces = self.pieces[var]
-        if len(pieces) == 1:
-            return pieces[0]
+    def total(self, like: OperatorDef, var: Var) -> Term:
+        """The whole gradient: dense terms are summed, and sparse ones joined."""
+        terms = self.terms[var]
+        if len(terms) == 1:
+            return terms[0]
         if var in self.dense:
-            for piece in pieces:
-                self.names.pop(str(piece), None)
-            self.emit(like, "Sum", map(str, pieces), [name := self.name(var)])
+            for term in terms:
+                self.names.pop(str(term), None)
+            self.emit(like, "Sum", map(str, terms), [name := self.name(var)])
             return name
         joined = GradientSlice(f"{var.name}_grad_indices_concat", f"{var.name}_grad_values_concat")
-        for name, parts in zip(joined, zip(*pieces, strict=True), strict=True):
+        for name, parts in zip(joined, zip(*terms, strict=True), strict=True):
             self.emit(like, "Concat", parts, [name, f"{name}_split"], axis=0)
         return joined
 
@@ -267,8 +267,8 @@ class GradientRegistry:
     def GetGradientForOp(cls, op: OperatorDef, g_output: Sequence[Any]) -> tuple[list[OperatorDef], list[Any]]:
         """The gradient operators of one operator, and the gradient of each of its inputs, or None."""
         ops, found = backward_pass([op], {y: dy for y, dy in zip(op.output, g_output, strict=False) if dy})
-        pieces = [found.get(BlobReference(name)) for name in op.input]
-        return ops, [GradientSlice(*map(str, p)) if isinstance(p, GradientSlice) else p and str(p) for p in pieces]
+        terms = [found.get(BlobReference(name)) for name in op.input]
+        return ops, [GradientSlice(*map(str, p)) if isinstance(p, GradientSlice) else p and str(p) for p in terms]
 
     @classmethod
     def RegisterGradient(cls, op_type: str) -> None:

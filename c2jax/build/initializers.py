@@ -52,7 +52,7 @@ class Initializer:
 
 
 class PseudoFP16Initializer(Initializer):
-    """A float16 parameter with a float32 twin, `<name>_fp32`, for the optimizer to update."""
+    """A float16 parameter with a float32 master copy, `<name>_fp32`, for the optimizer to update."""
 
     def create_param(self, param_name: Any, init_net: Net, shape: Sequence[int]) -> ParameterInfo:
         full = self._fill(param_name + "_fp32", init_net, shape)
@@ -61,7 +61,7 @@ class PseudoFP16Initializer(Initializer):
 
 
 class ReversePseudoFP16Initializer(Initializer):
-    """A float32 parameter with a float16 twin, `<name>_fp16`."""
+    """A float32 parameter with a float16 copy, `<name>_fp16`."""
 
     def create_param(self, param_name: Any, init_net: Net, shape: Sequence[int]) -> ParameterInfo:
         full = self._fill(param_name, init_net, shape)

@@ -27,7 +27,7 @@ class ParameterTags:
 
 @dataclass(eq=False)
 class ParameterInfo:
-    """One parameter. `blob_copy` maps a data type to the parameter's twin in that type."""
+    """One parameter. `blob_copy` maps a data type to the parameter's copy in that type."""
 
     param_id: int | None
     param: BlobReference

@@ -21,7 +21,7 @@ from c2jax.ir.graph import Site
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import PlanDef
-from c2jax.runtime import plans
+from c2jax.runtime import plan_defs
 from c2jax.runtime.nets import Span, steps_of
 
 
@@ -57,7 +57,7 @@ def create_net(store: Store, given: Any, overwrite: bool = False) -> Net:
         for index, op in enumerate(proto.op):
             if missing := [name for name in op.input if name not in made and name not in store]:
                 raise MissingBlobError(
-                    f"{Site(proto.name, index, op.type, tuple(op.input), tuple(op.output)).describe()}: "
+                    f"{Site.of(proto, index).describe()}: "
                     f"the workspace has no blob {missing[0]!r}{near(missing[0], store.names())}. "
                     "Feed it, run the init net first, or list it in CreateNet's input_blobs."
                 )
@@ -109,7 +109,7 @@ def operator_milliseconds(net: Net, runs: int) -> list[float]:
 
 
 def run_plan(store: Store, given: Any) -> None:
-    plans.run_plan(_plan(given), *_callbacks(store))
+    plan_defs.run_plan(_plan(given), *_callbacks(store))
 
 
 def _plan(given: Any) -> PlanDef:

@@ -52,7 +52,7 @@ class If(Block):
             reads=[*then.reads, *otherwise.reads],
             writes=[*then.writes, *otherwise.writes],
             always=set(then.writes) & set(otherwise.writes),
-            shapers=[*then.shapers, *otherwise.shapers],
+            static=[*then.static, *otherwise.static],
             constants=[condition],
         )
 
@@ -90,7 +90,7 @@ class While(Block):
             reads=[*test.reads, *(name for name in body.reads if name not in test.writes)],
             writes=writes,
             always=test.writes,
-            shapers=[name for name in [*body.shapers, *test.shapers] if name not in writes],
+            static=[name for name in [*body.static, *test.static] if name not in writes],
             constants=[condition],
         )
 
@@ -140,7 +140,7 @@ class Do(Block):
             reads=outside(net.reads),
             writes=outside(net.writes),
             always=[scope, *outside(net.writes)],
-            shapers=outside(net.shapers),
+            static=outside(net.static),
             constants=[scope],
             bindings=outer,
             reuses=_reuses(op),

@@ -17,6 +17,7 @@ from c2jax.control.scan import Scan, Values, evaluate, over_steps, pick
 from c2jax.ir.analysis import free_variables, known_while_tracing, needed, reached
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.runtime.prepare import execute
+from c2jax.values import describe
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +70,13 @@ class Loop:
         make(self.outputs)
         repeat = partial(jax.tree.map, lambda x: jnp.broadcast_to(x, (steps, *np.shape(x))))
         return {var: sequences[var] if var in sequences else repeat(constants[var]) for var in self.outputs}
+
+    def keeps_types(self, initial: Values, sequences: Values, constants: Values) -> bool:
+        """Whether a step leaves all that is fed back with the shape and the dtype that it had, as `scan` needs."""
+        entries = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), sequences)
+        ends = jax.eval_shape(partial(evaluate, self.nodes, list(self.feedback.values()), constants), initial | entries)
+        types = partial(jax.tree.map, describe)
+        return all(types(initial[var]) == types(ends[end]) for var, end in self.feedback.items())
 
     def _awaited(self, wanted: Iterable[Var], known: Collection[Var]) -> list[Var]:
         """The fed-back variables that `wanted` depend on, in this step or an earlier one, and that are not known."""

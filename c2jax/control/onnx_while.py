@@ -50,7 +50,7 @@ class ONNXWhile(Control):
             reads=outer,
             writes=[*site.outputs, TRIPS],
             always=site.outputs,
-            shapers=[*([] if tested else [limit]), *(name for name in body.shapers if name in outer)],
+            static=[*([] if tested else [limit]), *(name for name in body.static if name in outer)],
             constants=[limit, condition],
             host=any(node.host for node in body.graph.nodes) or not shaping.isdisjoint(map(Var, takes)),
             counted=counted,

@@ -6,6 +6,7 @@ Here the rows under the windows become variables, so that the whole is a `Loop`.
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -197,10 +198,9 @@ class Recurrence:
 
     def _sequences(self, frame: Frame, arguments: tuple[int, Values, Values, Values]) -> Values:
         if frame.traced and not self.needs_values and not any(map(on_host, frame.blobs.values())):
-            try:
-                return self.loop.scan(*arguments)
-            except (NeedsValuesError, TypeError):  # JAX raises TypeError where a carried shape changes
-                pass
+            with suppress(NeedsValuesError):  # from a control operator in the step net, which `lax.scan` cannot take
+                if not self.updated or self.loop.keeps_types(*arguments[1:]):
+                    return self.loop.scan(*arguments)
         results = self.loop.step_by_step(*arguments)
         last = {var: jax.tree.map(lambda x: x[None], results[-1][var]) for var in self.updated.values()}
         return last | {v: jnp.stack([each[v] for each in results]) for v in self.loop.outputs if v not in last}
@@ -273,7 +273,7 @@ class RecurrentNetwork(Control):
             reads=[*needs, *net.outer],
             writes=[*wiring.aliases, *changed],
             always=[*site.outputs, *wiring.aliases, *changed],
-            shapers=[] if net.needs_values else [name for name in net.outer if Var(name) in net.loop.static],
+            static=[] if net.needs_values else [name for name in net.outer if Var(name) in net.loop.static],
             constants={*site.inputs, *needs, *net.outer} - net.varied(),
             host=net.needs_values,
             wiring=wiring,

@@ -16,7 +16,7 @@ from c2jax.ir.netdefs import nets_in
 from c2jax.ir.table import Operator
 from c2jax.ir.traits import Traits
 from c2jax.proto import NetDef, OperatorDef
-from c2jax.runtime.prepare import prepare
+from c2jax.runtime.prepare import prepare_subgraph
 from c2jax.values import Value, as_broadcast, is_traced
 
 Blobs = Mapping[str, Value]
@@ -71,7 +71,7 @@ class Subnet:
         return [name for name in self.reads if not self.graph.inputs[Var(name)].may_lack(Var(name))]
 
     @property
-    def shapers(self) -> list[str]:
+    def static(self) -> list[str]:
         """Those of `reads` that are the shape of something."""
         static = [node.inputs[i] for node in self.graph.nodes for i in node.traits.static]
         return [var.name for var in static if not var.version]
@@ -90,7 +90,7 @@ class Subnet:
         if frame.traced:
             env = interpret(graph.nodes, {**graph.constants, **given})
             return {var.name: as_broadcast(env[var]) for var in graph.outputs}
-        results = prepare(graph, given, graph.outputs if graph.constants else None)(given)
+        results = prepare_subgraph(graph, given)(given)
         return {var.name: value for var, value in results.items()}
 
 
@@ -111,7 +111,7 @@ class Control(Operator):
         reads: Iterable[str],
         writes: Iterable[str],
         always: Iterable[str],
-        shapers: Iterable[str],
+        static: Iterable[str],
         constants: Iterable[str],
         **arguments: Any,
     ) -> Node:
@@ -135,7 +135,7 @@ class Control(Operator):
             return tuple(i for i, name in enumerate(inputs) if name in names)
 
         interface = {
-            "static": slots(shapers),
+            "static": slots(static),
             "constant": slots([*constants, *scopes]),
             "optional": slots(set(inputs).difference(needs)),
             "host": any(node.host for node in inner),

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from c2jax.errors import MissingBlobError, near
 from c2jax.ir.traits import Traits
+from c2jax.proto import NetDef
 from c2jax.values import Value, describe
 
 if TYPE_CHECKING:
@@ -46,6 +47,11 @@ class Site:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
 
+    @classmethod
+    def of(cls, net: NetDef, index: int, op_type: str = "") -> Site:
+        op = net.op[index]
+        return cls(net.name, index, op_type or op.type, tuple(op.input), tuple(op.output))
+
     @property
     def heading(self) -> str:
         return f"Net {self.net!r}, operator {self.index}, {self.type}("
@@ -68,8 +74,8 @@ class Node:
     arguments: Mapping[str, Any] = field(default_factory=dict)
     subgraphs: Mapping[str, Graph] = field(default_factory=dict)
     salt: int = 0  # sets its random numbers apart from those of the stream's other readers
-    on_host: str = ""  # why `partition` took it out of its segment
-    cut: str = ""  # why `partition` starts a segment here
+    on_host: str = ""  # why it runs outside any segment, though its operator could be traced
+    cut: str = ""  # why a segment starts here
 
     @cached_property
     def traits(self) -> Traits:

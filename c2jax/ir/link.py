@@ -58,7 +58,7 @@ class Linker:
     def add(self, index: int) -> Node:
         """Link one operator of the net."""
         op = self.net.op[index]
-        site = Site(self.net.name, index, type_of(op), tuple(op.input), tuple(op.output))
+        site = Site.of(self.net, index, type_of(op))
         try:
             node = operator.link(self, site, op) if (operator := find(site.type)) else self._invalid(UNKNOWN, site)
         except OperatorError as error:

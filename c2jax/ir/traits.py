@@ -23,6 +23,8 @@ class Traits:
     """Only moves or matches elements, so it also serves string tensors, which it sees as uint32 codes."""
     elementwise: bool = False
     """Each output element comes from the input elements at its own position, whatever the layout."""
+    ordered: bool = False
+    """Its argument `order` says where the channels of its first input and output are, and affects nothing else."""
     wide: bool = False
     """Reads every bit of 64-bit integers, so it takes them whole even in JAX's 32-bit mode."""
     differentiable: bool = True

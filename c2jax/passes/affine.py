@@ -16,7 +16,8 @@ from c2jax.ops.nn.convolution import CONVOLUTIONS
 from c2jax.ops.tensors import channel_axis
 from c2jax.values import Value
 
-_AFFINE = ("SpatialBN", "AffineChannel", "Mul", "Add")
+_NORMALIZATIONS = ("SpatialBN", "AffineChannel")
+_AFFINE = (*_NORMALIZATIONS, "Mul", "Add")
 
 Affine = tuple[np.ndarray, np.ndarray]  # a scale and a shift for each channel, in float64
 
@@ -31,7 +32,8 @@ def fold_affine(graph: Graph) -> Graph:
         while y and (after := first_reader.get(y)) and after.op.name in _AFFINE:
             found = "other operators or the caller read its input" if read[y] > 1 else affine_of(after, node, constants)
             if isinstance(found, str):
-                notes += [f"{after.op.name} is not folded into a convolution: {found}"] * (after.op.name in _AFFINE[:2])
+                if after.op.name in _NORMALIZATIONS:  # most sums and products are not meant to fold
+                    notes.append(f"{after.op.name} is not folded into a convolution: {found}")
                 break
             chain.append((after, found))
             y = after.outputs[0]

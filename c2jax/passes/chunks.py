@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 
+from c2jax.caches import bytes_in
 from c2jax.ir.analysis import reached, readers
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.interpret import interpret
@@ -27,40 +28,49 @@ _CACHE = 2**22  # bytes of one chunk
 class Batch(NamedTuple):
     """The images among a graph's inputs, and the first nodes that they reach, as far as those keep them apart."""
 
-    images: tuple[Var, ...] = ()
-    size: int = 0
-    bytes: Mapping[Node, int] = {}  # what each of those nodes writes for one image
-    everywhere: bool = False  # whether all outputs come from those nodes
+    images: tuple[Var, ...]
+    size: int
+    bytes_per_image: Mapping[Node, int]  # that each of those nodes writes
+    obstacle: str  # why the batch cannot be divided any further, if it is not up to the outputs
 
 
-def find_batch(graph: Graph, types: Mapping[Var, Value]) -> Batch:
-    """None is found where most results are outputs: joining their parts would cost more than splitting saves."""
+def find_batch(graph: Graph, types: Mapping[Var, Value], obstacle: str = "") -> Batch | None:
+    """None unless the inputs hold several images. With an `obstacle` that the caller knows of, no node is looked at."""
     rows = {node.inputs[i] for node in graph.nodes for i in node.traits.rows}
     images = tuple(var for var in graph.inputs if var in rows and len(getattr(types[var], "shape", ())) >= 4)
     sizes = {types[var].shape[0] for var in images}
-    if len(sizes) != 1 or min(sizes) < 2 or 2 * len(graph.outputs) > len(graph.nodes):
-        return Batch()
-    size, read, varying = sizes.pop(), readers(graph), reached(graph.nodes, images)
-    nodes = [node for node in graph.nodes if not varying.isdisjoint(node.inputs)]
-    first = list(
-        takewhile(lambda n: n.traits.rows and not n.traits.static and not any(read[v] for v in n.outputs[1:]), nodes)
-    )
-    found = infer(
-        [*(node for node in graph.nodes if varying.isdisjoint(node.inputs)), *first] if first else [], types
-    ).of
-    apart = list(takewhile(lambda node: _keeps_rows(node, found, varying, size), first))
-    written = {n: sum(x.size * x.dtype.itemsize for x in jax.tree.leaves(found[n.outputs[0]])) // size for n in apart}
-    return Batch(images, size, written, len(apart) == len(nodes) and varying.issuperset(graph.outputs))
+    if len(sizes) != 1 or (size := sizes.pop()) < 2:
+        return None
+    if obstacle or 2 * len(graph.outputs) > len(graph.nodes):
+        return Batch(images, size, {}, obstacle or "most results are outputs, whose parts would have to be joined")
+    read, varying = readers(graph), reached(graph.nodes, images)
+    fixed = [node for node in graph.nodes if varying.isdisjoint(node.inputs)]
+    layers = [node for node in graph.nodes if not varying.isdisjoint(node.inputs)]
+
+    def is_rowwise(node: Node) -> bool:
+        return bool(node.traits.rows) and not node.traits.static and not any(read[var] for var in node.outputs[1:])
+
+    rowwise = list(takewhile(is_rowwise, layers))
+    found = infer([*fixed, *rowwise] if rowwise else [], types).of
+    apart = list(takewhile(lambda node: _keeps_rows(node, found, varying, size), rowwise))
+    if len(apart) < len(layers):
+        obstacle = f"{layers[len(apart)].site.describe()} may mix images"
+    elif not varying.issuperset(graph.outputs):
+        obstacle = "an output does not come from the images"
+    return Batch(images, size, {node: bytes_in(found[node.outputs[0]]) // size for node in apart}, obstacle)
 
 
-def in_chunks(graph: Graph, types: Mapping[Var, Value]) -> Graph:
+def in_chunks(graph: Graph, types: Mapping[Var, Value], obstacle: str = "") -> Graph:
     """The first layers become one node that loops over the batch, if that pays."""
-    batch = find_batch(graph, types)
-    largest, layers = max(batch.bytes.values(), default=0), list(batch.bytes)
-    chunk = max((n for n in range(1, batch.size + 1) if batch.size % n == 0 and n * largest <= _CACHE), default=1)
-    layers = layers[: max((i + 1 for i, node in enumerate(layers) if batch.bytes[node] >= _LARGE), default=0)]
-    if chunk == batch.size or not layers:
+    if not (batch := find_batch(graph, types, obstacle)):
         return graph
+    each = batch.bytes_per_image
+    largest, layers = max(each.values(), default=0), list(each)
+    chunk = max((n for n in range(1, batch.size + 1) if batch.size % n == 0 and n * largest <= _CACHE), default=1)
+    layers = layers[: max((i + 1 for i, node in enumerate(layers) if each[node] >= _LARGE), default=0)]
+    if chunk == batch.size or not layers:
+        reason = "its images fit the cache" if each else batch.obstacle
+        return replace(graph, notes=(*graph.notes, f"the batch is not taken in chunks: {reason}"))
     varying, inside = reached(graph.nodes, batch.images), set(layers)
     before = [node for node in graph.nodes if varying.isdisjoint(node.inputs)]
     after = [node for node in graph.nodes if not varying.isdisjoint(node.inputs) and node not in inside]

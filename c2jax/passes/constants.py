@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from c2jax.ir.analysis import computing, needed, readers
 from c2jax.ir.graph import Graph, Node, Var
-from c2jax.passes.partition import has_head
+from c2jax.passes.partition import has_per_box_subnet
 from c2jax.values import Value
 
 Evaluate: TypeAlias = Callable[[Graph, Mapping[Var, Value]], Mapping[Var, Value]]
@@ -52,7 +52,7 @@ def bind_branches(graph: Graph) -> Graph:
         }
         return replace(node, outputs=live, subgraphs=branches)
 
-    nodes = [bound(node) if node.op.name == "If" and has_head(node) else node for node in graph.nodes]
+    nodes = [bound(node) if node.op.name == "If" and has_per_box_subnet(node) else node for node in graph.nodes]
     return replace(graph, nodes=tuple(nodes))
 
 

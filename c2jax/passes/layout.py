@@ -29,12 +29,6 @@ _TRANSPOSE, _PACKED_CONV = built_in("Transpose"), built_in(PACKED_CONV)
 # Unlike Transpose, these are rowwise.
 _IMAGE_TRANSPOSES: dict[Axes, Function] = {NHWC: built_in("NCHW2NHWC"), NCHW: built_in("NHWC2NCHW")}
 
-# Their `order` says where the channels of the first input and output are, and affects nothing else.
-_ORDERED = {
-    *("AveragePool", "AveragePool2D", "MaxPool", "MaxPool2D", "RoIAlign", "RoIAlignRotated"),
-    *("AffineChannel", "GroupNorm", "InstanceNorm", "LRN", "SpatialBN"),
-    *("ChannelShuffle", "PRelu", "PadImage", "ResizeNearest"),
-}
 _OTHER_OUTPUTS_ARE_NO_IMAGES = {"Concat", "GroupNorm", "InstanceNorm", "SpatialBN"}
 
 
@@ -124,7 +118,7 @@ class _Rewriter:
         every_input = dict.fromkeys(range(len(node.inputs)), NHWC)
         if name in ("Conv", "Conv2D") and arguments["activation"] != "Relu":
             return self._packed(node)
-        if name in _ORDERED and arguments["order"] == "NCHW" and at_hand[0]:
+        if traits.ordered and arguments["order"] == "NCHW" and at_hand[0]:
             return _Form(_with(node, order="NHWC"), {0: NHWC})
         if name == "Concat" and all(at_hand) and not arguments["add_axis"]:
             axis = arguments["axis"] if arguments["axis"] is not None else 3 if arguments["order"] == "NHWC" else 1

@@ -9,14 +9,14 @@ from c2jax.ir.analysis import known_while_tracing
 from c2jax.ir.graph import STREAM, Graph, Node, Var
 from c2jax.values import Value
 
-MOST_KEYED = 8  # elements: enough for a shape
-_LONG, _PIECE = 2000, 500  # nodes. Beyond the first number, XLA's time grows faster than the program
+MOST_STATIC = 8  # elements: enough for a shape
+_LONG_GRAPH, _SEGMENT_LENGTH = 2000, 500  # nodes. Beyond the first number, XLA's time grows faster than the program
 
 
 def partition(graph: Graph, donated: Collection[Var] = ()) -> Graph:
     """Literals read nothing, so they go first, where they cut no segment."""
     nodes = sorted(graph.nodes, key=lambda node: not node.traits.literal)
-    return replace(graph, nodes=tuple(_in_pieces(_with_heads_apart(nodes), graph, donated)))
+    return replace(graph, nodes=tuple(_cut_long(_place_detector_heads(nodes), graph, donated)))
 
 
 def stages(graph: Graph) -> list[Graph]:
@@ -40,7 +40,7 @@ def runs_on_host(node: Node) -> bool:
     return node.host or node.traits.literal
 
 
-def has_head(node: Node) -> bool:
+def has_per_box_subnet(node: Node) -> bool:
     """Whether it is a block with a subnet that works box by box."""
     return node.traits.block and any(each.traits.per_box for graph in node.subgraphs.values() for each in graph.nodes)
 
@@ -51,7 +51,7 @@ def to_host(graph: Graph, nodes: Collection[Node], reason: str) -> Graph:
 
 def is_key(var: Var, value: Value) -> bool:
     """Whether a value is small enough to be part of a compiled program's key."""
-    return var.version != STREAM and hasattr(value, "dtype") and np.size(value) <= MOST_KEYED
+    return var.version != STREAM and hasattr(value, "dtype") and np.size(value) <= MOST_STATIC
 
 
 def cut_before_shape(graph: Graph, data: Collection[Var]) -> Graph | None:
@@ -66,29 +66,29 @@ def cut_before_shape(graph: Graph, data: Collection[Var]) -> Graph | None:
     return None
 
 
-def _with_heads_apart(nodes: Sequence[Node]) -> Iterable[Node]:
+def _place_detector_heads(nodes: Sequence[Node]) -> Iterable[Node]:
     """A head inside an If can be padded only as a program of its own, so that If goes to the host."""
     from_host = {var for node in nodes if node.host for var in node.outputs}
-    compiled_reads = {var for node in nodes if not (node.host or has_head(node)) for var in node.inputs}
+    compiled_reads = {var for node in nodes if not (node.host or has_per_box_subnet(node)) for var in node.inputs}
     for node in nodes:
         measures = node.inputs and node.traits.shape_outputs == (0,) and len(node.outputs) == 1
         if measures and from_host.issuperset(node.inputs) and compiled_reads.isdisjoint(node.outputs):
             yield replace(node, on_host="it measures a host result, and would compile for each size")
         else:
-            yield replace(node, on_host="its branches are padded apart") if has_head(node) else node
+            yield replace(node, on_host="its branches are padded apart") if has_per_box_subnet(node) else node
 
 
-def _in_pieces(nodes: Iterable[Node], graph: Graph, donated: Collection[Var]) -> list[Node]:
+def _cut_long(nodes: Iterable[Node], graph: Graph, donated: Collection[Var]) -> list[Node]:
     """Cut a long graph, but not where a shape would become data, nor after its first update in place."""
     nodes = list(nodes)
-    if len(nodes) <= _LONG:
+    if len(nodes) <= _LONG_GRAPH:
         return nodes
     known, length = known_while_tracing(nodes)[1], 0
     updates = {graph.updates[var] for var in donated if var in graph.updates}
     last_use: Mapping[Var, int] = {var: i for i, node in enumerate(nodes) for var in node.inputs if var in known}
     open_until = 0
     for index, node in enumerate(nodes):
-        if length >= _PIECE and index > open_until:
+        if length >= _SEGMENT_LENGTH and index > open_until:
             nodes[index], length = replace(node, cut="the graph is long"), 0
         length = 0 if runs_on_host(node) else length + 1
         open_until = max([open_until, *(last_use.get(var, 0) for var in node.outputs if not runs_on_host(node))])

@@ -1,4 +1,7 @@
-"""The order of the passes. Models, scripts and training nets all go through both functions."""
+"""The order of the passes, for models, scripts and training nets alike.
+
+Between the two groups a `Program` applies `partition`, and merges `replicas` where there are devices for them.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -37,6 +40,6 @@ def specialize(
 ) -> Graph:
     """The passes for one segment and the shapes of its inputs. `axes` are the ragged ones that arrive padded."""
     graph = pad(segment, axes)
-    if target.tune and platform(target) == "cpu" and not (target.mesh or axes or donated):
-        graph = in_chunks(graph, types)
+    if target.tune and platform(target) == "cpu":
+        graph = in_chunks(graph, types, "it is spread, padded or donated" if target.mesh or axes or donated else "")
     return bound_fusion(order_reads_before_updates(share_residuals(graph), donated))

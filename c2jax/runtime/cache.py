@@ -19,7 +19,7 @@ _owned: WeakKeyDictionary[Graph, Cache[Any]] = WeakKeyDictionary()
 
 # By the growth of a process that compiles for a CPU.
 _EMPTY_EXECUTABLE = 448 * KB if jax.__version_info__ >= (0, 12) else 1536 * KB
-_LINKED_NODE, _COMPILED_NODE = 4 * KB, 64 * KB
+LINKED_NODE, _COMPILED_NODE = 4 * KB, 64 * KB
 
 
 def cached(key: Hashable, make: Callable[[], tuple[T, int]], owner: Graph | None = None) -> T:
@@ -37,7 +37,7 @@ def graph_bytes(graph: Graph) -> int:
     """A node's arguments may hold a whole batch."""
     nodes = list(walk(graph.nodes))
     arrays = [x for node in nodes for x in node.arguments.values() if isinstance(x, np.ndarray | bytes)]
-    return _LINKED_NODE * (1 + len(nodes)) + bytes_in(arrays)
+    return LINKED_NODE * (1 + len(nodes)) + bytes_in(arrays)
 
 
 def executable_bytes(graph: Graph) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax.experimental import checkify
 from jax.sharding import NamedSharding
 
 from c2jax.backends import xla
-from c2jax.backends.cpu.fences import fenced
+from c2jax.backends.cpu.barriers import with_barriers
 from c2jax.backends.sharded.meshes import kept_layouts, split_rows
 from c2jax.caches import bytes_in
 from c2jax.devices import everywhere
@@ -20,10 +21,41 @@ from c2jax.ir.analysis import walk
 from c2jax.ir.graph import Graph, Var
 from c2jax.ir.interpret import interpret
 from c2jax.kernels.precision import as_default_precision
-from c2jax.kernels.target import TARGET, platform, targeting
+from c2jax.kernels.target import TARGET, Target, platform, targeting
 from c2jax.passes.padding import Axis
 from c2jax.passes.pipeline import specialize
-from c2jax.values import Value, as_broadcast, is_traced
+from c2jax.values import Value, as_broadcast, is_repeated, is_traced
+
+
+@dataclass(eq=False)
+class _Computation:
+    """What is traced. It is apart from its `jit`, so that no cycle keeps that alive."""
+
+    segment: Graph
+    graph: Graph  # the segment, specialized
+    inputs: Sequence[Var]
+    static: Mapping[Var, np.ndarray]
+    axes: Sequence[Axis]
+    layouts: Mapping[Var, NamedSharding]
+    target: Target
+    embedded_bytes: int = 0  # of the constants in its trace
+
+    def net(self, donated: list[Value], traced: list[Value]) -> tuple[list[Value], checkify.Error]:
+        with targeting(self.target), as_default_precision():
+            checked = checkify.checkify(self._evaluate)
+            uses_onednn = self.target.platform == "cpu" and xla.has_onednn()
+            error, outputs = (with_barriers(checked) if uses_onednn else checked)(donated + traced)
+        return outputs, error
+
+    def _evaluate(self, values: list[Value]) -> list[Value]:
+        env = interpret(self.graph.nodes, {**dict(zip(self.inputs, values, strict=True)), **self.static})
+        self.embedded_bytes = bytes_in([x for x in env.values() if not is_traced(x) and not is_repeated(x)])
+        outputs = {var: as_broadcast(env[var]) for var in self.segment.outputs}
+        if mesh := self.target.mesh:
+            kept = kept_layouts(env, self.segment.nodes, self.layouts, mesh, self.target.split)
+            kept |= {var: everywhere(mesh) for axis in self.axes for var in axis.variables}
+            outputs |= {v: jax.lax.with_sharding_constraint(x, kept[v]) for v, x in outputs.items() if v in kept}
+        return list(outputs.values())
 
 
 class Executable:
@@ -35,35 +67,23 @@ class Executable:
         types: Mapping[Var, Value],
         donated: Sequence[Var],
         traced: Sequence[Var],
-        keyed: Mapping[Var, np.ndarray],
+        static: Mapping[Var, np.ndarray],
         axes: Sequence[Axis],
         layouts: Mapping[Var, NamedSharding],
     ) -> None:
-        """`keyed` values are compiled in. `layouts` are those of the inputs that lie on the target's mesh."""
+        """`static` values are compiled in. `layouts` are those of the inputs that lie on the target's mesh."""
         target = TARGET.get()._replace(platform=platform(), split_rows=split_rows(types, layouts))
         self.segment, self.graph = segment, specialize(segment, types, donated, axes, target)
-        self.shared, self.embedded = False, [0]  # the bytes of the constants in its trace
-        inputs, nodes, embedded = [*donated, *traced, *(axis.count for axis in axes)], self.graph.nodes, self.embedded
-
-        def evaluate(donated: list[Value], traced: list[Value]) -> list[Value]:
-            env = interpret(nodes, {**dict(zip(inputs, donated + traced, strict=True)), **keyed})
-            embedded[0] = bytes_in([x for x in env.values() if not is_traced(x) and any(getattr(x, "strides", [1]))])
-            outputs = {var: as_broadcast(env[var]) for var in segment.outputs}
-            if target.mesh:
-                kept = kept_layouts(env, segment.nodes, layouts, target.mesh, target.split)
-                kept |= {var: everywhere(target.mesh) for axis in axes for var in axis.variables}
-                outputs |= {v: jax.lax.with_sharding_constraint(x, kept[v]) for v, x in outputs.items() if v in kept}
-            return list(outputs.values())
-
-        def net(donated: list[Value], traced: list[Value]) -> tuple[list[Value], checkify.Error]:
-            with targeting(target), as_default_precision():
-                checked = checkify.checkify(evaluate)
-                uses_onednn = target.platform == "cpu" and xla.has_onednn()
-                return (fenced(checked) if uses_onednn else checked)(donated, traced)[::-1]
-
-        self._net, self._options = net, xla.compiler_options(platform(), segment.nodes)
-        self.jitted = jax.jit(net, donate_argnums=0, compiler_options=self._options)
+        inputs = [*donated, *traced, *(axis.count for axis in axes)]
+        self._computation = _Computation(segment, self.graph, inputs, static, axes, layouts, target)
+        self._options = xla.compiler_options(platform(), segment.nodes)
+        self.jitted = jax.jit(self._computation.net, donate_argnums=0, compiler_options=self._options)
+        self.shared = False  # whether other segments can find it
         self._has_checks: bool | None = None
+
+    @property
+    def embedded_bytes(self) -> int:
+        return self._computation.embedded_bytes
 
     def __call__(self, donated: list[Value], traced: list[Value], caller: Graph) -> list[Value]:
         values, error = self.jitted(donated, traced)
@@ -79,7 +99,7 @@ class Executable:
 
     @cached_property
     def _checks(self) -> Any:
-        net = self._net
+        net = self._computation.net
         return jax.jit(lambda donated, traced: net(donated, traced)[1], compiler_options=self._options)
 
     def _raise(self, error: checkify.Error, caller: Graph) -> None:

@@ -30,16 +30,16 @@ def operator(
         raise OperatorError(f"{name} is part of the runtime and cannot be replaced. Choose another name.")
     if name in OPERATORS and not OPERATORS[name].name.endswith(_USER) and not replace:
         raise OperatorError(f"c2jax has an operator {name} already. Choose another name, or pass replace=True.")
-    shapers = (static,) if isinstance(static, str) else tuple(static)
+    static = (static,) if isinstance(static, str) else tuple(static)
 
     def register(function: F) -> F:
         adapted = _adapted(function)
         parameters = inspect.signature(adapted).parameters
         inputs = [each for each, parameter in parameters.items() if parameter.kind is not parameter.KEYWORD_ONLY]
-        if stray := [each for each in shapers if each not in inputs]:
+        if stray := [each for each in static if each not in inputs]:
             raise OperatorError(f"{name} has no input {stray[0]!r} to be static{near(stray[0], inputs)}.")
         random = "key" in parameters and "key" not in inputs
-        registry.operator(name, static=shapers, host=host, differentiable=differentiable, random=random)(adapted)
+        registry.operator(name, static=static, host=host, differentiable=differentiable, random=random)(adapted)
         OPERATORS[name].name += _USER
         CACHE.clear()  # of the graphs that refer to an earlier definition
         return function

@@ -6,9 +6,7 @@ from dataclasses import replace
 
 import jax
 
-from c2jax.backends.sharded.placement import following
 from c2jax.backends.sharded.replicas import is_pinned
-from c2jax.backends.tracing import inner_types, kernel_of
 from c2jax.display.plan import Plan, Stage, Step, Typed
 from c2jax.errors import NeedsValuesError
 from c2jax.ir.analysis import known_while_tracing
@@ -24,8 +22,9 @@ from c2jax.passes.residuals import LINEARIZE
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
 from c2jax.runtime.nets import Span, prepare_span, steps_of
-from c2jax.runtime.prepare import prepare
+from c2jax.runtime.prepare import prepare_subgraph
 from c2jax.runtime.program import CompiledStage, Program
+from c2jax.runtime.tracing import inner_types, kernel_of
 from c2jax.values import Value, describe
 from c2jax.workspace import State, new_stream
 
@@ -44,7 +43,7 @@ def explain_net(net: NetDef, state: State, keep: Collection[str] | None, donate:
             )
             if step.graph and step.taped:
                 taped = tape.Tape(step.graph.nodes, given | results, step.operators, step.size)
-                state = state._replace(tapes=state.tapes | {step.name: taped})
+                state = state._replace(tapes=state.tapes | {step.digest: taped})
             blobs, index = state.blobs | {var.name: x for var, x in results.items()}, step.indices.stop
         else:
             op, anything = net.op[index], dict.fromkeys(name for later in net.op[index:] for name in later.input)
@@ -60,11 +59,10 @@ def explain_net(net: NetDef, state: State, keep: Collection[str] | None, donate:
 def explain(program: Program, given: Mapping[Var, Value]) -> tuple[Plan, Env]:
     """What `program(given)` would do, and the types of its results."""
     graph, notes = program.graph, list(program.graph.notes)
-    keyed = known_while_tracing([node for node in graph.nodes if not node.host])[1]
+    static = known_while_tracing([node for node in graph.nodes if not node.host])[1]
     unfed = {var: new_stream(0) if var.version == STREAM else None for var in graph.inputs}
-    env = abstract({**unfed, **graph.constants, **given}, keep=keyed)
-    spread = program.replicas and not is_pinned(program.target)
-    with targeting(program.target if spread else following(program.target, given.values())):
+    env = abstract({**unfed, **graph.constants, **given}, keep=static)
+    with targeting(program.target_for(given)):
         stages = tuple(_stages(program, env, notes))
         return Plan(graph.name, _target(), stages, dict(Counter(notes))), {var: env[var] for var in graph.outputs}
 
@@ -101,7 +99,9 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
         else:
             details = [f"its {stage.replicated.mesh.size} replicas merge into one program, with a device for each"]
             return Stage("compiled", why, tuple(details), tuple(_step(node, env) for node in stage.graph.nodes))
-    if lanes := segment.lanes(env):
+    if isinstance(lanes := segment.lanes(env), str):
+        notes.append(lanes)
+    elif lanes:
         details.append(f"a batch of {lanes.size} runs in lanes of {lanes.width}, one for each core")
         given |= {var: _with_rows(lanes.width, env[var]) for var in lanes.images}
     capacities = padder.preview(env)
@@ -116,6 +116,7 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
             details.append(f"pads {', '.join(map(str, fed))} {when}")
     given, target = padded if capacities else given, target._replace(platform=platform())
     graph = specialize(segment.graph, given, segment.donated, padder.axes if capacities else (), target)
+    notes += graph.notes
     details += [f"the first layers loop over chunks of {n.arguments['chunk']}" for n in graph.nodes if n.op is CHUNKS]
     with targeting(target):
         types = infer(graph.nodes, given).of
@@ -128,12 +129,12 @@ def _step(node: Node, types: Env, host: bool = False) -> Step:
     while "of" in forward.arguments and forward.op is not PULLBACK:
         forward = wrapped(wrapped(forward) if forward.op is LINEARIZE else forward)
     subgraphs: dict[str, tuple[Step, ...] | Plan] = {}
-    if forward.subgraphs and host:  # as `Subnet` prepares them
+    if forward.subgraphs and host:
         outer = {var.name: types[var] for var in node.inputs if forward.traits.block}
         names = forward.arguments.get("bindings", {})
         for name, graph in forward.subgraphs.items():
             given = {var: outer.get(names.get(var.name, var.name)) for var in graph.inputs if not var.version}
-            subgraphs[name] = explain(prepare(graph, given, graph.outputs if graph.constants else None), given)[0]
+            subgraphs[name] = explain(prepare_subgraph(graph, given), given)[0]
     elif forward.subgraphs:
         for name, inner in inner_types(replace(forward, inputs=node.inputs[: len(forward.inputs)]), types).items():
             subgraphs[name] = tuple(_step(each, inner) for each in forward.subgraphs[name].nodes)

@@ -32,11 +32,11 @@ def as_function(net: NetDef, outputs: Iterable[str] | None = None) -> Callable[.
     wanted = [graph.var(name) for name in names]
     graph = computing(graph, dict.fromkeys(var for var in wanted if var.version))
     require_known(graph.nodes)
-    read_names, drawers = {var.name for var in [*graph.inputs, *wanted]}, streams(graph)
+    read_names, random_nodes = {var.name for var in [*graph.inputs, *wanted]}, streams(graph)
 
     def function(blobs: Mapping[str, Any], *, key: jax.Array | None = None) -> dict[str, Any]:
         keys = {}
-        for seed, node in drawers.items():
+        for seed, node in random_nodes.items():
             if key is None:
                 raise BlobError(f"{node.site.describe()} draws random numbers. Pass a fresh PRNG key as `key`.")
             keys[seed] = jax.random.bits(key, (2,), np.uint32) ^ new_stream(seed)

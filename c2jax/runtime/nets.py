@@ -6,26 +6,25 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 from c2jax.errors import MissingBlobError, OperatorError, listing, near
-from c2jax.ir.analysis import needed, walk
+from c2jax.ir.analysis import needed
 from c2jax.ir.graph import STREAM, Graph, Node, Site, Var
 from c2jax.ir.link import Linker, NeedsEarlierRunError, link, require_known
-from c2jax.ir.netdefs import net_of
+from c2jax.ir.netdefs import all_operators, net_of
 from c2jax.ir.table import OPERATORS, Action
 from c2jax.kernels.target import TARGET
 from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
-from c2jax.runtime.cache import cached, graph_bytes
+from c2jax.runtime.cache import LINKED_NODE, cached, graph_bytes
 from c2jax.runtime.donation import Ownership
 from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
 from c2jax.values import Value
-from c2jax.workspace import DEFAULT_STREAM, State, Workspace, new_stream, read, unwrap, wrap
+from c2jax.workspace import State, Workspace, advanced, read, unused_stream, unwrap, wrap
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +34,13 @@ class Span:
     graph: Graph | None  # None in a backward net, which is linked to whichever forward nets ran last
     net: NetDef | None  # for that
     indices: range
-    name: bytes  # a digest of the net
+    digest: bytes  # of the net
     operators: bytes  # a digest of the net without its name
     size: int  # bytes of memory, roughly
     taped: bool  # whether a later net may hold its gradient operators
 
     def __hash__(self) -> int:
-        return hash(self.name)
+        return hash(self.digest)
 
     def linked_to(self, tapes: Mapping[bytes, tape.Tape]) -> Graph:
         """The graph, which first repeats what it needs of earlier runs."""
@@ -81,32 +80,29 @@ def steps_of(net: NetDef, own_state: bool = False) -> Sequence[Step]:
 
 
 def _link_steps(net: NetDef, data: bytes) -> tuple[_Linked, int]:
-    name, unnamed = _digest(data), _digest(data.removeprefix(NetDef(name=net.name).SerializeToString()))
-    operators = [OPERATORS.get(op.type) for op in net.op]
+    digests = _digest(data), _digest(data.removeprefix(NetDef(name=net.name).SerializeToString()))
+    actions = {index: action for index in range(len(net.op)) if (action := _action(net, index))}
     steps: list[Step] = []
-    start, nodes, size = 0, list[Node](), 0
-    for end in range(len(net.op) + 1):
-        action = _action(net, end) if end < len(net.op) else None
-        if (action or end == len(net.op)) and (start < end or not net.op):
-            try:
-                graph = Linker(net).link(range(start, end))
-                nodes += graph.nodes
-            except NeedsEarlierRunError:
-                graph = None
-            taped = graph is not None and not any(node.op is PULLBACK for node in graph.nodes)
-            kept, weight = (
-                (None, graph_bytes(graph)) if graph else (deepcopy(net), 2 * len(data) + 4096 * (end - start))
-            )
-            steps.append(
-                Span(graph, kept, range(start, end), b"%b%d" % (name, start), unnamed + b"%d" % start, weight, taped)
-            )
-            size += weight
-        if action:
-            steps.append(action)
-            start = end + 1
-    require_known(nodes)
-    stateful = any(op and op.declared.stateful for op in [*operators, *(node.op for node in walk(nodes))])
-    return _Linked(steps, stateful), size + len(data)
+    for before, end in pairwise([-1, *actions, len(net.op)]):
+        if before + 1 < end or not net.op:
+            steps.append(_link_span(net, range(before + 1, end), *digests))
+        if end in actions:
+            steps.append(actions[end])
+    spans = [step for step in steps if isinstance(step, Span)]
+    require_known([node for span in spans if span.graph for node in span.graph.nodes])
+    stateful = any(op.type in OPERATORS and OPERATORS[op.type].declared.stateful for op in all_operators(net))
+    return _Linked(steps, stateful), len(data) + sum(span.size for span in spans)
+
+
+def _link_span(net: NetDef, indices: range, digest: bytes, operators: bytes) -> Span:
+    span = partial(
+        Span, indices=indices, digest=digest + b"%d" % indices.start, operators=operators + b"%d" % indices.start
+    )
+    try:
+        graph = Linker(net).link(indices)
+    except NeedsEarlierRunError:
+        return span(None, deepcopy(net), size=2 * net.ByteSize() + LINKED_NODE * len(indices), taped=False)
+    return span(graph, None, size=graph_bytes(graph), taped=not any(node.op is PULLBACK for node in graph.nodes))
 
 
 def _action(net: NetDef, index: int) -> Action | None:
@@ -119,7 +115,7 @@ def _action(net: NetDef, index: int) -> Action | None:
     op = net.op[index]
     if op.type not in OPERATORS or not OPERATORS[op.type].may_take_workspace:
         return None
-    site = Site(net.name, index, op.type, tuple(op.input), tuple(op.output))
+    site = Site.of(net, index)
     action = at_site(OPERATORS[op.type].on_workspace, deepcopy(op))
     return action and partial(at_site, action)
 
@@ -184,13 +180,13 @@ def _run_span(span: Span, state: State, keep: Collection[str] | None, donate: bo
         results = program(given)
     written = moved | {var.name: value for var, value in results.items()}
     drawn = {int(var.name): step for var, step in given.items() if var.version == STREAM and not var.run}
-    streams = state.streams | {seed: stream + np.array([0, 1], np.uint32) for seed, stream in drawn.items()}
+    streams = state.streams | {seed: advanced(stream, 1) for seed, stream in drawn.items()}
     latest = (
         tape.Tape(span.graph.nodes, given | results, span.operators, span.size)
         if span.graph and span.taped and given
         else None
     )
-    return tape.after_run(state, span.name, latest, written)._replace(blobs=written, streams=streams)
+    return tape.after_run(state, span.digest, latest, written)._replace(blobs=written, streams=streams)
 
 
 def gather(inputs: Mapping[Var, Node], state: State) -> dict[Var, Value]:
@@ -207,7 +203,7 @@ def gather(inputs: Mapping[Var, Node], state: State) -> dict[Var, Value]:
             given[var] = read({var.name: recorded[var._replace(run=b"")]}, var.name)
         elif var.version == STREAM:
             seed = int(var.name)
-            given[var] = state.streams.get(seed, new_stream(0 if seed == DEFAULT_STREAM else seed))
+            given[var] = state.streams.get(seed, unused_stream(seed))
         elif var.name in state.blobs:
             given[var] = read(state.blobs, var.name)
         elif inputs[var].may_lack(var):

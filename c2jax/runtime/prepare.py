@@ -45,6 +45,11 @@ def prepare(
     return cached((graph, key), make) if outputs is None else cached((tuple(outputs), key), make, owner=graph)
 
 
+def prepare_subgraph(graph: Graph, given: Mapping[Var, Value]) -> Program:
+    """One to which a model has bound its weights is a function of its outputs, as the model is."""
+    return prepare(graph, given, graph.outputs if graph.constants else None)
+
+
 def execute(graph: Graph, given: Mapping[Var, Value]) -> dict[Var, Value]:
     """The graph's outputs."""
     return prepare(graph, given)(given)

@@ -1,6 +1,7 @@
 """A prepared graph: compiled segments, and the host operators between them."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+import logging
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -18,11 +19,10 @@ from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import Target, targeting
 from c2jax.passes.partition import cut_before_shape, is_key, partition, runs_on_host, stages, to_host
 from c2jax.passes.residuals import share_residuals
-from c2jax.runtime.segment import BeforeDonating, Segment
+from c2jax.runtime.segment import BeforeDonating, Segment, Shortcut, Values
 from c2jax.runtime.widths import interpret_in_trace
 from c2jax.values import Value, adopt, is_traced, on_host, outermost
 
-Values: TypeAlias = Mapping[Var, Value]
 Stage: TypeAlias = Callable[[Values, BeforeDonating | None], Values]
 
 
@@ -59,9 +59,7 @@ class Program:
         return {var: adopt(value) for var, value in results.items()}
 
     def _run(self, env: dict[Var, Value], given: Values, before_donating: BeforeDonating | None) -> dict[Var, Value]:
-        spread = self.replicas and not is_pinned(self.target)  # then each segment places its own inputs
-        target = self.target if spread else following(self.target, given.values())
-        with targeting(target):
+        with targeting(target := self.target_for(given)):
             if not target.device and not target.mesh:
                 return self.run_stages(env, before_donating)
             with jax.default_device(target.device or jax.config.jax_default_device):
@@ -69,13 +67,17 @@ class Program:
                 results = self.run_stages(env, before_donating)
         return gathered_on(target.device, results) if target.device else results
 
+    def target_for(self, given: Values) -> Target:
+        spread = self.replicas and not is_pinned(self.target)  # then each segment places its own inputs
+        return self.target if spread else following(self.target, given.values())
+
     def run_stages(self, env: dict[Var, Value], before_donating: BeforeDonating | None) -> dict[Var, Value]:
         with outermost():
             for stage in self.stages:
                 env.update(stage(env, before_donating))
         return {var: adopt(env[var]) for var in self.graph.outputs}
 
-    def shortcut(self, given: Values) -> Callable[[Sequence[Value]], list[Value]] | None:
+    def shortcut(self, given: Values) -> Shortcut | None:
         """After a call that was one executable and no more: that executable, for NumPy inputs of the same types.
 
         It maps the values of `given` to those of the outputs. A large model leaves the processor's caches cold, and
@@ -146,6 +148,7 @@ class CompiledStage:
         except NeedsValuesError as error:  # only tracing tells, as of an If whose branches differ in shape
             if not (nodes := [node for node in self.graph.nodes if node.site is error.site]):
                 raise
+            logging.getLogger("c2jax").info("An operator moves to the host: %s", error)
             self._untraceable = self.without(nodes, str(error))
         return self(env, before_donating)
 
@@ -158,7 +161,7 @@ class CompiledStage:
         if self._untraceable:
             return self._untraceable
         strings = tuple(var for var in self.segment.varying if on_host(env[var]))
-        data = tuple(var for var in self.segment.keyed if not is_key(var, env[var]))
+        data = tuple(var for var in self.segment.static if not is_key(var, env[var]))
         if not strings and not data:
             return None
         if (strings, data) not in self._variants:

@@ -39,15 +39,15 @@ def _by_width(nodes: Sequence[Node], given: Mapping[Var, Value]) -> Call:
     """A way to call the nodes, in which those that may meet a 64-bit value choose their mode."""
     leaves = {var: jax.tree.leaves(value) for var, value in given.items()}
     narrow = {var for var in given if any(isinstance(x, Tracer) and not is_wide(x) for x in leaves[var])}
-    perhaps_wide, choosers = {var for var in given if any(map(is_wide, leaves[var]))}, set()
+    perhaps_wide, undecided = {var for var in given if any(map(is_wide, leaves[var]))}, set()
     for node in nodes:
         may_widen = node.op.name in _NAME_THEIR_DTYPE or narrow.isdisjoint(node.inputs)
         if may_widen or not perhaps_wide.isdisjoint(node.inputs):
-            choosers.add(node)
-        (perhaps_wide if node in choosers else narrow).update(node.outputs)
+            undecided.add(node)
+        (perhaps_wide if node in undecided else narrow).update(node.outputs)
 
     def by_width(node: Node, *inputs: Value) -> Sequence[Value]:
-        if node not in choosers:
+        if node not in undecided:
             return call(node, *inputs)
         if _runs_wide(node, inputs, not narrow.isdisjoint(node.inputs)):
             with jax.enable_x64(True), nullcontext() if is_traced(inputs) else jax.ensure_compile_time_eval():

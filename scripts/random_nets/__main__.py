@@ -33,7 +33,7 @@ def as_written(case, net):
     return c2jax.run(net, case.inputs | case.weights), case.blobs
 
 
-def tuned(case, net):
+def as_model(case, net):
     found = c2jax.Model(net, case.weights)(case.inputs)
     return found, {name: case.blobs[name] for name in net.external_output}
 
@@ -152,7 +152,7 @@ def main():
     for done, case in enumerate(cases(options.python, options.seed, options.count, log), 1):
         share = [[caffe2_backward], [own_backward], [caffe2_backward], []][case.seed % 4]
         backward = [caffe2_backward, own_backward] if options.all_checks else share
-        found = faults(case, [as_written, tuned, as_users_operator, rewritten, gradients, *backward])
+        found = faults(case, [as_written, as_model, as_users_operator, rewritten, gradients, *backward])
         tried.update(found.keys())
         agreed.update(check for check, each in found.items() if not each)
         if lines := [f"{check}: {fault}" for check, each in found.items() for fault in each]:

@@ -38,12 +38,16 @@ def test_only_large_layers_that_keep_images_apart_see_a_few_at_a_time(small_cach
 
 def test_a_batch_that_fits_the_cache_stays_whole():
     graph = graph_of([CONV, RELU], "y", WEIGHTS)
-    assert chunks.in_chunks(graph, TYPES) is graph
+    after = chunks.in_chunks(graph, TYPES)
+    assert after.nodes == graph.nodes
+    assert "its images fit the cache" in after.notes[0]
 
 
 def test_a_batch_stays_whole_where_most_results_are_outputs(small_cache):
     graph = graph_of([CONV, RELU], "conv y", WEIGHTS)
-    assert chunks.in_chunks(graph, TYPES) is graph
+    after = chunks.in_chunks(graph, TYPES)
+    assert after.nodes == graph.nodes
+    assert "most results are outputs" in after.notes[0]
 
 
 def test_only_a_tuned_net_on_a_cpu_gets_the_pass(small_cache):

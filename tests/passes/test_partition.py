@@ -75,7 +75,7 @@ def test_a_shape_that_is_computed_from_data_starts_a_segment():
     ],
     ids=["short", "long", "not after an update in place", "not between a shape and its use"],
 )
-def test_a_long_graph_is_compiled_in_pieces(monkeypatch, ops, donated, lengths):
-    monkeypatch.setattr(module, "_LONG", 4)
-    monkeypatch.setattr(module, "_PIECE", 2)
+def test_a_long_graph_is_compiled_cut_long(monkeypatch, ops, donated, lengths):
+    monkeypatch.setattr(module, "_LONG_GRAPH", 4)
+    monkeypatch.setattr(module, "_SEGMENT_LENGTH", 2)
     assert [len(stage.nodes) for stage in stages(partition(graph_of(ops), donated))] == lengths

@@ -46,10 +46,14 @@ class Lanes:
             return jax.tree.map(lambda *parts: np.concatenate(parts), lane(0), *(other.result() for other in others))
 
 
-def choose_lanes(graph: Graph, types: Mapping[Var, Value], target: Target) -> Lanes | None:
-    """Only for a graph that keeps its images apart, and has enough work for them."""
-    if not target.tune or target.mesh or target.device or jax.config.jax_default_device or platform(target) != "cpu":
+def choose_lanes(graph: Graph, types: Mapping[Var, Value], target: Target, obstacle: str = "") -> Lanes | str | None:
+    """Lanes for a graph that keeps its images apart, or else why not. None where lanes do not come into question."""
+    if not target.tune or platform(target) != "cpu":
         return None
-    batch = find_batch(graph, types)
-    lanes = min(cores(), batch.size, batch.size * sum(batch.bytes.values()) // _LEAST_BYTES)
-    return Lanes(batch.images, batch.size, -(-batch.size // lanes)) if lanes > 1 and batch.everywhere else None
+    placed = target.mesh or target.device or jax.config.jax_default_device
+    if not (batch := find_batch(graph, types, obstacle or ("the run is placed on a device" if placed else ""))):
+        return None
+    lanes = min(cores(), batch.size, batch.size * sum(batch.bytes_per_image.values()) // _LEAST_BYTES)
+    if batch.obstacle or lanes < 2:
+        return f"the batch is not run in lanes: {batch.obstacle or 'there is too little work, or one core'}"
+    return Lanes(batch.images, batch.size, -(-batch.size // lanes))

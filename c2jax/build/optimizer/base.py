@@ -242,5 +242,5 @@ class Step:
         return getattr(self.net, op_type)([self.param, *state, *inputs], [self.param, *state, *extra], **arguments)
 
     def kind(self, dense: str) -> str:
-        """The name of an operator, or of its sparse twin if the gradient is sparse."""
+        """The name of an operator, or of its sparse variant if the gradient is sparse."""
         return "Sparse" + dense if self.sparse else dense

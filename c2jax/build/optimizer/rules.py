@@ -22,15 +22,15 @@ def _momentum_update(step: Step, param: Any, grad: Any) -> None:
 
 
 def _in_float32(step: Step, weight_decay: float = 0.0) -> None:
-    """A momentum update of the parameter's float32 twin, if it has one, from which the parameter is then cast."""
+    """A momentum update of the parameter, or of its float32 master copy, from which it is then cast."""
     step.require(sparse=False)
-    twin = (step.info.blob_copy or {}).get(TensorProto.FLOAT)
-    param, grad = (twin, step.net.HalfToFloat(step.grad, step.grad + "_fp32")) if twin else (step.param, step.grad)
+    master = (step.info.blob_copy or {}).get(TensorProto.FLOAT)
+    param, grad = (master, step.net.HalfToFloat(step.grad, step.grad + "_fp32")) if master else (step.param, step.grad)
     if weight_decay:
         step.net.WeightedSum([grad, step.constant("ONE", 1), param, step.constant("fp16_wd", weight_decay)], grad)
     _momentum_update(step, param, grad)
-    if twin:
-        step.net.FloatToHalf(twin, step.param)
+    if master:
+        step.net.FloatToHalf(master, step.param)
 
 
 def _reports(step: Step) -> list[Any]:
@@ -61,7 +61,7 @@ class SgdOptimizer(Optimizer):
 
 @settings
 class MultiPrecisionSgdOptimizer(SgdOptimizer):
-    """`SgdOptimizer` that updates float16 parameters through their float32 twins."""
+    """`SgdOptimizer` that updates float16 parameters through their float32 master copies."""
 
     base_learning_rate: float = 0.1
     momentum: float = 0.0

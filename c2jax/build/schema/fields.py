@@ -148,10 +148,10 @@ class Scalar(Field):
         yield "", self
 
     def clone(self, keep_blobs: bool = True) -> "Scalar":
-        twin = copy(self)
-        twin._parent = (None, 0)
-        twin._hold(self._blob if keep_blobs else None)
-        return twin
+        clone = copy(self)
+        clone._parent = (None, 0)
+        clone._hold(self._blob if keep_blobs else None)
+        return clone
 
     def field_type(self) -> np.dtype:
         return self.dtype

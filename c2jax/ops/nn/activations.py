@@ -53,7 +53,7 @@ def leaky_relu(x: Float, *, alpha: float = 0.01) -> Array:
     return jnp.where(x >= 0, x, alpha * x)
 
 
-@operator("PRelu", rowwise=True)
+@operator("PRelu", rowwise=True, ordered=True)
 def prelu(x: Float, slope: Weight, *, order: Order = "NCHW") -> Array:
     """x, or slope * x where x is negative, with one slope for each channel or one for all."""
     require(x.ndim >= 2, "its input needs a batch and a channel dimension")

@@ -25,7 +25,12 @@ __all__ = [
 ]
 
 
-@operator("AffineChannel", constant=lambda given: () if given["is_learnable"] else ("scale", "bias"), rowwise=True)
+@operator(
+    "AffineChannel",
+    constant=lambda given: () if given["is_learnable"] else ("scale", "bias"),
+    rowwise=True,
+    ordered=True,
+)
 def affine_channel(
     x: Float,
     scale: Weight,
@@ -42,7 +47,7 @@ def affine_channel(
     return _affine(x, scale, bias, order).astype(x.dtype)
 
 
-@operator("SpatialBN", constant=("mean", "var"), rowwise=lambda given: given["is_test"])
+@operator("SpatialBN", constant=("mean", "var"), rowwise=lambda given: given["is_test"], ordered=True)
 def spatial_bn(
     x: Float,
     scale: Weight,
@@ -94,7 +99,7 @@ def spatial_bn(
     return y.astype(x.dtype), running(mean, center), running(var, unbiased), *saved
 
 
-@operator("GroupNorm", rowwise=True)
+@operator("GroupNorm", rowwise=True, ordered=True)
 def group_norm(
     x: Float, scale: Weight, bias: Weight, *, group: int = 32, epsilon: float = 1e-5, order: Order = "NCHW"
 ) -> tuple[Array, Array, Array]:
@@ -109,7 +114,7 @@ def group_norm(
     return y.astype(x.dtype), mean, inverse
 
 
-@operator("InstanceNorm", rowwise=True)
+@operator("InstanceNorm", rowwise=True, ordered=True)
 def instance_norm(
     x: Float, scale: Weight, bias: Weight, *, epsilon: float = 1e-5, order: Order = "NCHW"
 ) -> tuple[Array, Array, Array]:
@@ -155,7 +160,7 @@ def rms_norm(x: Float, gamma: Weight, beta: Weight, *, axis: int = 1, eps: float
     return y.reshape(x.shape), factors.reshape(x.shape[:axis])
 
 
-@operator("LRN")
+@operator("LRN", ordered=True)
 def lrn(
     x: Float, *, size: int, alpha: float = 0.0, beta: float = 0.0, bias: float = 1.0, order: Order = "NCHW"
 ) -> tuple[Array, Array]:

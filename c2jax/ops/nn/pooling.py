@@ -16,7 +16,7 @@ from c2jax.ops.tensors import Float, Order
 __all__ = ["average_pool", "max_pool"]
 
 
-@operator("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D", rowwise=True)
+@operator("MaxPool", "MaxPool1D", "MaxPool2D", "MaxPool3D", rowwise=True, ordered=True)
 def max_pool(
     x: Float,
     *,
@@ -32,7 +32,7 @@ def max_pool(
     return pooling.max_pool(x, pool_window(x, axes, global_pooling, window), axes, whole=caffe2_gradient)
 
 
-@operator("AveragePool", "AveragePool1D", "AveragePool2D", "AveragePool3D", rowwise=True)
+@operator("AveragePool", "AveragePool1D", "AveragePool2D", "AveragePool3D", rowwise=True, ordered=True)
 def average_pool(
     x: Float,
     *,

@@ -37,7 +37,7 @@ def nhwc2nchw(x: Array) -> Array:
     return jnp.moveaxis(x, -1, 1)
 
 
-@operator("ChannelShuffle", rowwise=True)
+@operator("ChannelShuffle", rowwise=True, ordered=True)
 def channel_shuffle(x: Array, *, group: int = 1, order: Order = "NCHW") -> Array:
     """x with its `group` runs of channels interleaved."""
     require(x.ndim >= 2, "its input needs at least 2 dimensions")
@@ -48,7 +48,7 @@ def channel_shuffle(x: Array, *, group: int = 1, order: Order = "NCHW") -> Array
     return grouped.swapaxes(axis, axis + 1).reshape(x.shape)
 
 
-@operator("PadImage", rowwise=True)
+@operator("PadImage", rowwise=True, ordered=True)
 def pad_image(
     x: Array,
     *,

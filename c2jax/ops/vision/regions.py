@@ -19,7 +19,7 @@ __all__ = ["ps_roi_pool", "rmac_regions", "roi_align", "roi_align_rotated", "roi
 PER_ROI: dict[str, Any] = {"constant": ("rois",), "ragged": ("rois",), "ragged_outputs": (0, 1), "per_box": True}
 
 
-@operator("RoIAlign", **PER_ROI)
+@operator("RoIAlign", ordered=True, **PER_ROI)
 def roi_align(
     x: Float,
     rois: Fed,
@@ -39,7 +39,7 @@ def roi_align(
     return jnp.moveaxis(align(x, regions, (pooled_h, pooled_w), sampling_ratio), -1, channel_axis(order, 4))
 
 
-@operator("RoIAlignRotated", **PER_ROI)
+@operator("RoIAlignRotated", ordered=True, **PER_ROI)
 def roi_align_rotated(
     x: Float,
     rois: Fed,

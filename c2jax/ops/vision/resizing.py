@@ -17,7 +17,7 @@ from c2jax.ops.tensors import Concrete, Float, Order
 __all__ = ["resize_nearest", "resize_nearest_3d", "upsample_bilinear", "upsample_nearest"]
 
 
-@operator("ResizeNearest", static=("scales",), rowwise=True)
+@operator("ResizeNearest", static=("scales",), rowwise=True, ordered=True)
 def resize_nearest(
     x: Array,
     scales: Concrete | None = None,

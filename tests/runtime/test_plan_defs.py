@@ -8,7 +8,7 @@ import pytest
 import c2jax
 from c2jax.proto.caffe2_pb2 import ExecutionStep as Step
 from c2jax.proto.caffe2_pb2 import PlanDef
-from c2jax.runtime.plans import run_plan
+from c2jax.runtime.plan_defs import run_plan
 from tests.nets import net, op
 
 NETS = [net(name=name) for name in "abc"] + [net(op("Not", "x", "stop"), name="test", outputs="stop")]

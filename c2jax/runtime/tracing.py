@@ -11,7 +11,7 @@ import jax
 from jax.extend.core import JaxprEqn
 
 from c2jax.backends import xla
-from c2jax.backends.cpu.fences import PRODUCTS
+from c2jax.backends.cpu.barriers import PRODUCTS
 from c2jax.errors import Error
 from c2jax.ir.graph import Node, Var
 from c2jax.ir.interpret import apply
