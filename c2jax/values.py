@@ -6,7 +6,7 @@ plain `bytes`, or one of the immutable objects that some operators keep their st
 `admit` makes a blob of a caller's value, `adopt` makes one of an operator's result, and `release` hands one back.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
@@ -109,6 +109,14 @@ def describe(value: Value) -> str:
     if not hasattr(value, "dtype"):
         return type(value).__name__
     return f"{'string' if is_strings(value) else value.dtype}[{','.join(map(str, value.shape))}]"
+
+
+def type_key(value: Value) -> Hashable:
+    """Equal for values that JAX traces alike. Of a quantized tensor, that includes the scale."""
+    if (dtype := getattr(value, "dtype", None)) is not None:
+        return value.shape, dtype
+    leaves, structure = jax.tree.flatten(value)
+    return structure, *((np.shape(x), getattr(x, "dtype", type(x))) for x in leaves)
 
 
 @contextmanager

@@ -72,7 +72,8 @@ class Predictor:
             all(isinstance(held.get(name), jax.Array) and not self._store.view(name) for name in weights)
             and not any(name in held for name in written)  # it would update a weight, or a blob that the parent can see
             and not any(var.version == STREAM for var in graph.inputs)
-            and not any(node.host or node.traits.unsafe for node in graph.nodes)  # they may have side effects
+            # These may have side effects, or be there only to fail.
+            and not any(node.host or node.traits.unsafe or node.subgraphs or not node.outputs for node in graph.nodes)
         )
 
 

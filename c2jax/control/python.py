@@ -5,8 +5,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -109,15 +108,18 @@ def chosen(op: OperatorDef, name: str, count: int) -> Sequence[int]:
 class _Instance:
     """One operator's own function, which is made when it first runs."""
 
-    def __init__(self, op: OperatorDef) -> None:
+    def __init__(self, op: OperatorDef, state: dict[Any, Any]) -> None:
+        self._functions = state
         self.callback, self.type, self.inputs, self.outputs = callback_of(op), op.type, (*op.input,), (*op.output,)
 
-    @cached_property
+    @property
     def function(self) -> Callable[..., Any]:
         make = self.callback and (self.callback.forward if self.type == FORWARD else self.callback.gradient)
         if not make:
             raise OperatorError("A Python operator's function is not stored in its net. Build the net in this process.")
-        return make()
+        if self not in self._functions:
+            self._functions[self] = make()
+        return cast(Callable[..., Any], self._functions[self])
 
     @property
     def takes_workspace(self) -> bool:
@@ -135,7 +137,7 @@ class Python(table.Operator):
     declared = Traits(host=True, unsafe=True, stateful=True, transparent=True)
 
     def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
-        arguments = {"instance": _Instance(op), "varied": chosen(op, "grad_input_indices", len(op.input))}
+        arguments = {"instance": _Instance(op, linker.state), "varied": chosen(op, "grad_input_indices", len(op.input))}
         return Node(self, site, linker.read(op.input), linker.write(op.output), arguments)
 
     def traits(self, node: Node) -> Traits:
@@ -156,7 +158,7 @@ class Python(table.Operator):
         return [written[name] for name in node.site.outputs]
 
     def on_workspace(self, op: OperatorDef) -> table.Action | None:
-        instance = _Instance(op)
+        instance = _Instance(op, {})
         return (lambda workspace: workspace | instance(unwrap(workspace).blobs)) if instance.takes_workspace else None
 
 

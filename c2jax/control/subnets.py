@@ -59,7 +59,7 @@ class Subnet:
         for given in found[:1]:
             net.MergeFrom(given)
             net.name = given.name or f"{site.net}/{site.index}/{name}"
-        return cls(Linker(net, parent=linker, argument=name).link())
+        return cls(Linker(net, parent=linker, argument=name, state=linker.state).link())
 
     @property
     def reads(self) -> list[str]:

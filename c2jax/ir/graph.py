@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from c2jax.caches import bytes_in
 from c2jax.errors import MissingBlobError, near
 from c2jax.ir.traits import Traits
 from c2jax.proto import NetDef
@@ -129,6 +132,11 @@ class Graph:
     def updates(self) -> dict[Var, Var]:
         """Each input whose blob the graph overwrites, with the output that does."""
         return {Var(var.name): var for var in self.outputs if var.version and Var(var.name) in self.inputs}
+
+    @cached_property
+    def argument_bytes(self) -> int:
+        arrays = [x for node in self.nodes for x in node.arguments.values() if isinstance(x, np.ndarray | bytes)]
+        return bytes_in(arrays) + sum(each.argument_bytes for node in self.nodes for each in node.subgraphs.values())
 
     def var(self, name: str) -> Var:
         if name not in self.final:

@@ -42,7 +42,8 @@ def apply(node: Node, inputs: Sequence[Value], call: Call = call) -> Sequence[Va
     """Call one node, under the name that profiles and errors show."""
     if node.traits.transparent:
         return call(node, *inputs)
-    where = node.site.describe({var.name: x for var, x in zip(node.inputs, inputs, strict=True)}) + ": "
+    # What a pass has derived from a blob may have another shape than the one that the user knows.
+    where = node.site.describe({v.name: x for v, x in zip(node.inputs, inputs, strict=True) if not v.role}) + ": "
     token = site.set(where)
     try:
         with jax.named_scope(node.site.type):

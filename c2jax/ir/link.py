@@ -40,6 +40,7 @@ class Linker:
     strict: bool = True  # whether a malformed operator raises, or becomes a `MALFORMED` node
     parent: "Linker | None" = None  # of the net that holds this one
     argument: str = ""  # the argument in which it does
+    state: dict[Any, Any] = field(default_factory=dict)  # where stateful operators keep theirs
     nodes: list[Node] = field(default_factory=list)
     by_type: defaultdict[str, list[Node]] = field(default_factory=lambda: defaultdict(list))
     final: dict[str, Var] = field(default_factory=dict)

@@ -54,7 +54,7 @@ def find_batch(graph: Graph, types: Mapping[Var, Value], obstacle: str = "") -> 
     found = infer([*fixed, *rowwise] if rowwise else [], types).of
     apart = list(takewhile(lambda node: _keeps_rows(node, found, varying, size), rowwise))
     if len(apart) < len(layers):
-        obstacle = f"{layers[len(apart)].site.describe()} may mix images"
+        obstacle = f"{layers[len(apart)].site.describe()} is not known to keep images apart"
     elif not varying.issuperset(graph.outputs):
         obstacle = "an output does not come from the images"
     return Batch(images, size, {node: bytes_in(found[node.outputs[0]]) // size for node in apart}, obstacle)

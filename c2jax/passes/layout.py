@@ -16,6 +16,7 @@ from c2jax.ir.analysis import readers
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.interpret import call
 from c2jax.ir.table import Wrapper, wrapped
+from c2jax.ops.broadcasting import aligned_shape
 from c2jax.ops.nn.convolution import PACKED_CONV
 from c2jax.ops.pullback import PULLBACK
 from c2jax.ops.registry import Function, built_in
@@ -40,7 +41,15 @@ class _Materialize(Wrapper):
         return [jax.lax.optimization_barrier(y) if is_float(y) else y, *others]
 
 
-MATERIALIZE = _Materialize("Materialize")
+class _LegacyBroadcast(Wrapper):
+    """A binary operator that broadcasts as NumPy does, on NHWC shapes that Caffe2's narrower rule allows as NCHW."""
+
+    def call(self, node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
+        aligned_shape(*(tuple(x.shape[axis] for axis in NCHW) for x in inputs), broadcast=True)
+        return call(wrapped(node), *inputs, count=count)
+
+
+MATERIALIZE, _LEGACY_BROADCAST = _Materialize("Materialize"), _LegacyBroadcast("LegacyBroadcast")
 
 
 def channels_last(graph: Graph, ranks: Mapping[Var, int | None], platform: str) -> Graph:
@@ -129,8 +138,7 @@ class _Rewriter:
             return self._with_constant(node)
         realigns = arguments.get("broadcast") and (arguments.get("axis") not in (None, -1, 0) or arguments["axis_str"])
         if any(at_hand) and self.rank_4.issuperset(node.inputs) and not realigns:
-            plain = _with(node, broadcast=False, axis=-1) if "broadcast" in arguments else node
-            return _Form(self._materialized(plain) if len(node.inputs) == 1 else plain, every_input)
+            return _Form(self._materialized(node) if len(node.inputs) == 1 else _aligned(node), every_input)
         return None
 
     def _packed(self, conv: Node) -> _Form | None:
@@ -149,8 +157,7 @@ class _Rewriter:
         if len(node.inputs) != 2 or not (shape := against_image(value.shape, 4, node.arguments)):
             return None
         self.constants[aligned := node.outputs[0].derive("operand")] = np.asarray(value).reshape(shape)
-        plain = _with(node, broadcast=False, axis=-1, axis_str="")
-        return _Form(replace(plain, inputs=(node.inputs[0], aligned)), {0: NHWC, 1: NHWC})
+        return _Form(_aligned(replace(node, inputs=(node.inputs[0], aligned))), {0: NHWC, 1: NHWC})
 
     def _materialized(self, node: Node) -> Node:
         return MATERIALIZE(node) if self.materializes else node
@@ -197,6 +204,12 @@ class _Rewriter:
         node = image(beside.site, [old], [new]) if image else _TRANSPOSE(beside.site, [old], [new], axes=axes)
         self.nodes.append(node)
         self.transposes.add(node)
+
+
+def _aligned(node: Node) -> Node:
+    """The node for operands of equal rank."""
+    legacy = node.arguments.get("broadcast")
+    return _LEGACY_BROADCAST(_with(node, broadcast=False, axis=-1, axis_str="")) if legacy else node
 
 
 def _named(var: Var, axes: Axes) -> Var:

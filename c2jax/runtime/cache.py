@@ -5,9 +5,8 @@ from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
 import jax
-import numpy as np
 
-from c2jax.caches import KB, MB, Cache, bytes_in
+from c2jax.caches import KB, MB, Cache
 from c2jax.ir.analysis import walk
 from c2jax.ir.graph import Graph
 
@@ -15,6 +14,9 @@ T = TypeVar("T")
 
 # Some 500 executables fit, and many more would exhaust the process's memory maps.
 CACHE: Cache[Any] = Cache(256 * MB, least=32, probation=Cache(48 * MB, least=12))
+# A net may hold weights or a batch in its arguments. So few of those may stay, whatever their size.
+BULKY = 8 * MB
+_bulky: Cache[Any] = Cache(64 * MB, least=8)
 _owned: WeakKeyDictionary[Graph, Cache[Any]] = WeakKeyDictionary()
 
 # By the growth of a process that compiles for a CPU.
@@ -22,22 +24,26 @@ _EMPTY_EXECUTABLE = 448 * KB if jax.__version_info__ >= (0, 12) else 1536 * KB
 LINKED_NODE, _COMPILED_NODE = 4 * KB, 64 * KB
 
 
-def cached(key: Hashable, make: Callable[[], tuple[T, int]], owner: Graph | None = None) -> T:
+def cached(key: Hashable, make: Callable[[], tuple[T, int]], owner: Graph | None = None, bulky: bool = False) -> T:
     """`make` gives a value and its size in bytes.
 
     Programs that hold folded weights are kept with the `owner` of those weights. So they are freed with it, and no
     model can push another's out.
     """
-    cache = CACHE if owner is None else _owned.get(owner) or _owned.setdefault(owner, Cache(256 * MB, least=3))
+    cache = _bulky if bulky else CACHE
+    if owner:
+        cache = _owned.get(owner) or _owned.setdefault(owner, Cache(256 * MB, least=3))
     found: T | None = cache.get(key)
     return cache.put(key, *make()) if found is None else found
 
 
+def clear() -> None:
+    CACHE.clear()
+    _bulky.clear()
+
+
 def graph_bytes(graph: Graph) -> int:
-    """A node's arguments may hold a whole batch."""
-    nodes = list(walk(graph.nodes))
-    arrays = [x for node in nodes for x in node.arguments.values() if isinstance(x, np.ndarray | bytes)]
-    return LINKED_NODE * (1 + len(nodes)) + bytes_in(arrays)
+    return LINKED_NODE * (1 + len(list(walk(graph.nodes)))) + graph.argument_bytes
 
 
 def executable_bytes(graph: Graph) -> int:

@@ -8,7 +8,7 @@ from c2jax.errors import OperatorError, near
 from c2jax.ir.table import OPERATORS, find
 from c2jax.ops import registry
 from c2jax.ops.registry import F, function_for
-from c2jax.runtime.cache import CACHE
+from c2jax.runtime import cache
 
 _USER = " (yours)"  # ends the name of a user's operator, so that no pass takes it for the built-in one
 
@@ -41,7 +41,7 @@ def operator(
         random = "key" in parameters and "key" not in inputs
         registry.operator(name, static=static, host=host, differentiable=differentiable, random=random)(adapted)
         OPERATORS[name].name += _USER
-        CACHE.clear()  # of the graphs that refer to an earlier definition
+        cache.clear()  # of the graphs that refer to an earlier definition
         return function
 
     return register

@@ -54,5 +54,11 @@ class Ownership:
             self.claim(results[var] for var in fresh if uses[id(results[var])] == 1)
 
 
+def held_once(updated: Iterable[Var], given: Mapping[Var, Value]) -> list[Var]:
+    """An array that a run reads twice, as a weight and from a tape, cannot be donated."""
+    uses = Counter(map(id, given.values()))
+    return [var for var in updated if uses[id(given[var])] == 1]
+
+
 def _is_large(value: Value) -> bool:
     return isinstance(value, jax.Array) and value.size * value.dtype.itemsize >= LEAST_DONATED

@@ -1,6 +1,7 @@
 """Running a net on the contents of a workspace. `c2jax.run` and a script's `RunNet` both come here."""
 
 import hashlib
+import weakref
 from collections import ChainMap
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
@@ -19,8 +20,8 @@ from c2jax.kernels.target import TARGET
 from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
-from c2jax.runtime.cache import LINKED_NODE, cached, graph_bytes
-from c2jax.runtime.donation import Ownership
+from c2jax.runtime.cache import BULKY, LINKED_NODE, cached, graph_bytes
+from c2jax.runtime.donation import Ownership, held_once
 from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
 from c2jax.values import Value
@@ -38,22 +39,22 @@ class Span:
     operators: bytes  # a digest of the net without its name
     size: int  # bytes of memory, roughly
     taped: bool  # whether a later net may hold its gradient operators
-
-    def __hash__(self) -> int:
-        return hash(self.digest)
+    state: dict[Any, Any]  # of its stateful operators
 
     def linked_to(self, tapes: Mapping[bytes, tape.Tape]) -> Graph:
         """The graph, which first repeats what it needs of earlier runs."""
 
         def make() -> tuple[Graph, int]:
             earlier = tape.earlier_nodes(tapes)
-            graph = Linker(self.net or NetDef(), earlier).link(self.indices)
+            graph = Linker(self.net or NetDef(), earlier, state=self.state).link(self.indices)
             require_known(graph.nodes)
             replay = needed(earlier, graph.inputs, tape.recorded(tapes))
             # Its nodes refer to those of the forward nets, and so keep them alive.
             return replace(graph, nodes=(*replay, *graph.nodes)), self.size + sum(t.size for t in tapes.values())
 
-        return self.graph or cached((self, *((run, tuple(kept.values)) for run, kept in tapes.items())), make)
+        return self.graph or cached(
+            (self.digest, id(self.state), *((run, (*t.values,)) for run, t in tapes.items())), make
+        )
 
 
 Step: TypeAlias = Span | Action
@@ -68,14 +69,15 @@ class _Linked(NamedTuple):
 def link_once(net: NetDef) -> Graph:
     """NetDefs are mutable, so the cache goes by content."""
     net = net_of(net)
-    return cached(("graph", _digest(net.SerializeToString())), lambda: (graph := link(net), graph_bytes(graph)))
+    data = net.SerializeToString()
+    return cached(("graph", _digest(data)), lambda: (graph := link(net), graph_bytes(graph)), bulky=len(data) > BULKY)
 
 
 def steps_of(net: NetDef, own_state: bool = False) -> Sequence[Step]:
     """The linked net. With `own_state`, its Python operators share nothing with those of an equal net."""
     net = net_of(net)
     data = net.SerializeToString()
-    linked = cached(("steps", _digest(data)), partial(_link_steps, net, data))
+    linked = cached(("steps", _digest(data)), partial(_link_steps, net, data), bulky=len(data) > BULKY)
     return (_link_steps(net, data)[0] if own_state and linked.stateful else linked).steps
 
 
@@ -95,14 +97,16 @@ def _link_steps(net: NetDef, data: bytes) -> tuple[_Linked, int]:
 
 
 def _link_span(net: NetDef, indices: range, digest: bytes, operators: bytes) -> Span:
-    span = partial(
-        Span, indices=indices, digest=digest + b"%d" % indices.start, operators=operators + b"%d" % indices.start
-    )
+    state: dict[Any, Any] = {}
     try:
-        graph = Linker(net).link(indices)
+        graph = Linker(net, state=state).link(indices)
+        kept, size, taped = None, graph_bytes(graph), not any(node.op is PULLBACK for node in graph.nodes)
     except NeedsEarlierRunError:
-        return span(None, deepcopy(net), size=2 * net.ByteSize() + LINKED_NODE * len(indices), taped=False)
-    return span(graph, None, size=graph_bytes(graph), taped=not any(node.op is PULLBACK for node in graph.nodes))
+        graph, kept, size, taped = None, deepcopy(net), 2 * net.ByteSize() + LINKED_NODE * len(indices), False
+    start = b"%d" % indices.start
+    span = Span(graph, kept, indices, digest + start, operators + start, size, taped, state)
+    weakref.finalize(span, state.clear)  # cached programs still refer to its nodes
+    return span
 
 
 def _action(net: NetDef, index: int) -> Action | None:
@@ -160,11 +164,12 @@ def prepare_span(
     if keep is not None:
         kept = {graph.var(name).name for name in keep if name not in state.blobs}
         outputs = tuple(var for var in graph.outputs if var.name in kept or var.name in state.blobs)
-        graph = cached((graph, outputs), partial(lambda whole: (replace(whole, outputs=outputs), span.size), graph))
+        whole, bulky = graph, graph.argument_bytes > BULKY
+        graph = cached((whole, outputs), lambda: (replace(whole, outputs=outputs), span.size), bulky=bulky)
     given = gather(graph.inputs, state)
     if isinstance(donate, Ownership):
         return prepare(graph, given, donate=donate.worth_donating(graph.updates, given), atomic=True), given
-    return prepare(graph, given, donate=tuple(graph.updates) if donate else ()), given
+    return prepare(graph, given, donate=held_once(graph.updates, given) if donate else ()), given
 
 
 def _run_span(span: Span, state: State, keep: Collection[str] | None, donate: bool | Ownership, last: bool) -> State:

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from c2jax.backends.sharded.placement import Placer
-from c2jax.caches import bytes_in
+from c2jax.caches import MB, bytes_in
 from c2jax.ir.graph import Graph, Var
 from c2jax.kernels.target import TARGET, Target, platform, targeting
 from c2jax.passes.pipeline import optimize
-from c2jax.runtime.cache import cached, executable_bytes
+from c2jax.runtime.cache import BULKY, cached, executable_bytes
 from c2jax.runtime.program import Program
 from c2jax.values import Value, adopt
+
+_OWNED_PROGRAM = 8 * MB  # beside its weights, so that a model keeps 32 at most
 
 
 def prepare(
@@ -39,10 +41,12 @@ def prepare(
         constants = Placer(optimized.nodes)({var: adopt(x) for var, x in optimized.constants.items()}, target)
         program = Program(replace(optimized, constants=constants), target, donate, atomic, source)
         copies = [x for var, x in constants.items() if x is not graph.constants.get(var)]
-        return program, executable_bytes(optimized) + bytes_in(copies)
+        return program, executable_bytes(optimized) if outputs is None else _OWNED_PROGRAM + bytes_in(copies)
 
     key = (*ranks, *ranks.values(), tuple(donate), atomic, target, platform(target))
-    return cached((graph, key), make) if outputs is None else cached((tuple(outputs), key), make, owner=graph)
+    if outputs is None:
+        return cached((graph, key), make, bulky=graph.argument_bytes > BULKY)
+    return cached((tuple(outputs), key), make, owner=graph)
 
 
 def prepare_subgraph(graph: Graph, given: Mapping[Var, Value]) -> Program:

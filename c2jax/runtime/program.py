@@ -46,8 +46,9 @@ class Program:
         try:
             results = self._trace(env) if is_traced(list(given.values())) else self._run(env, given, before_donating)
         except OperatorError as error:
-            if self.source and (plain := _as_written(self.source, env, error)):
-                raise plain from plain.__cause__
+            with targeting(self.target):
+                if self.source and (plain := _as_written(self.source, env, error)):
+                    raise plain from plain.__cause__
             raise
         return results
 
@@ -178,4 +179,6 @@ def _as_written(source: Graph, env: Values, error: OperatorError) -> Exception |
         return None
     static = [node.inputs[i] for node in source.nodes for i in node.traits.static]
     known = abstract({**source.constants, **env}, keep=static)
-    return infer([*needed(source.nodes, failed.inputs, known), failed], known).errors.get(failed)
+    types, errors = infer([*needed(source.nodes, failed.inputs, known), failed], known)
+    told_so = str(error).startswith(failed.site.describe({var.name: types.get(var) for var in failed.inputs}))
+    return None if told_so else errors.get(failed)

@@ -25,7 +25,7 @@ from c2jax.passes.padding import Axis, ragged_axes, why_not_padded
 from c2jax.runtime.buckets import Padder
 from c2jax.runtime.cache import CACHE, executable_bytes
 from c2jax.runtime.compiled import Executable
-from c2jax.values import Value, describe, on_host, outermost
+from c2jax.values import Value, on_host, outermost, type_key
 
 Values: TypeAlias = Mapping[Var, Value]
 Shortcut: TypeAlias = Callable[[Sequence[Value]], list[Value]]
@@ -154,14 +154,18 @@ class Segment:
             (target, jax.config.jax_default_device, limits.BYTES.most, limits.TRIPS.most, bool(axes)),
             tuple(self.graph.final) if target.split else None,  # which go by name
             *(map(self._layouts(env).get, (*self.donated, *self.traced)) if target.mesh else ()),
-            *((getattr(x := env[var], "shape", None), getattr(x, "dtype", None)) for var in self.varying),
+            *(type_key(env[var]) for var in self.varying),
             *(x.tobytes() if (x := np.asarray(env[var])).nbytes <= KB else fingerprint(x) for var in self.static),
         )
 
     @cached_property
     def _fingerprint(self) -> bytes:
-        constants = list(map(describe, self.graph.constants.values()))
+        constants = [repr(type_key(value)) for value in self.graph.constants.values()]
         return fingerprint(self.graph, self.donated, constants, list(self.static_constants.values()))
+
+    @cached_property
+    def _bytes(self) -> int:
+        return executable_bytes(self.graph)
 
     def _types(self, env: Values, axes: Sequence[Axis]) -> dict[Var, Value]:
         """The types of all inputs, or for the static ones their values."""
@@ -172,7 +176,7 @@ class Segment:
         """Hand the latest executable to the cache."""
         if self._latest:
             key, executable = self._latest
-            CACHE.put(key, executable, executable_bytes(self.graph) + 2 * executable.embedded_bytes, reused=True)
+            CACHE.put(key, executable, self._bytes + 2 * executable.embedded_bytes, reused=True)
             self._earlier = [*(each for each in self._earlier if each != key), key]
             if len(self._earlier) >= MOST_SIGNATURES:
                 CACHE.pop(self._earlier.pop(0))

@@ -22,3 +22,9 @@ def test_a_predictor_and_the_transforms_leave_them_as_they_are(ops):
     predict = net(op("Mul", "x w", "h"), *ops, inputs="x w", outputs="y")
     for each in [predict, *(workspace.ApplyTransform(name, predict) for name in TRANSFORMS)]:
         assert workspace.Predictor(fills(w=np.float32([2, 3])), each).run([X])[0].tolist() == [2, 6]
+
+
+def test_a_predictor_runs_an_assertion_that_no_output_needs():
+    predict = net(op("Assert", "ok"), op("Relu", "x", "y"), inputs="x ok", outputs="y")
+    with pytest.raises(RuntimeError, match="assertion fails"):
+        workspace.Predictor(net(), predict).run([X, np.array(False)])

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import jax
 import numpy as np
 import pytest
@@ -281,3 +284,24 @@ def test_shapes_are_inferred_for_a_backward_net_alone():
     backward.Proto().op.extend(core.GradientRegistry.GetGradientForOp(forward, ["y_grad", "unfed"])[0])
     shapes, _ = workspace.InferShapesAndTypes([backward], {"a": [2, 3], "b": [2, 1], "y_grad": [2, 4]})
     assert (shapes["a_grad"], shapes["b_grad"]) == ([2, 3], [2, 1])
+
+
+def test_a_python_operators_state_goes_with_its_net():
+    class Reader:
+        def __call__(self, inputs, outputs):
+            outputs[0].feed(ONES)
+
+    def make():
+        readers.add(reader := Reader())
+        return reader
+
+    readers, reading = weakref.WeakSet(), core.Net("reading")
+    reading.Python((make, (), {}))([], ["batch"])
+    workspace.RunNetOnce(reading)
+    workspace.CreateNet(reading)
+    workspace.RunNet(reading)
+    gc.collect()
+    assert len(readers) == 1
+    workspace.ResetWorkspace()
+    gc.collect()
+    assert not readers

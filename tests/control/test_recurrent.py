@@ -168,6 +168,12 @@ def test_a_step_net_updates_an_outer_blob_and_checks_its_indices():
         c2jax.run(model, blobs | {"i": np.int32([1])})
 
 
+def test_an_outer_blob_that_grows_in_each_step_is_not_scanned():
+    step = [op("Concat", "seen x_t", "seen sizes", axis=0), op("Add", "p x_t", "h")]
+    ws = c2jax.run(net(recurrent(step, "x h0")), BLOBS | {"seen": np.zeros((0, 2, 3), np.float32)})
+    assert np.array_equal(ws["seen"], BLOBS["x"])
+
+
 def test_a_shape_that_depends_on_the_step_runs_step_by_step():
     step = [
         op("Range", "timestep", "r"),

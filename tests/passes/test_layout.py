@@ -42,7 +42,10 @@ def test_images_are_transposed_once_at_each_end():
     ]
     graph = graph_of(ops, "y sizes", WEIGHTS)
     result = turned(graph)
-    assert (kinds(result), result.notes) == ("NCHW2NHWC PackedConv Relu Add Mul MaxPool Sum Concat NHWC2NCHW", ())
+    assert (kinds(result), result.notes) == (
+        "NCHW2NHWC PackedConv Relu Add LegacyBroadcast MaxPool Sum Concat NHWC2NCHW",
+        (),
+    )
     assert_same_values(graph, result, BLOBS)
 
 

@@ -11,8 +11,9 @@ from c2jax import Model, OperatorError, limits, run
 from c2jax.caches import Cache
 from c2jax.model import program_for
 from c2jax.runtime.cache import CACHE
+from c2jax.runtime.nets import steps_of
 from tests.control.test_blocks import nested
-from tests.nets import compilations, net, normal, op
+from tests.nets import compilations, fills, net, normal, op
 
 X = np.float32([1, -2, 3])
 
@@ -87,3 +88,16 @@ def test_a_deleted_model_frees_its_folded_weights():
     del model
     gc.collect()
     assert [each() for each in folded] == [None, None]
+
+
+def test_few_nets_stay_that_hold_their_weights(monkeypatch):
+    monkeypatch.setattr("c2jax.runtime.nets.BULKY", 0)
+    monkeypatch.setattr("c2jax.runtime.prepare.BULKY", 0)
+    monkeypatch.setattr("c2jax.runtime.cache._bulky", Cache(0, least=2))
+    alive = weakref.WeakSet()
+    for size in range(1, 5):
+        for _ in range(2):
+            run(init := fills(w=normal(size)), {})
+        alive.add(steps_of(init)[0].graph)
+    gc.collect()
+    assert len(alive) == 1

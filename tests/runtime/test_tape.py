@@ -76,3 +76,10 @@ def test_an_operator_that_repeats_keeps_each_run_that_led_to_the_latest(monkeypa
     for i, each in enumerate(ops):
         ws = c2jax.run(net(each, name=f"step_{i}"), ws)
     np.testing.assert_allclose(c2jax.run(backward(*ops), ws)["x_grad"], 15 * X, rtol=1e-6)
+
+
+def test_a_weight_that_a_tape_holds_too_is_updated_with_donation():
+    forward = [op("Mul", "x w", "y"), op("SumElements", "y", "loss")]
+    backward = net(*backward_pass(forward, ["loss"])[0], op("Sub", "w w_grad", "w"))
+    after = c2jax.run(backward, c2jax.run(net(*forward), {"x": X, "w": 3 * X}), donate=True)
+    np.testing.assert_allclose(after["w"], 2 * X, atol=1e-6)

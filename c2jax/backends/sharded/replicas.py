@@ -24,7 +24,7 @@ from c2jax.ir.table import Operator
 from c2jax.ir.traits import Traits
 from c2jax.kernels.target import TARGET, Target
 from c2jax.passes.replicas import AXIS, Scopes, family_var, merge_replicas, others, why_not_merged
-from c2jax.values import Value, adopt
+from c2jax.values import Value, adopt, type_key
 
 Run = Callable[[Mapping[Var, Value]], Mapping[Var, Value]]
 
@@ -138,7 +138,7 @@ class Replicated:
 
     def why_not(self, inputs: Mapping[Var, Value]) -> str | None:
         key = (
-            *((getattr(x, "shape", None), getattr(x, "dtype", None)) for x in inputs.values()),
+            *map(type_key, inputs.values()),
             *(np.asarray(x).tobytes() for var, x in inputs.items() if var in self.known),
         )
         if key not in self._refusals:

@@ -14,6 +14,7 @@ from c2jax.cli.examples import with_examples
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.terminal import progress, say, table
 from c2jax.ir.graph import Node, Var
+from c2jax.ir.table import Wrapper, wrapped
 from c2jax.model import load_model, program_for
 from c2jax.ops.nn.convolution import PACKED_CONV
 from c2jax.runtime.program import Program
@@ -86,4 +87,6 @@ def _by_operator(program: Program, given: Mapping[Var, Value], top: int) -> None
 
 
 def _type(node: Node) -> str:
+    if isinstance(node.op, Wrapper):
+        return _type(wrapped(node))
     return "Conv" if node.op.name == PACKED_CONV else node.op.name
