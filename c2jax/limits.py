@@ -55,6 +55,12 @@ OPERATORS = Limit("C2JAX_MAX_OPERATORS", 100_000, "operators")
 BYTES = Limit("C2JAX_MAX_BYTES", 16 * 2**30, "bytes")
 TRIPS = Limit("C2JAX_MAX_TRIPS", 1_000_000, "trips of a loop")
 
+
+def compiled_in() -> tuple[float, float]:
+    """The limits that an executable was traced under, and so belong to its key."""
+    return BYTES.most, TRIPS.most
+
+
 TOO_DEEP = (
     "more levels of nesting than protobuf can parse. "
     f"The limit on a model's nesting depth is {DEPTH.default}, unless {DEPTH.variable} sets another"

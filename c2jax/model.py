@@ -210,8 +210,9 @@ class Model:
 
     def _run(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
         borrowed = [x for x in fed.values() if _is_borrowed(x)]
-        signature = (outputs, jax.config.jax_default_device, *fed, *(x.shape for x in borrowed))
         with limits.enforced():
+            settings = jax.config.jax_default_device, limits.compiled_in()
+            signature = (outputs, settings, *fed, *(x.shape for x in borrowed))
             latest, shortcut = self._latest
             if shortcut and len(borrowed) == len(fed) and signature == latest:
                 values = shortcut(borrowed)

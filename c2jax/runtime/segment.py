@@ -151,7 +151,7 @@ class Segment:
         target = TARGET.get()
         return (
             self._fingerprint,
-            (target, jax.config.jax_default_device, limits.BYTES.most, limits.TRIPS.most, bool(axes)),
+            (target, jax.config.jax_default_device, limits.compiled_in(), bool(axes)),
             tuple(self.graph.final) if target.split else None,  # which go by name
             *(map(self._layouts(env).get, (*self.donated, *self.traced)) if target.mesh else ()),
             *(type_key(env[var]) for var in self.varying),

@@ -187,6 +187,17 @@ def test_a_limit_that_is_set_binds_any_run(monkeypatch, on_host):
         c2jax.run(net(loop), blobs | {"end": [4]})
 
 
+def test_a_limit_that_is_lowered_binds_a_model_that_has_answered(monkeypatch):
+    loop = holding("While", "c", "x", loop_net=[op("Add", "x one", "x")], cond_net=[op("LT", "x end", "c")])
+    counter = c2jax.Model(net(loop, outputs="x"), {"one": np.float32([1]), "end": np.float32([4]), "c": [True]})
+    tiler = c2jax.Model(net(op("Tile", "x", "y", tiles=100, axis=0)), {})
+    for model, variable, size in (counter, "C2JAX_MAX_TRIPS", 1), (tiler, "C2JAX_MAX_BYTES", 100):
+        assert model(np.float32([0])).size == size
+        monkeypatch.setenv(variable, "3")
+        with pytest.raises(c2jax.OperatorError, match=variable):
+            model(np.float32([0]))
+
+
 def test_an_onnx_loop_that_never_ends_is_stopped():
     forever = op("ONNXWhile", "n c x", "y", has_cond=1)
     forever.arg.add(name="body", n=net(op("Negative", "a", "b"), inputs="i go a", outputs="go b"))
