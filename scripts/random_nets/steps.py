@@ -100,7 +100,9 @@ def conv_transpose(d):
     group, (kernel, arguments) = d.choice([1, divisor(d, channels)]), window(d, size, legacy=())
     each = d.integer(1, 3)
     inputs = [x, *filters(d, order, channels, each, kernel, each * group)]
-    d.add("ConvTranspose", inputs, order=order, group=group, adj=d.maybe(1, 0.2), **arguments)
+    strides = [np.min(value) for name, value in arguments.items() if name.startswith("stride")]
+    adj = d.maybe(1, 0.5 * (min(strides, default=1) > 1))  # at a whole stride, Caffe2 reads out of bounds
+    d.add("ConvTranspose", inputs, order=order, group=group, adj=adj, **arguments)
 
 
 def pool(d):

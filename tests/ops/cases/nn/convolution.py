@@ -16,9 +16,9 @@ def conv(x, w, b=0.0, *, stride=1, pad=0, dilation=1, group=1):
     return np.concatenate([np.einsum("nchwij,ocij->nohw", *part) for part in parts], 1) + np.reshape(b, (-1, 1, 1))
 
 
-def conv_transpose(x, w, b):
-    """Stride 2, pad 1, adj 1, two groups."""
-    y = np.zeros((len(x), 2 * w.shape[1], 2 * x.shape[2] + 2, 2 * x.shape[3] + 2))
+def conv_transpose(x, w, b, adj):
+    """Stride 2, pad 1, two groups."""
+    y = np.zeros((len(x), 2 * w.shape[1], 2 * x.shape[2] + 1 + adj, 2 * x.shape[3] + 1 + adj))
     for c, i, j in np.ndindex(x.shape[1:]):
         first = c // (len(w) // 2) * w.shape[1]
         y[:, first : first + w.shape[1], 2 * i : 2 * i + 3, 2 * j : 2 * j + 3] += x[:, c, i, j, None, None, None] * w[c]
@@ -27,6 +27,11 @@ def conv_transpose(x, w, b):
 
 def row(x, w, **arguments):
     return case("Conv", floats(*x), floats(*w), floats(w[0]), want=lambda *xs: conv(*xs, **arguments), **arguments)
+
+
+def transposed(adj):
+    inputs = floats(2, 4, 3, 2), floats(4, 3, 3, 3), floats(6)
+    return case("ConvTranspose", *inputs, want=lambda *xs: conv_transpose(*xs, adj), stride=2, pad=1, adj=adj, group=2)
 
 
 def nchw(x):
@@ -64,17 +69,8 @@ CASES = [
         want=lambda x, w, b, s: np.maximum(conv(x, w, b) + s, 0),
         fusion_type=3,
     ),
-    case(
-        "ConvTranspose",
-        floats(2, 4, 3, 2),
-        floats(4, 3, 3, 3),
-        floats(6),
-        want=conv_transpose,
-        stride=2,
-        pad=1,
-        adj=1,
-        group=2,
-    ),
+    transposed(adj=1),
+    transposed(adj=2),
     case(
         "MaxPool",
         floats(2, 2, 6, 6),
