@@ -126,3 +126,10 @@ def test_the_weight_of_a_pruned_id_does_not_count():
         table, f([np.nan, 2]), ids, np.int32([2]), mapping
     )
     assert got.tolist() == [[0, 510]]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_lone_value_has_no_variance(value):
+    x = f([[value], [1]])
+    np.testing.assert_equal(jax.device_get(ops.moments(x, axes=[1], keepdims=False)), ([value, 1], [0, 0]))
+    assert np.isnan(ops.moments(x, axes=[0])[1])

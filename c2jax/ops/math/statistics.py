@@ -33,7 +33,8 @@ _HEADROOM = 1e-4  # of the range, so that the largest element lies inside the la
 def moments(x: Float, *, axes: Sequence[int] = (), keepdims: bool = True) -> tuple[Array, Array]:
     """The mean and the variance over `axes`, by default all."""
     mean = reduce_mean(x, axes=axes)
-    variance = reduce_mean(jnp.square(x - mean), axes=axes, keepdims=keepdims)
+    deviations = jnp.zeros_like(x) if mean.shape == x.shape else x - mean  # in Caffe2, even a lone NaN does not vary
+    variance = reduce_mean(jnp.square(deviations), axes=axes, keepdims=keepdims)
     return mean.reshape(variance.shape), variance
 
 
