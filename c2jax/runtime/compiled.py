@@ -13,6 +13,7 @@ from jax.sharding import NamedSharding
 
 from c2jax.backends import xla
 from c2jax.backends.cpu.barriers import with_barriers
+from c2jax.backends.cpu.choose import choose_kernels, library_for
 from c2jax.backends.sharded.meshes import kept_layouts, split_rows
 from c2jax.caches import bytes_in
 from c2jax.devices import everywhere
@@ -73,7 +74,8 @@ class Executable:
     ) -> None:
         """`static` values are compiled in. `layouts` are those of the inputs that lie on the target's mesh."""
         target = TARGET.get()._replace(platform=platform(), split_rows=split_rows(types, layouts))
-        self.segment, self.graph = segment, specialize(segment, types, donated, axes, target)
+        self.segment = segment
+        self.graph = choose_kernels(specialize(segment, types, donated, axes, target), library_for(target))
         inputs = [*donated, *traced, *(axis.count for axis in axes)]
         self._computation = _Computation(segment, self.graph, inputs, static, axes, layouts, target)
         self._options = xla.compiler_options(platform(), segment.nodes)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import jax
 
+from c2jax.backends.cpu.choose import choose_kernels, library_for
 from c2jax.backends.sharded.replicas import is_pinned
 from c2jax.display.plan import Plan, Stage, Step, Typed
 from c2jax.errors import NeedsValuesError
@@ -116,6 +117,7 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
             details.append(f"pads {', '.join(map(str, fed))} {when}")
     given, target = padded if capacities else given, target._replace(platform=platform())
     graph = specialize(segment.graph, given, segment.donated, padder.axes if capacities else (), target)
+    graph = choose_kernels(graph, library_for(target))
     notes += graph.notes
     details += [f"the first layers loop over chunks of {n.arguments['chunk']}" for n in graph.nodes if n.op is CHUNKS]
     with targeting(target):

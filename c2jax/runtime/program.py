@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import jax
 
+from c2jax.backends.cpu.choose import choose_kernels, library_for
 from c2jax.backends.sharded.placement import Placer, following, gathered_on
 from c2jax.backends.sharded.replicas import Replicas, Replicated, find_replicas, is_pinned
 from c2jax.errors import NeedsValuesError, OperatorError
@@ -56,7 +57,7 @@ class Program:
         """In the caller's own trace, nothing is cut or compiled."""
         require_own_threads()
         with targeting(self.target), as_default_precision():
-            results = interpret_in_trace(share_residuals(self.graph), env)
+            results = interpret_in_trace(choose_kernels(share_residuals(self.graph), library_for(self.target)), env)
         return {var: adopt(value) for var, value in results.items()}
 
     def _run(self, env: dict[Var, Value], given: Values, before_donating: BeforeDonating | None) -> dict[Var, Value]:

@@ -12,6 +12,7 @@ from jax.extend.core import JaxprEqn
 
 from c2jax.backends import xla
 from c2jax.backends.cpu.barriers import PRODUCTS
+from c2jax.backends.cpu.primitive import native_p
 from c2jax.errors import Error
 from c2jax.ir.graph import Node, Var
 from c2jax.ir.interpret import apply
@@ -27,6 +28,8 @@ def kernel_of(node: Node, types: Mapping[Var, Value]) -> str:
         return "?"
     multiplies = any(equation.primitive.name in PRODUCTS for equation in found)
     library = "oneDNN" if multiplies and on_cpu() and xla.has_onednn() else "XLA"
+    if not multiplies and any(equation.primitive is native_p for equation in found):
+        library = "C++"
     return ", ".join([*dict.fromkeys(name for equation in found for name in kernels_of(equation)), library])
 
 

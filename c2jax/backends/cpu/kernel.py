@@ -1,0 +1,143 @@
+"""What a native kernel declares, and the operator that calls it in place of the plain function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jax.experimental import checkify
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from c2jax.backends.cpu.library import Library
+from c2jax.backends.cpu.primitive import Function, accelerated
+from c2jax.ir.graph import Node
+from c2jax.ir.table import OPERATORS, Operator
+from c2jax.ir.traits import Traits
+from c2jax.kernels import names
+from c2jax.values import Value, is_traced
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The native form of one node. Each method takes the node's inputs, then `count` if its operator takes that.
+
+    The operator has accepted their shapes and dtypes by then, and its checks of their values still run. Those raise
+    only after the program, though, so C++ must stay in bounds whatever the values are.
+    """
+
+    name: ClassVar[str]  # as plans and profiles show it
+    library: Library
+    node: Node
+
+    @property
+    def arguments(self) -> Mapping[str, Any]:
+        return self.node.arguments
+
+    def supports(self, *inputs: Any) -> bool:
+        return are_float32(*inputs)
+
+    def run(self, *inputs: Any) -> Sequence[Value]:
+        """The operator's outputs, of which the node may take only the first few."""
+        raise NotImplementedError
+
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Array | None]) -> Sequence[Array | None] | None:
+        """A gradient for each input, with None for zeros. A result of None leaves the work to the plain function.
+
+        XLA drops the launches whose gradients nothing reads, and merges a repeat of `run` with the forward pass.
+        """
+        return None
+
+
+def are_float32(*inputs: Any) -> bool:
+    """Whether those that are given are float32, and none is empty."""
+    return all(x.dtype == np.float32 and x.size for x in inputs if x is not None)
+
+
+KERNELS: dict[Operator, type[Kernel]] = {}
+K = TypeVar("K", bound=type[Kernel])
+
+
+def serves(*operators: str | Operator) -> Callable[[K], K]:
+    """Enter a kernel for these operators as they are now, and not for what a user may replace them with."""
+
+    def decorate(kernel: K) -> K:
+        KERNELS.update({OPERATORS[each] if isinstance(each, str) else each: kernel for each in operators})
+        return kernel
+
+    return decorate
+
+
+class Native(Operator):
+    """An operator that uses its kernel for the inputs that the kernel supports."""
+
+    def __init__(self, plain: Operator, library: Library) -> None:
+        self.name, self.declared, self.signature = plain.name, plain.declared, plain.signature
+        self.plain, self.library = plain, library
+
+    def traits(self, node: Node) -> Traits:
+        return self.plain.traits(node)
+
+    def call(self, node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
+        node = replace(node, op=self.plain)
+        kernel, takes = KERNELS[self.plain](self.library, node), len(inputs) + node.traits.counted
+        leaves, tree = jax.tree.flatten(
+            [None if i in node.traits.static else x for i, x in enumerate((*inputs, count))]
+        )
+
+        def assemble(leaves: Sequence[Any]) -> list[Value]:
+            given = tree.unflatten(leaves[: tree.num_leaves])
+            return [inputs[i] if i in node.traits.static else x for i, x in enumerate(given)]
+
+        def define(*leaves: Array) -> list[Value]:
+            *given, count = assemble(leaves)
+            return list(self.plain.call(node, *given, count=count))
+
+        def run(*leaves: Array) -> list[Array]:
+            return jax.tree.leaves(kernel.run(*assemble(leaves)[:takes])[: len(node.outputs)])
+
+        def pull_back(leaves: Sequence[Array], cotangents: Sequence[Array | None]) -> list[Array | None] | None:
+            if (gradients := kernel.pull_back(assemble(leaves)[:takes], cotangents)) is None:
+                return None
+            slots = [i for i, child in enumerate(tree.children()) for _ in range(child.num_leaves)]
+            return [gradients[i] if i < len(gradients) else None for i in slots] + [None] * len(leaves[len(slots) :])
+
+        if not all(map(_is_whole_array, leaves)):
+            return define(*leaves)
+        traced, results = jax.make_jaxpr(define, return_shape=True)(*leaves)
+        if kernel.supports(*[*inputs, count][:takes]):
+            plain, closed_over = _after_checks(traced, leaves)
+            has_gradient = type(kernel).pull_back is not Kernel.pull_back
+            with names.kernel(kernel.name):
+                outputs = accelerated(plain, run, pull_back if has_gradient else None, *leaves, *closed_over)
+        else:
+            outputs = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *leaves)
+        return jax.tree.structure(results).unflatten(outputs)
+
+
+def _is_whole_array(x: Any) -> bool:
+    """Whether it is numbers, in a dtype that JAX keeps, and lies on no mesh."""
+    if not isinstance(x, Array | np.ndarray | np.generic) or x.dtype.kind in "OSU":
+        return False
+    return jax.dtypes.canonicalize_dtype(x.dtype) == x.dtype and jax.typeof(x).sharding.mesh.empty
+
+
+def _after_checks(traced: Any, args: Sequence[Array]) -> tuple[Function, list[Array]]:
+    """Run the checks of a traced function. Give the rest, which takes `args` and then the tracers given here."""
+    jaxpr, held = traced.jaxpr, [None if is_traced(x) else x for x in traced.consts]
+    arity = len(args)
+
+    def evaluate(*operands: Array) -> Sequence[Array]:
+        passed = iter(operands[arity:])
+        return jax.core.eval_jaxpr(jaxpr, [next(passed) if x is None else x for x in held], *operands[:arity])
+
+    def unchecked(*operands: Array) -> Sequence[Array]:
+        return checkify.checkify(evaluate)(*operands)[1]
+
+    closed_over = list(filter(is_traced, traced.consts))
+    if not jaxpr.effects:
+        return evaluate, closed_over
+    checks, _ = dce_jaxpr(jaxpr, [False] * len(jaxpr.outvars), instantiate=True)
+    jax.core.eval_jaxpr(checks, traced.consts, *args)
+    return unchecked, closed_over

@@ -1,0 +1,95 @@
+"""The compiled kernels: which builds of them this processor runs, and how a binding launches one."""
+
+import ctypes
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import jax
+import loky
+import numpy as np
+from jax import Array, ShapeDtypeStruct
+
+from c2jax.errors import DeviceError, listing
+
+_BEST_FIRST = ("avx512", "avx2", "emulated512", "baseline")
+
+
+class Library:
+    """The kernels, as compiled for one instruction set."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name, self._code = name, ctypes.CDLL(str(path))
+        self._code.c2jax_can_run.restype = ctypes.c_bool
+        self._code.c2jax_set_threads(threads())
+        self.lanes: int = self._code.c2jax_lanes()  # the floats in a vector
+        jax.ffi.register_ffi_target(f"c2jax_{name}", jax.ffi.pycapsule(self._code.c2jax_call), platform="cpu")
+
+    def can_run(self, instructions: str) -> bool:
+        return bool(self._code.c2jax_can_run(instructions.encode()))
+
+    def launch(self, kernel: str, outputs: Sequence[ShapeDtypeStruct | str], /, **given: Any) -> Sequence[Array]:
+        """Call a C++ kernel. An output that is the name of an operand is that operand, updated in place.
+
+        A keyword is an integer, an operand (an array, a float or None), or a tuple of one of those two kinds.
+        """
+        operands: list[Any] = []
+
+        def setting(value: Any) -> int:
+            if value is None or isinstance(value, int | np.integer):
+                return -1 if value is None else int(value)
+            operands.append(np.float32(value) if isinstance(value, float) else value)
+            return len(operands) - 1
+
+        listed = {name: x if isinstance(x, tuple) else (x,) for name, x in given.items() if x is not None}
+        settings = {name: np.array(list(map(setting, x)), np.int64) for name, x in listed.items() if x}
+        aliases = {int(settings[name][0]): i for i, name in enumerate(outputs) if isinstance(name, str)}
+        likes = [given[each] if isinstance(each, str) else each for each in outputs]
+        types = [ShapeDtypeStruct(each.shape, each.dtype) for each in likes]
+        call = jax.ffi.ffi_call(f"c2jax_{self.name}", types, input_output_aliases=aliases)
+        return call(*operands, kernel=kernel, **settings)
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def floats(*shape: int) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct(shape, np.float32)
+
+
+@cache
+def threads() -> int:
+    """As many as the process's CPU affinity and quota allow, unless `C2JAX_THREADS` says otherwise."""
+    chosen = os.environ.get("C2JAX_THREADS", "")
+    if chosen and not (chosen.isdecimal() and int(chosen) > 0):
+        raise DeviceError(f"C2JAX_THREADS must be a positive number, not {chosen!r}.")
+    return int(chosen or loky.cpu_count())
+
+
+@cache
+def active() -> Library | None:
+    """The best build, or the one that `C2JAX_KERNELS` names. None if that is "none", or if none was compiled."""
+    chosen = os.environ.get("C2JAX_KERNELS") or next(iter(runnable()), "none")
+    if chosen not in (choices := [*runnable(), "none"]):
+        raise DeviceError(f"C2JAX_KERNELS is {chosen!r}, but this machine has only {listing(choices)}.")
+    return None if chosen == "none" else load(chosen)
+
+
+def runnable() -> list[str]:
+    """The builds that are installed and that this processor runs, the best first."""
+    return [name for name in _BEST_FIRST if name in _installed() and load("baseline").can_run(name)]
+
+
+@cache
+def load(name: str) -> Library:
+    return Library(name, _installed()[name])
+
+
+@cache
+def _installed() -> Mapping[str, Path]:
+    spec = find_spec("_c2jax_native")
+    folder = next(iter(spec.submodule_search_locations or ()), None) if spec else None
+    return {path.stem.removeprefix("lib"): path for path in Path(folder).glob("lib*.so")} if folder else {}

@@ -1,0 +1,80 @@
+// What Python sees of the library: one XLA custom call, which runs any kernel by name, and a few plain functions.
+#include <exception>
+#include <map>
+#include <string>
+
+#include "call.h"
+#include "pool.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace c2jax {
+namespace {
+
+namespace ffi = xla::ffi;
+
+std::map<std::string_view, Kernel>& kernels() {
+  static auto& registered = *new std::map<std::string_view, Kernel>;  // XLA's threads may outlive static objects
+  return registered;
+}
+
+Tensor tensor_of(const ffi::AnyBuffer& buffer) {
+  auto shape = buffer.dimensions();
+  return {buffer.untyped_data(), {shape.begin(), shape.size()}, Index(ffi::ByteWidth(buffer.element_type()))};
+}
+
+ffi::Error dispatch(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, ffi::Dictionary attributes) {
+  Call call;
+  Kernel kernel = nullptr;
+  for (size_t i = 0; i < inputs.size(); ++i) call.inputs.push_back(tensor_of(*inputs.get<ffi::AnyBuffer>(i)));
+  for (size_t i = 0; i < outputs.size(); ++i) call.outputs.push_back(tensor_of(**outputs.get<ffi::AnyBuffer>(i)));
+  for (auto it = attributes.begin(); it != attributes.end(); ++it) {
+    if (*it == "kernel") {
+      kernel = find_kernel(*attributes.get<std::string_view>(*it));
+    } else {
+      auto values = *attributes.get<ffi::Span<const Index>>(*it);
+      call.settings.push_back({*it, {values.begin(), values.size()}});
+    }
+  }
+  if (!kernel) return ffi::Error::Internal("c2jax's native kernels are older than its Python code. Reinstall c2jax.");
+  try {
+    kernel(call);
+  } catch (const std::exception& error) {
+    return {ffi::ErrorCode::kResourceExhausted, std::string("A native kernel failed: ") + error.what()};
+  }
+  return ffi::Error::Success();
+}
+
+}  // namespace
+
+bool register_kernel(std::string_view name, Kernel kernel) { return kernels().emplace(name, kernel).second; }
+
+Kernel find_kernel(std::string_view name) {
+  auto found = kernels().find(name);
+  return found == kernels().end() ? nullptr : found->second;
+}
+
+}  // namespace c2jax
+
+#pragma GCC visibility push(default)
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(c2jax_call, c2jax::dispatch,
+                              xla::ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs());
+
+extern "C" void c2jax_set_threads(int count) { c2jax::set_threads(count); }
+
+// Whether this processor, and its operating system, can run an instruction set's code.
+extern "C" bool c2jax_can_run(const char* name) {
+  const std::string_view wanted = name;
+#ifdef __x86_64__
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx512 = avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  if (wanted == "avx2" || wanted == "emulated512") return avx2;
+  if (wanted == "avx512") return avx512;
+  if (wanted == "vnni") return avx512 && __builtin_cpu_supports("avx512vnni");
+  if (wanted == "bf16") return avx512 && __builtin_cpu_supports("avx512bf16");
+#endif
+  return wanted == "baseline";
+}
+
+#pragma GCC visibility pop

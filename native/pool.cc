@@ -1,0 +1,180 @@
+// A caller posts its loop in a free slot and starts on it at once. Workers join if and when they get a core, so a busy
+// machine, or more callers than slots, only means less help.
+#include "pool.h"
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cfenv>
+#include <chrono>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+namespace c2jax {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int kMostThreads = 256, kSlots = 8;
+constexpr auto kSpin = 20us;     // after this long, a waiting thread offers its core to others
+constexpr auto kLinger = 300us;  // and after this long, it sleeps
+
+std::atomic<int> thread_count = 1;
+thread_local bool in_task = false;
+
+// Waits until `ready()`, and says whether that came before it is time to sleep.
+template <class Ready>
+bool spin_until(const Ready& ready) {
+  const auto start = std::chrono::steady_clock::now();
+  while (!ready()) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited > kLinger) return false;
+    if (waited > kSpin) std::this_thread::yield();
+  }
+  return true;
+}
+
+// Each thread has a range of the tasks, so that from layer to layer it finds its own rows in its cache.
+class Loop {
+ public:
+  Loop(Index tasks, void (*run)(const void*, Index), const void* context)
+      : run_(run), context_(context), ranges_(std::min<Index>(tasks, threads())) {
+    const Index count = ranges_.size();
+    for (Index i = 0; i < count; ++i) {
+      ranges_[i].begin = tasks * i / count;
+      ranges_[i].end = tasks * (i + 1) / count;
+      ranges_[i].unclaimed = ranges_[i].end - ranges_[i].begin;
+    }
+    std::fegetenv(&environment_);
+  }
+
+  int width() const { return ranges_.size(); }
+
+  // Takes its own range from the front, and then what is left of the others from the back.
+  void work(int thread) {
+    if (thread) std::fesetenv(&environment_);  // XLA flushes subnormals to zero, so every thread must
+    in_task = true;
+    for (int i = 0; i < width(); ++i) {
+      Range& range = ranges_[(thread + i) % width()];
+      const bool own = i == 0 && thread < width();
+      while (range.unclaimed.load(std::memory_order_relaxed) > 0 && range.unclaimed-- > 0) {
+        try {
+          run_(context_, own ? range.begin++ : --range.end);
+        } catch (...) {
+          if (!failed_.exchange(true)) failure_ = std::current_exception();
+        }
+      }
+    }
+    in_task = false;
+  }
+
+  void rethrow() const {
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  struct alignas(64) Range {
+    std::atomic<Index> unclaimed, begin, end;
+  };
+
+  void (*run_)(const void*, Index);
+  const void* context_;
+  std::vector<Range> ranges_;
+  std::fenv_t environment_;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr failure_;
+};
+
+class Pool {
+ public:
+  void run(Loop& loop) {
+    std::call_once(started_, [this] { start(); });
+    Slot* slot = post(loop);
+    loop.work(0);
+    if (slot) withdraw(*slot);
+  }
+
+ private:
+  struct alignas(64) Slot {
+    std::atomic<bool> taken = false;
+    std::atomic<Loop*> loop = nullptr;
+    std::atomic<int> visitors = 0;  // workers that may hold `loop`
+  };
+
+  void start() {
+    try {
+      for (int thread = 1; thread < threads(); ++thread) std::thread([this, thread] { serve(thread); }).detach();
+    } catch (const std::system_error&) {  // the system allows no more threads, and fewer will do
+    }
+  }
+
+  Slot* post(Loop& loop) {
+    for (Slot& slot : slots_) {
+      if (slot.taken.exchange(true)) continue;
+      slot.loop = &loop;
+      ++posts_;
+      if (const int asleep = sleepers_; asleep > 0) {
+        const int missing = loop.width() - (threads() - asleep);
+        std::lock_guard lock(mutex_);
+        for (int i = 0; i < missing; ++i) posted_.notify_one();
+      }
+      return &slot;
+    }
+    return nullptr;
+  }
+
+  void withdraw(Slot& slot) {
+    slot.loop = nullptr;
+    while (!spin_until([&] { return slot.visitors == 0; })) std::this_thread::yield();
+    slot.taken = false;
+  }
+
+  [[noreturn]] void serve(int thread) {
+    while (true) {
+      const unsigned seen = posts_;
+      for (Slot& slot : slots_) {
+        if (!slot.loop) continue;
+        ++slot.visitors;
+        if (Loop* loop = slot.loop) loop->work(thread);
+        --slot.visitors;
+      }
+      const auto has_news = [&] { return posts_ != seen; };
+      if (spin_until(has_news)) continue;
+      std::unique_lock lock(mutex_);
+      ++sleepers_;
+      posted_.wait(lock, has_news);
+      --sleepers_;
+    }
+  }
+
+  Slot slots_[kSlots];
+  alignas(64) std::atomic<unsigned> posts_ = 0;
+  std::atomic<int> sleepers_ = 0;
+  std::once_flag started_;
+  std::mutex mutex_;
+  std::condition_variable posted_;
+};
+
+// Never destroyed, since its workers never end. A forked child has none of them, and gets a new pool.
+Pool* pool = (pthread_atfork(nullptr, nullptr, [] { pool = new Pool; }), new Pool);
+
+}  // namespace
+
+int threads() { return thread_count.load(std::memory_order_relaxed); }
+
+void set_threads(int count) { thread_count = std::clamp(count, 1, kMostThreads); }
+
+void run_tasks(Index tasks, void (*run)(const void*, Index), const void* context) {
+  if (tasks <= 1 || threads() == 1 || in_task) {
+    for (Index task = 0; task < tasks; ++task) run(context, task);
+    return;
+  }
+  Loop loop(tasks, run, context);
+  pool->run(loop);
+  loop.rethrow();
+}
+
+}  // namespace c2jax

@@ -1,0 +1,48 @@
+// The inner loop of every matrix product: a few rows times a panel of columns, summed in registers.
+#pragma once
+
+#include "vec.h"
+
+namespace c2jax {
+
+constexpr int kPanel = 2 * kLanes;                // columns. A panel is laid out as [depth][kPanel], padded with zeros
+constexpr int kRows = kRegisters == 32 ? 12 : 6;  // the most that leave registers for the operands
+
+// Each sum runs in order of depth, so a result does not depend on the size of the tile that it falls in.
+template <int Rows, int Vectors = 2>
+struct Tile {
+  Vec sums[Rows][Vectors];
+
+  // Calls `body(sum, row, column)` on each vector.
+  template <class Body>
+  INLINE void each(const Body& body) {
+    UNROLL for (int row = 0; row < Rows; ++row) {
+      UNROLL for (int v = 0; v < Vectors; ++v) body(sums[row][v], row, v * kLanes);
+    }
+  }
+
+  // Adds the outer product of the column `left(row)` and one row of a panel.
+  template <class Left>
+  INLINE void add_outer(const Left& left, const float* right) {
+    Vec columns[Vectors];
+    UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = load(right + v * kLanes);
+    UNROLL for (int row = 0; row < Rows; ++row) {
+      const Vec x = splat(left(row));
+      UNROLL for (int v = 0; v < Vectors; ++v) sums[row][v] += x * columns[v];
+    }
+  }
+
+  // Adds `rows[row][:depth] @ panel[:depth]`. Meanwhile it prefetches `depth / 4` cache lines from `ahead` on.
+  INLINE void add_product(const float* const* rows, Index depth, const float* panel, const float* ahead) {
+    const float* left[Rows];
+    UNROLL for (int row = 0; row < Rows; ++row) left[row] = rows[row];
+    Index k = 0;
+    for (; k + 4 <= depth; k += 4, panel += 4 * kPanel) {
+      __builtin_prefetch(ahead + 4 * k, 0, 2);
+      UNROLL for (int i = 0; i < 4; ++i) add_outer([&](int row) { return left[row][k + i]; }, panel + i * kPanel);
+    }
+    for (; k < depth; ++k, panel += kPanel) add_outer([&](int row) { return left[row][k]; }, panel);
+  }
+};
+
+}  // namespace c2jax

@@ -1,0 +1,15 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.backends.cpu.kernels.compare import assert_like_plain, needs_kernels, noise
+from tests.nets import op
+
+pytestmark = needs_kernels
+
+
+@given(
+    st.sampled_from(["NCHW2NHWC", "NHWC2NCHW"]), st.integers(0, 2), st.lists(st.integers(2, 70), min_size=3, max_size=3)
+)
+def test_transposition(op_type, batch, size):
+    blobs = {"x": noise(0, batch, *size)}
+    assert_like_plain([op(op_type, "x", "y")], blobs, launches="transpose" if batch else "", varied="x", tolerance=0)
