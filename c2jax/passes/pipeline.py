@@ -11,7 +11,6 @@ from c2jax.ir.link import require_known
 from c2jax.kernels.target import Target, platform
 from c2jax.passes.affine import fold_affine
 from c2jax.passes.barriers import bound_fusion, order_reads_before_updates
-from c2jax.passes.chunks import in_chunks
 from c2jax.passes.constants import Evaluate, bind_branches, drop_unused_constants, fold_constants, prune
 from c2jax.passes.layout import channels_last, round_filters
 from c2jax.passes.padding import Axis, pad
@@ -40,6 +39,4 @@ def specialize(
 ) -> Graph:
     """The passes for one segment and the shapes of its inputs. `axes` are the ragged ones that arrive padded."""
     graph = pad(segment, axes)
-    if target.tune and platform(target) == "cpu":
-        graph = in_chunks(graph, types, "it is spread, padded or donated" if target.mesh or axes or donated else "")
     return bound_fusion(order_reads_before_updates(share_residuals(graph), donated))

@@ -16,7 +16,6 @@ from c2jax.ir.shapes import abstract, infer
 from c2jax.ir.table import wrapped
 from c2jax.kernels.target import TARGET, platform, targeting
 from c2jax.ops.pullback import PULLBACK
-from c2jax.passes.chunks import CHUNKS
 from c2jax.passes.padding import why_not_padded
 from c2jax.passes.pipeline import specialize
 from c2jax.passes.residuals import LINEARIZE
@@ -100,11 +99,6 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
         else:
             details = [f"its {stage.replicated.mesh.size} replicas merge into one program, with a device for each"]
             return Stage("compiled", why, tuple(details), tuple(_step(node, env) for node in stage.graph.nodes))
-    if isinstance(lanes := segment.lanes(env), str):
-        notes.append(lanes)
-    elif lanes:
-        details.append(f"a batch of {lanes.size} runs in lanes of {lanes.width}, one for each core")
-        given |= {var: _with_rows(lanes.width, env[var]) for var in lanes.images}
     capacities = padder.preview(env)
     padded = given | {var: _with_rows(rows, env[var]) for var, rows in capacities.items()}
     padded |= {axis.count: jax.ShapeDtypeStruct((), "int32") for axis in padder.axes}
@@ -119,7 +113,6 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
     graph = specialize(segment.graph, given, segment.donated, padder.axes if capacities else (), target)
     graph = choose_kernels(graph, library_for(target))
     notes += graph.notes
-    details += [f"the first layers loop over chunks of {n.arguments['chunk']}" for n in graph.nodes if n.op is CHUNKS]
     with targeting(target):
         types = infer(graph.nodes, given).of
         return Stage("compiled", why, tuple(details), tuple(_step(node, types) for node in graph.nodes))

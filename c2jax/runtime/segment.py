@@ -10,11 +10,9 @@ from weakref import WeakValueDictionary
 
 import jax
 import numpy as np
-from cachetools import LRUCache
 from jax.sharding import NamedSharding
 
 from c2jax import limits
-from c2jax.backends.cpu.lanes import Lanes, choose_lanes
 from c2jax.caches import KB, release_free_memory
 from c2jax.ir.analysis import known_while_tracing
 from c2jax.ir.fingerprint import fingerprint
@@ -57,15 +55,8 @@ class Segment:
         self.notes: list[str] = []
         self._latest: tuple[Hashable, Executable] | None = None
         self._earlier: list[Hashable] = []  # the least recently used first
-        self._batches = [var for var, node in graph.inputs.items() if node.inputs.index(var) in node.traits.rows]
-        self._lanes: LRUCache[Hashable, Lanes | str | None] = LRUCache(64)
 
     def __call__(self, env: Values, before_donating: BeforeDonating | None = None) -> Values:
-        if isinstance(lanes := self.lanes(env), Lanes):
-            return lanes(self._run, env)
-        return self._run(env, before_donating)
-
-    def _run(self, env: Values, before_donating: BeforeDonating | None = None) -> Values:
         padder = self.padder
         padded = self._pad(env) if padder.axes else {}
         inputs, axes = ({**env, **padded}, padder.axes) if padded else (env, ())
@@ -90,21 +81,9 @@ class Segment:
         """Whether a call needs nothing of its inputs but to hand them over."""
         return not (self.static or self.donated or self.padder.axes)
 
-    def lanes(self, env: Values) -> Lanes | str | None:
-        """As from `choose_lanes`."""
-        if not any(getattr(env[var], "ndim", 0) >= 4 and env[var].shape[0] > 1 for var in self._batches):
-            return None
-        key = (*(getattr(env[var], "shape", ()) for var in self.varying), TARGET.get(), jax.config.jax_default_device)
-        with _lock:
-            if key not in self._lanes:
-                obstacle = "" if self.goes_by_types else "an input is donated, is padded or decides a shape"
-                types = {**self.graph.constants, **abstract({var: env[var] for var in self.graph.inputs})}
-                self._lanes[key] = choose_lanes(self.graph, types | self.static_constants, TARGET.get(), obstacle)
-            return self._lanes[key]
-
     def bound(self, env: Values, inputs: Sequence[Var], outputs: Sequence[Var]) -> Shortcut | None:
         """The executable for `env` as a function of `inputs` alone, if their types are all that it depends on."""
-        if not self.goes_by_types or isinstance(self.lanes(env), Lanes) or not set(outputs) <= set(self.graph.outputs):
+        if not self.goes_by_types or not set(outputs) <= set(self.graph.outputs):
             return None
         executable = self.executable(env)[1]
         fixed = [None if var in inputs else env[var] for var in self.traced]

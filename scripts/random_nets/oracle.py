@@ -23,7 +23,7 @@ def draw(seed):
     d = Draft(seed)
     d.order, kind = d.choice(["NCHW", "NCHW", "NHWC"]), d.random.random()
     opening, menu, rows = [], steps.ON_IMAGES * 4 + steps.ON_ANY, d.choice([1, 2, 3]) * d.chance(0.98)
-    if kind < 0.025:  # large enough to go through the first layers in chunks
+    if kind < 0.025:  # large enough for kernels to divide an image among threads
         opening, menu, d.channels = [steps.conv_3x3], steps.ON_IMAGES, [4, 8]
         shape = steps.laid_out(d.order, d.choice([3, 4, 6]), 3, (d.integer(200, 220), d.integer(200, 220)))
     elif kind < 0.1:  # wide enough for oneDNN's convolutions to take their blocked forms

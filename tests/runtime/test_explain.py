@@ -7,7 +7,6 @@ from jax.sharding import Mesh
 import c2jax
 from c2jax import Model, Workspace
 from c2jax.backends import xla
-from c2jax.backends.cpu import lanes
 from c2jax.build import ModelHelper, brew
 from c2jax.kernels.target import Target, targeting
 from c2jax.runtime import compiled
@@ -102,17 +101,6 @@ def test_padding_is_that_of_the_next_call_and_uses_up_no_bucket():
     (step,) = stage(5).steps
     assert (step.operator, step.inputs[1].type) == ("Masked[SparseLengthsSum]", "int32[256]")
     assert step.kernel == "segment_sum, XLA"
-
-
-def test_lanes_and_chunks_shrink_the_batch(monkeypatch):
-    monkeypatch.setattr(lanes, "cores", lambda: 2)
-    (stage,) = Model(CONVOLUTIONS, FILTERS).plan(floats(8, 3, 512, 512)).stages
-    assert stage.details == (
-        "a batch of 8 runs in lanes of 4, one for each core",
-        "the first layers loop over chunks of 1",
-    )
-    assert stage.steps[0].inputs[0].type == "float32[4,3,512,512]"
-    assert stage.steps[0].subgraphs["body"][0].inputs[0].type == "float32[1,3,512,512]"
 
 
 def test_cuts_that_only_the_inputs_show():

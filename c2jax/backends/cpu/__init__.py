@@ -1,1 +1,1 @@
-"""Ways to arrange a segment's work that suit a CPU's caches and cores. No other device gets them."""
+"""What only a CPU gets: the native kernels, and barriers around oneDNN's."""
