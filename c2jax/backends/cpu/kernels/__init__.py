@@ -2,5 +2,6 @@
 
 from c2jax.backends.cpu.kernels import (  # noqa: F401
     batch_norm,
+    products,
     transposition,
 )

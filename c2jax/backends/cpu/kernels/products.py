@@ -1,0 +1,136 @@
+"""Matrix products: FC, FCTransposed, MatMul and BatchMatMul."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
+from c2jax.backends.cpu.library import Library, floats
+from c2jax.backends.xla import has_onednn
+from c2jax.kernels.target import TARGET
+from c2jax.ops.tensors import as_matrix, axis_of
+
+# Up to these sizes, packing an operand costs more than it saves.
+_FEW_DOT_ROWS, _FEW_DOT_COLUMNS, _FEW_WEIGHTED_ROWS = 16, 8, 4
+_LEAST_DOT_DEPTH = 8  # vectors. Each dot product ends in a sum across its lanes
+
+
+def product(
+    library: Library, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False, **epilogue: Any
+) -> Array:
+    """`a @ b` over the last two axes, with equal axes before those. The epilogue is a `bias` and a flag for `relu`."""
+    *batch, rows, depth = _shape(a, trans_a)
+    columns = _shape(b, trans_b)[-1]
+    # A vector lies the same either way.
+    trans_a, trans_b = trans_a and rows > 1 and depth > 1, (trans_b or columns == 1) and depth > 1
+    if trans_a and columns == 1 and not epilogue:
+        return product(library, b.reshape(*batch, 1, depth), a).reshape(*batch, rows, 1)
+    kernel = "product" if trans_a else _kernel_for(library, rows, depth, columns, trans_b)
+    result = floats(math.prod(batch), rows, columns)
+    (y,) = library.launch(kernel, [result], a=a, b=b, trans_a=trans_a, trans_b=trans_b, **epilogue)
+    return y.reshape(*batch, rows, columns)
+
+
+def _kernel_for(library: Library, rows: int, depth: int, columns: int, trans_b: bool) -> str:
+    if not trans_b:
+        return "weighted_rows" if rows <= _FEW_WEIGHTED_ROWS else "product"
+    thin = rows <= _FEW_DOT_ROWS or columns <= _FEW_DOT_COLUMNS
+    deep = depth >= _LEAST_DOT_DEPTH * library.lanes
+    return "dot_products" if (thin and deep) or min(rows, columns) <= 2 else "product"
+
+
+def _shape(x: Array, transposed: bool) -> tuple[int, ...]:
+    return (*x.shape[:-2], x.shape[-1], x.shape[-2]) if transposed else x.shape
+
+
+def column_sums(library: Library, x: Array) -> Array:
+    return product(library, jnp.ones((1, len(x)), x.dtype), x)[0]
+
+
+def _matrix(x: Array, axis: int) -> Array:
+    return as_matrix(x, axis_of(axis, x.ndim))
+
+
+class Product(Kernel):
+    """The product of an operator's first two inputs."""
+
+    name = "product"
+
+    @property
+    def transposed(self) -> tuple[bool, bool]:
+        return bool(self.arguments.get("trans_a")), bool(self.arguments.get("trans_b"))
+
+    def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
+        """The operands, as `product` takes them."""
+        raise NotImplementedError
+
+    def supports(self, *inputs: Any) -> bool:
+        return are_float32(*inputs[:2]) and not self._suits_onednn(*inputs[:2])
+
+    def multiply(self, a: Array, b: Array, **epilogue: Any) -> Array:
+        return product(self.library, *self.matrices(a, b), *self.transposed, **epilogue)
+
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
+        (a, b), to_inputs = jax.vjp(self.matrices, *inputs[:2])
+        library, (trans_a, trans_b) = self.library, self.transposed
+        dy = cotangents[0].reshape(*_shape(a, trans_a)[:-1], -1)
+        da = product(library, b, dy, trans_b, True) if trans_a else product(library, dy, b, False, not trans_b)
+        db = product(library, dy, a, True, trans_a) if trans_b else product(library, a, dy, not trans_a, False)
+        return list(to_inputs((da, db)))
+
+    def _suits_onednn(self, a: Array, b: Array) -> bool:
+        """Only oneDNN multiplies in bfloat16, and only in c2jax's own programs. Few rows would not repay rounding."""
+        target = TARGET.get()
+        if target.precision != "bfloat16" or not target.platform or not self.library.can_run("bf16"):
+            return False
+        return _shape(jax.eval_shape(self.matrices, a, b)[0], self.transposed[0])[-2] > _FEW_DOT_ROWS and has_onednn()
+
+
+@serves("FC", "FCTransposed")
+class Affine(Product):
+    @property
+    def transposed(self) -> tuple[bool, bool]:
+        return False, self.node.op.name == "FC"
+
+    def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
+        return _matrix(a, self.arguments["axis"]), _matrix(b, self.arguments["axis_w"])
+
+    def run(self, *inputs: Any) -> list[Array]:
+        x, w, bias = inputs
+        return [self.multiply(x, w, bias=bias).reshape(*x.shape[: self.arguments["axis"]], -1)]
+
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
+        dy = cotangents[0].reshape(-1, len(inputs[2]))
+        return [*super().pull_back(inputs, cotangents), column_sums(self.library, dy)]
+
+
+@serves("MatMul")
+class MatMul(Product):
+    def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
+        return _matrix(a, self.arguments["axis_a"]), _matrix(b, self.arguments["axis_b"])
+
+    def run(self, *inputs: Any) -> list[Array]:
+        a, b, like = (*inputs, None)[:3]
+        y = self.multiply(a, b)
+        return [y if like is None else y.reshape(like.shape)]
+
+
+@serves("BatchMatMul")
+class BatchMatMul(Product):
+    def supports(self, *inputs: Any) -> bool:
+        return all(x.ndim > 1 for x in inputs) and super().supports(*inputs)
+
+    def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
+        if math.prod(b.shape[:-2]) == 1 and not self.transposed[0]:
+            return a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:])
+        batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return jnp.broadcast_to(a, (*batch, *a.shape[-2:])), jnp.broadcast_to(b, (*batch, *b.shape[-2:]))
+
+    def run(self, *inputs: Any) -> list[Array]:
+        a, b = inputs
+        batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        return [self.multiply(a, b).reshape(*batch, _shape(a, self.transposed[0])[-2], -1)]

@@ -1,0 +1,72 @@
+// The pieces of a matrix product, for the kernels that hold one.
+#pragma once
+
+#include "tile.h"
+
+namespace c2jax::products {
+
+constexpr Index kDepth = 256;  // of a block. A tile's rows then stay in the first cache, and its panels in the second
+
+// Part of a row-major array. With a stride of 0, all rows are the same.
+template <class T>
+struct Rows {
+  T* data = nullptr;
+  Index stride = 0;
+
+  T* operator[](Index row) const { return data + row * stride; }
+  Rows from(Index row, Index column) const { return {data ? (*this)[row] + column : nullptr, stride}; }
+  operator Rows<const float>() const { return {data, stride}; }
+};
+
+using Input = Rows<const float>;
+using Output = Rows<float>;
+
+// Where a product goes: `y = product + addend`, and then perhaps Relu. The addend may be absent, or be `y` itself.
+struct Result {
+  Output y;
+  Input addend;
+  bool relu = false;
+
+  Result from(Index row, Index column) const { return {y.from(row, column), addend.from(row, column), relu}; }
+
+  // For a part of the depth. Each part after the first adds to `y`.
+  Result part(bool first, bool last) const { return {y, first ? addend : Input(y), relu && last}; }
+
+  INLINE void write(Index row, Index column, Vec sum, Index count) const {
+    if (addend.data) sum += load(addend[row] + column, count);
+    store(y[row] + column, relu ? at_least(sum, Vec{}) : sum, count);
+  }
+};
+
+// Writes `b[:depth, :columns]` as panels. If it is `transposed`, its rows are the panels' columns.
+void pack(Input b, bool transposed, Index depth, Index columns, float* panels);
+
+// `a[:rows, :depth]` times panels, each of which is a row of `panels`. It runs on the calling thread.
+void multiply(Input a, Input panels, Index rows, Index depth, Index columns, Result result);
+
+// The operands of a kernel: `a @ b + addend` for each matrix of a batch.
+struct Product {
+  Index batch, rows, depth, columns;
+  bool trans_a, trans_b;
+
+  explicit Product(const Call& call)
+      : batch(call.outputs[0].shape[0]),
+        rows(call.outputs[0].shape[1]),
+        depth(call.input("a").size() / (batch * rows)),
+        columns(call.outputs[0].shape[2]),
+        trans_a(call.integer("trans_a")),
+        trans_b(call.integer("trans_b")),
+        a_{call.input("a").as(), trans_a ? rows : depth},
+        b_{call.input("b").as(), trans_b ? depth : columns},
+        result_{{call.outputs[0].as(), columns}, {call.input("bias").as(), 0}, call.integer("relu") != 0} {}
+
+  Input a(Index i) const { return a_.from(0, i * rows * depth); }
+  Input b(Index i) const { return b_.from(0, i * depth * columns); }
+  Result result(Index i) const { return result_.from(i * rows, 0); }
+
+ private:
+  Input a_, b_;
+  Result result_;
+};
+
+}  // namespace c2jax::products
