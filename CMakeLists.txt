@@ -8,7 +8,7 @@ else()
   set(C2JAX_TARGETS baseline CACHE STRING "The instruction sets to build for")
 endif()
 set(baseline_flags "")
-set(avx2_flags -mavx2 -mfma)
+set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(emulated512_flags ${avx2_flags} -DEMULATE_512)
 

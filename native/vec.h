@@ -84,6 +84,17 @@ INLINE Vec at_most(Vec x, Vec bound) { return bound < x ? bound : x; }
 
 INLINE Vec abs(Vec x) { return Vec(IntVec(x) & 0x7fffffff); }
 
+INLINE Vec sqrt(Vec x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif defined(__AVX2__) && !defined(EMULATE_512)
+  return _mm256_sqrt_ps(x);
+#else
+  UNROLL for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+#endif
+}
+
 INLINE bool any(IntVec mask) {
 #if defined(__AVX512F__)
   return _mm512_test_epi32_mask(__m512i(mask), __m512i(mask));

@@ -176,6 +176,19 @@ def adadelta(
     return param + rate_for(grad, lr) * step, moment, blend(moment_delta, step * step, decay)
 
 
+def adam_correction(iteration: Array, beta1: float, beta2: float, rectified: bool) -> tuple[Array, Array | bool]:
+    """What multiplies the first moment, and whether the root of the second divides it."""
+    t = step_number(iteration)
+    correction = jnp.sqrt(1 - beta2**t) / (1 - beta1**t)
+    if not rectified:
+        return correction, True
+    # RAdam (Liu et al., 2019) uses plain momentum until the variance has enough samples.
+    limit = 2 / (1 - beta2) - 1
+    samples = limit - 2 * t * beta2**t / (1 - beta2**t)
+    damping = jnp.sqrt((samples - 4) * (samples - 2) * limit / ((limit - 4) * (limit - 2) * samples))
+    return jnp.where(samples < 5, 1 / (1 - beta1**t), damping * correction), ~(samples < 5)
+
+
 def adam_rule(
     param: Array,
     moment_1: Array,
@@ -190,17 +203,11 @@ def adam_rule(
     rectified: bool = False,
 ) -> Arrays:
     """Adam's four outputs. A scalar `moment_2` serves all of `param`, and follows the mean square."""
-    t = step_number(iteration)
     moment_1 = blend(moment_1, grad, beta1)
     moment_2 = blend(moment_2, _squares(grad, moment_2), beta2)
-    correction = jnp.sqrt(1 - beta2**t) / (1 - beta1**t)
-    step = correction.astype(grad.dtype) * moment_1 / (jnp.sqrt(moment_2) + epsilon)
-    if rectified:  # RAdam (Liu et al., 2019) uses plain momentum until the variance has enough samples
-        limit = 2 / (1 - beta2) - 1
-        samples = limit - 2 * t * beta2**t / (1 - beta2**t)
-        damping = jnp.sqrt((samples - 4) * (samples - 2) * limit / ((limit - 4) * (limit - 2) * samples))
-        plain = moment_1 / (1 - beta1**t).astype(grad.dtype)
-        step = jnp.where(samples < 5, plain, damping.astype(grad.dtype) * step)
+    correction, adaptive = adam_correction(iteration, beta1, beta2, rectified)
+    step = correction.astype(grad.dtype) * moment_1
+    step = jnp.where(adaptive, step / (jnp.sqrt(moment_2) + epsilon), step)
     return param + rate_for(grad, lr) * step, moment_1, moment_2, step
 
 

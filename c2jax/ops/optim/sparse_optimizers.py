@@ -155,17 +155,24 @@ def row_wise_sparse_adagrad(
     count: Count = None,
 ) -> Arrays:
     """SparseAdagrad with one moment for each row. With a `counter`, rows that are seen less decay more."""
-    decays: Arrays = ()
-    if counter_halflife > 0 and weight_decay:
-        require(counter is not None, "with counter_halflife it needs RowWiseCounter's counter as a sixth input")
-        seen = take(_row_numbers(param, jnp.asarray(counter), "counter"), indices.ravel())
-        decays = ((weight_decay * jnp.where(seen > 0, counter_halflife / seen, 1)).astype(lr.dtype),)
+    decays = decays_by_use(param, indices, lr, counter, weight_decay, counter_halflife)
 
     def rule(param: Array, moment: Array, grad: Array, decay: Array | float = weight_decay) -> Arrays:
         return adagrad_rule(param, moment, grad, lr, epsilon=epsilon, weight_decay=decay)[:2]
 
     param, moments = at_indices(rule, (param, _row_numbers(param, moment, "moment")), indices, count, grad, *decays)
     return param, moments.reshape(moment.shape)
+
+
+def decays_by_use(
+    param: Array, indices: Array, lr: Array, counter: Array | None, weight_decay: float, halflife: int
+) -> Arrays:
+    """A weight decay for each index, or nothing if all have the same."""
+    if halflife <= 0 or not weight_decay:
+        return ()
+    require(counter is not None, "with counter_halflife it needs RowWiseCounter's counter as a sixth input")
+    seen = take(_row_numbers(param, jnp.asarray(counter), "counter"), indices.ravel())
+    return ((weight_decay * jnp.where(seen > 0, halflife / seen, 1)).astype(lr.dtype),)
 
 
 @operator("RowWiseCounter", differentiable=False, ragged=("indices",))

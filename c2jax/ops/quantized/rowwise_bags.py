@@ -61,11 +61,20 @@ def _fused_rows(bits: int, data: Array, indices: Array, real: Any) -> Array:
     return FUSED[bits].restore(take(data, indices))
 
 
+def _keeps_all(mapping: Array) -> Any:
+    """The mapping [0] says that nothing was pruned."""
+    return mapping[0] == 0 if len(mapping) == 1 else np.False_
+
+
+def mapped(indices: Array, mapping: Array) -> Array:
+    """Each id's row of a pruned table, or -1."""
+    return jnp.where(_keeps_all(mapping), indices, take(mapping, indices))
+
+
 def _pruned_rows(bits: int, data: Array, indices: Array, real: Any, mapping: Array) -> Array:
     require_vector(mapping, "mapping")
-    whole = mapping[0] == 0 if len(mapping) == 1 else np.False_  # the mapping [0] says that nothing was pruned
-    require_in_range(indices, len(mapping), where=real & ~whole)
-    rows = jnp.where(whole, indices, take(mapping, indices))
+    require_in_range(indices, len(mapping), where=real & ~_keeps_all(mapping))
+    rows = mapped(indices, mapping)
     return jnp.where((rows == _PRUNED)[:, None], 0, _fused_rows(bits, data, rows, real & (rows != _PRUNED)))
 
 

@@ -1,0 +1,82 @@
+// Ids, and the rows of tables that they pick.
+#pragma once
+
+#include <initializer_list>
+#include <numeric>
+
+#include "pool.h"
+#include "scratch.h"
+#include "vec.h"
+
+namespace c2jax {
+
+// How many ids ahead to ask for rows. Nearly every row of a large table comes from main memory.
+constexpr Index kAhead = 12;
+
+// A tensor of int32 or int64. One that was left out counts from zero.
+struct Integers {
+  Tensor tensor;
+
+  INLINE Index operator[](Index i) const {
+    return tensor.itemsize == 8 ? tensor.as<Index>()[i] : tensor.itemsize ? tensor.as<std::int32_t>()[i] : i;
+  }
+};
+
+struct Table {
+  char* data;
+  Index rows, bytes;  // of one row
+
+  Table(const Tensor& x) : data(x.as<char>()), rows(x.shape[0]), bytes(x.size() / rows * x.itemsize) {}
+
+  INLINE bool has(Index id) const { return std::uint64_t(id) < std::uint64_t(rows); }
+  Index floats() const { return bytes / sizeof(float); }
+
+  template <class T = float>
+  INLINE T* row(Index id) const {
+    return reinterpret_cast<T*>(data + id * bytes);
+  }
+
+  // The processor finds the rest of a long row by itself.
+  INLINE void prefetch(Index id) const {
+    const char *first = row<char>(id), *last = first + std::min<Index>(bytes, 1024) - 1;
+    for (const char* line = first; line < last; line += 64) __builtin_prefetch(line);
+    __builtin_prefetch(last);
+  }
+};
+
+// Calls `update(id, i)` for each of the first `count` ids that is in range. A repeated id sees its earlier updates,
+// since all its turns fall to one task, in their order.
+template <class Update>
+void update_rows(Integers ids, Index count, std::initializer_list<Table> tables, const Update& update) {
+  const Table first = *tables.begin();
+  const Index most = threads() > 1 ? 4 * threads() : 1;
+  const Index tasks = std::clamp<Index>(count * (first.bytes + 64) / 65536, 1, most);
+  // Neighbours stay together, since short rows share a cache line.
+  const auto task_of = [&](Index id) { return std::uint32_t(id >> 4) * 0x9e3779b1u * std::uint64_t(tasks) >> 32; };
+
+  std::vector<Index> ends(tasks + 1);
+  for (Index i = 0; i < count; ++i) {
+    if (first.has(ids[i])) ++ends[task_of(ids[i]) + 1];
+  }
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  Scratch<Index> turns(count);
+  for (Index i = 0; i < count; ++i) {
+    if (first.has(ids[i])) turns[ends[task_of(ids[i])]++] = i;
+  }
+
+  parallel_for(tasks, [&](Index task) {
+    const Index begin = task ? ends[task - 1] : 0, end = ends[task];
+    for (Index turn = begin - kAhead; turn < end; ++turn) {
+      if (turn + kAhead < end) {
+        for (const Table& table : tables) table.prefetch(ids[turns[turn + kAhead]]);
+      }
+      if (turn >= begin) update(ids[turns[turn]], turns[turn]);
+    }
+  });
+}
+
+INLINE void add_scaled(float* to, const float* from, float factor, Index width) {
+  for_vectors(width, [&](Index j, auto n) INLINED { store(to + j, load(to + j, n) + factor * load(from + j, n), n); });
+}
+
+}  // namespace c2jax
