@@ -19,6 +19,7 @@ from c2jax.devices import Device
 from c2jax.errors import MissingBlobError, near
 from c2jax.io.files import root_folder
 from c2jax.ir.graph import Var
+from c2jax.runtime.deferred import settle, settled
 from c2jax.runtime.donation import Ownership
 from c2jax.runtime.nets import Step, run_steps
 from c2jax.runtime.tape import refreshed
@@ -96,7 +97,7 @@ class Store:
         """Put these blobs on a device, to stay. One that shares a caller's memory stays with that."""
         with self.lock:
             for name in names:
-                if isinstance(value := self._home(name).values.get(name), jax.Array) and not self.view(name):
+                if isinstance(value := settle(self._home(name).values.get(name)), jax.Array) and not self.view(name):
                     self.put(name, gathered_on(device, {Var(name): value})[Var(name)])
 
     def peek(self, name: str) -> Value | None:
@@ -107,7 +108,7 @@ class Store:
                 return home.views[name].read()
             if name not in self:
                 raise MissingBlobError(f"The workspace has no blob {name!r}{near(name, self.names())}.")
-            return None if name in home.unset else read(home.values, name)
+            return None if name in home.unset else settle(read(home.values, name))
 
     def fetch(self, name: str) -> Any:
         """A copy of a blob's value, with NumPy for its arrays."""
@@ -125,19 +126,22 @@ class Store:
         with self.lock:
             self.owned.share_all()
             state = self.state()
-            return wrap(refreshed(state._replace(blobs=dict(state.blobs))))
+            return wrap(refreshed(state._replace(blobs=settled(state.blobs))))
 
     def commit(self, workspace: Workspace) -> None:
         """Make the contents those of `workspace`."""
         with self.lock:
             self.owned.share_all()
-            before, after = dict(self.state(()).blobs), unwrap(workspace)
+            before, after = settled(self.state(()).blobs), unwrap(workspace)
             for name in before.keys() - after.blobs.keys():
                 self._home(name).remove(name)
             self._absorb(after._replace(blobs={n: x for n, x in after.blobs.items() if x is not before.get(n)}))
 
     def state(self, reads: Collection[str] | None = None) -> State:
-        """The contents, not copied. Of the blobs that a caller can change, only those in `reads` are up to date."""
+        """The contents, not copied, and some of them `Deferred`.
+
+        Of the blobs that a caller can change, only those in `reads` are up to date.
+        """
         layers: list[dict[str, Value]] = []
         for store in self._lineage():
             shared = {n: admit(n, view.read()) for n, view in store.views.items() if reads is None or n in reads}
@@ -159,7 +163,8 @@ class Store:
 
     def _absorb(self, changes: State) -> None:
         for name, value in changes.blobs.items():
-            view = self.view(name)
+            if view := self.view(name):
+                value = settle(value)
             kept = view and isinstance(value, jax.Array) and view.write(value)
             self.put(name, value, view if kept else None)
         self.stream = changes.streams.get(DEFAULT_STREAM, self.stream)

@@ -20,7 +20,12 @@ from c2jax.values import Value
 
 
 def optimize(
-    graph: Graph, outputs: Sequence[Var] | None, ranks: Mapping[Var, int | None], target: Target, evaluate: Evaluate
+    graph: Graph,
+    outputs: Sequence[Var] | None,
+    ranks: Mapping[Var, int | None],
+    target: Target,
+    evaluate: Evaluate,
+    defer: bool = False,
 ) -> Graph:
     """The passes that need no more than the ranks of the inputs. With no `outputs`, every node must still run."""
     if outputs is not None:
@@ -30,7 +35,7 @@ def optimize(
         return drop_unused_constants(replace(graph, notes=("tune=False turns the optimisations off",)))
     if outputs is not None:
         graph = bind_branches(fold_constants(graph, evaluate))
-    graph = channels_last(fold_affine(unfuse(graph)), ranks, platform(target))
+    graph = channels_last(fold_affine(unfuse(graph)), ranks, platform(target), defer and not target.mesh)
     return drop_unused_constants(round_filters(graph) if target.precision == "bfloat16" else graph)
 
 

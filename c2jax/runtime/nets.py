@@ -21,6 +21,7 @@ from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
 from c2jax.runtime.cache import BULKY, LINKED_NODE, cached, graph_bytes
+from c2jax.runtime.deferred import Deferred, deferring, settle, settled
 from c2jax.runtime.donation import Ownership, held_once
 from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
@@ -149,8 +150,9 @@ def run_steps(
         else:
             if owned:
                 owned.share_all()
-            after = unwrap(Workspace(step(wrap(now._replace(blobs=dict(blobs))))))
-            after = after._replace(blobs={n: x for n, x in after.blobs.items() if x is not blobs.get(n)})
+            before = settled(blobs)
+            after = unwrap(Workspace(step(wrap(now._replace(blobs=before)))))
+            after = after._replace(blobs={n: x for n, x in after.blobs.items() if x is not before.get(n)})
         written |= after.blobs
         state = after._replace(blobs=state.blobs)
     return state._replace(blobs=written)
@@ -159,7 +161,7 @@ def run_steps(
 def prepare_span(
     span: Span, state: State, keep: Collection[str] | None = None, donate: bool | Ownership = False
 ) -> tuple[Program, dict[Var, Value]]:
-    """The program for a span, and its inputs."""
+    """The program for a span, and its inputs. Only a store can hold `Deferred` blobs."""
     graph = span.linked_to(state.tapes)
     if keep is not None:
         kept = {graph.var(name).name for name in keep if name not in state.blobs}
@@ -168,7 +170,8 @@ def prepare_span(
         graph = cached((whole, outputs), lambda: (replace(whole, outputs=outputs), span.size), bulky=bulky)
     given = gather(graph.inputs, state)
     if isinstance(donate, Ownership):
-        return prepare(graph, given, donate=donate.worth_donating(graph.updates, given), atomic=True), given
+        updated = donate.worth_donating(graph.updates, given)
+        return prepare(graph, given, donate=updated, atomic=True, defer=True), given
     return prepare(graph, given, donate=held_once(graph.updates, given) if donate else ()), given
 
 
@@ -181,6 +184,10 @@ def _run_span(span: Span, state: State, keep: Collection[str] | None, donate: bo
     if isinstance(donate, Ownership):
         results = program(given, donate.before_donating)
         donate.settle(given, results, program.fresh_outputs)
+        results = deferring(results)
+        given |= {
+            var: x for var in given if var == Var(var.name) and isinstance(x := state.blobs.get(var.name), Deferred)
+        }
     else:
         results = program(given)
     written = moved | {var.name: value for var, value in results.items()}
@@ -205,12 +212,12 @@ def gather(inputs: Mapping[Var, Node], state: State) -> dict[Var, Value]:
                     "later runs have replaced or freed that run's blobs. Run the forward net again before the "
                     "backward net, or put both in one net."
                 )
-            given[var] = read({var.name: recorded[var._replace(run=b"")]}, var.name)
+            given[var] = settle(read({var.name: recorded[var._replace(run=b"")]}, var.name))
         elif var.version == STREAM:
             seed = int(var.name)
             given[var] = state.streams.get(seed, unused_stream(seed))
         elif var.name in state.blobs:
-            given[var] = read(state.blobs, var.name)
+            given[var] = settle(read(state.blobs, var.name))
         elif inputs[var].may_lack(var):
             given[var] = None
         else:

@@ -22,6 +22,7 @@ def prepare(
     *,
     donate: Sequence[Var] = (),
     atomic: bool = False,
+    defer: bool = False,
     target: Target | None = None,
 ) -> Program:
     """The graph after the passes, for inputs of the same ranks as `given`. Those take the place of any constants.
@@ -30,6 +31,7 @@ def prepare(
     computed once. Without, every node runs, for its checks and its side effects.
 
     The inputs in `donate` may be updated in place. With `atomic`, that waits until nothing can fail any more.
+    With `defer`, outputs may be left in the role that the layout pass gave them.
     """
     target = target or TARGET.get()
     ranks = {var: getattr(value, "ndim", None) for var, value in given.items()}
@@ -37,13 +39,15 @@ def prepare(
     def make() -> tuple[Program, int]:
         source = replace(graph, constants={var: x for var, x in graph.constants.items() if var not in given})
         with targeting(target):
-            optimized = optimize(source, outputs, ranks, target, lambda part, values: Program(part, target)(values))
+            optimized = optimize(
+                source, outputs, ranks, target, lambda part, values: Program(part, target)(values), defer
+            )
         constants = Placer(optimized.nodes)({var: adopt(x) for var, x in optimized.constants.items()}, target)
         program = Program(replace(optimized, constants=constants), target, donate, atomic, source)
         copies = [x for var, x in constants.items() if x is not graph.constants.get(var)]
         return program, executable_bytes(optimized) if outputs is None else _OWNED_PROGRAM + bytes_in(copies)
 
-    key = (*ranks, *ranks.values(), tuple(donate), atomic, target, platform(target))
+    key = (*ranks, *ranks.values(), tuple(donate), atomic, defer, target, platform(target))
     if outputs is None:
         return cached((graph, key), make, bulky=graph.argument_bytes > BULKY)
     return cached((tuple(outputs), key), make, owner=graph)

@@ -83,6 +83,29 @@ def test_a_gradient_follows_its_forward_operator(layers, outputs, behind):
     assert_same_values(graph, result, BLOBS)
 
 
+@pytest.mark.parametrize("spatial", [1, 3])
+def test_images_of_any_rank_stay_channels_last(spatial):
+    conv = op("Conv", "x w", "conv", kernels=[3] * spatial, pads=[1, 1] * spatial)
+    layers = [
+        op("SpatialBN", "conv scale bias mean var", "y mean var saved_mean saved_var", is_test=0),
+        op("Mul", "y x", "y", broadcast=1),
+        op("Concat", "y conv", "wide sizes", axis=-1),
+        op("AveragePool", "wide", "y", kernels=[2] * spatial),
+    ]
+    forward = [conv, *layers, op("Sin", "y", "wave"), op("SumElements", "wave", "loss")]
+    graph = graph_of([*forward, *backward_pass(forward, {"loss": None})[0]], "loss w_grad scale_grad")
+    blobs = BLOBS | {"x": normal(*[3] * (2 + spatial), seed=1), "w": normal(*[3] * (2 + spatial)) / 4}
+    result = turned(graph, blobs=blobs)
+    assert kinds(result).count("NHWC2NCHW") == 1
+    assert_same_values(graph, result, blobs)
+
+
+def test_only_intermediate_images_are_deferred():
+    graph = graph_of([CONV, op("Sum", "conv x", "x"), op("Sin", "x", "y"), op("Cos", "y", "z")], "conv x y z")
+    result = channels_last(graph, {var: x.ndim for var, x in variables(BLOBS).items()}, "cpu", defer=True)
+    assert list(map(str, result.outputs)) == ["conv:NHWC", "x", "y:NHWC", "z"]
+
+
 def test_a_fed_gradient_may_have_any_shape():
     graph = graph_of([CONV, *backward_pass([CONV], {"conv": "seed"})[0]], "w_grad")
     blobs = BLOBS | {"seed": normal(81)}
@@ -92,9 +115,9 @@ def test_a_fed_gradient_may_have_any_shape():
 @pytest.mark.parametrize(
     ("graph", "platform", "blobs", "reason"),
     [
-        (graph_of(step(NORM)), "cpu", BLOBS, "most results of convolutions are outputs"),
+        (graph_of([CONV, NORM]), "gpu", BLOBS, "most results of convolutions are outputs"),
         (graph_of(step(NORM), "w_grad"), "gpu", BLOBS, "cuDNN"),
-        (graph_of([CONV, NORM], "y"), "cpu", {}, "not known to be a 2-D one"),
+        (graph_of([CONV, NORM], "y"), "cpu", {}, "is not packed"),
     ],
 )
 def test_a_note_says_why_images_stay_as_they_are(graph, platform, blobs, reason):

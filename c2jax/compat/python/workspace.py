@@ -23,6 +23,7 @@ from c2jax.compat.store import Store
 from c2jax.compat.transforms import TRANSFORMS
 from c2jax.errors import Error, listing, near
 from c2jax.proto import NetDef, OperatorDef, TensorProto
+from c2jax.runtime.deferred import settled
 from c2jax.values import DTYPES, Int8Tensor
 
 Workspace, Predictor, RegisteredOperators = C.Workspace, C.Predictor, C.registered_operators
@@ -266,7 +267,7 @@ def InferShapesAndTypes(
     protos = [message(NetDef, net) for net in nets]
     if blob_dimensions is None:
         with current.store().lock:
-            return shapes_and_types(protos, current.store().state().blobs)
+            return shapes_and_types(protos, settled(current.store().state().blobs))
     types = {blob_name(name): code for name, code in (blob_types or {}).items()}
     given = {
         blob_name(name): ShapeDtypeStruct(tuple(dims), DTYPES[types.get(blob_name(name), TensorProto.FLOAT)])
