@@ -69,6 +69,19 @@ def test_a_quantized_convolution_stands_between_quantize_and_dequantize(tmp_path
     assert types[2:] == ["DequantizeLinear", "DequantizeLinear", "Conv", "QuantizeLinear", "Transpose"]
 
 
+def test_a_quantized_fc_flattens_before_it_dequantizes(tmp_path):
+    w, b = Int8Tensor(np.arange(24, dtype=np.uint8).reshape(2, 12), 0.01, 9), Int8Tensor(np.int32([5, -5]))
+    model = small(
+        op("Int8Quantize", "x", "q", Y_scale=0.02, Y_zero_point=128),
+        op("Int8FC", "q w b", "y", Y_scale=0.03, Y_zero_point=128),
+        w=w,
+        b=b,
+    )
+    assert c2jax.export_onnx(model, path := tmp_path / "m.onnx", {"x": normal(1, 2, 2, 3)}).difference <= 1
+    types = [node.op_type for node in onnx.load(path).graph.node]
+    assert types[1:] == ["Flatten", *["DequantizeLinear"] * 3, "Gemm", "QuantizeLinear"]
+
+
 def test_a_net_that_fixes_its_batch_says_so(tmp_path):
     check = c2jax.export_onnx(small(op("Reshape", "x", "y old", shape=[1, 20, 20])), tmp_path / "m.onnx", X)
     assert "the net itself refuses" in str(check)

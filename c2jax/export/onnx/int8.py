@@ -1,5 +1,6 @@
 """Quantized operators, as their float forms between DequantizeLinear and QuantizeLinear. Runtimes fuse the three."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -54,6 +55,14 @@ def convolution(convert: Converter, *, relu: bool = False) -> Converter:
     return quantized
 
 
+def fc(g: Builder, x: Tensor, w: Tensor, b: Tensor, *, axis: int, **given: Any) -> Sequence[Tensor]:
+    """It flattens an image's integers, as a Flatten among the floats would stop the fusion."""
+    if axis == 1:
+        shape = x.shape[0], math.prod(x.shape[1:])
+        x = replace(g.matrix(x, axis), shape=shape, scale=x.scale, zero_point=x.zero_point)
+    return call(layer(layers.fc), g, [x, w, b], given | {"axis": axis})
+
+
 def roi_align(g: Builder, x: Tensor, rois: Tensor, *, outputs: Sequence[Tensor], **given: Any) -> Tensor:
     """On the levels, since a sample outside the image counts as level 0."""
     (means,) = call(images.roi_align, g, [g.cast(x, np.float32), rois], given)
@@ -91,7 +100,7 @@ CONVERTERS: dict[str, Converter] = {
     **{f"Int8{name}": in_float(elementwise.CONVERTERS[name]) for name in ("LeakyRelu", "Relu", "Sigmoid")},
     "Int8Concat": in_float(concat),
     "Int8ConvTranspose": convolution(partial(images.conv_transpose, group=1)),
-    "Int8FC": layer(layers.fc),
+    "Int8FC": fc,
     "Int8RoIAlign": roi_align,
     "Int8Softmax": in_float(elementwise.softmax, axis=1),
     # These only move levels.
