@@ -1,4 +1,6 @@
 // What Python sees of the library: one XLA custom call, which runs any kernel by name, and a few plain functions.
+#include <sys/mman.h>
+
 #include <exception>
 #include <map>
 #include <string>
@@ -22,6 +24,18 @@ Tensor tensor_of(const ffi::AnyBuffer& buffer) {
   return {buffer.untyped_data(), {shape.begin(), shape.size()}, Index(ffi::ByteWidth(buffer.element_type()))};
 }
 
+// XLA allocates its buffers anew for each run, and the C library hands large ones back to the system in between. A
+// fresh page costs a fault, which takes ten times as long as filling it, unless the page is a huge one. Like NumPy, ask
+// for those. XLA's buffers adjoin each other, so the advice covers every huge page that an output touches.
+void prefer_huge_pages([[maybe_unused]] const Tensor& output) {
+#ifdef MADV_HUGEPAGE
+  constexpr Index kHugePage = 2 << 20, kLeast = 256 << 10;
+  const Index start = reinterpret_cast<Index>(output.data), bytes = output.size() * output.itemsize;
+  const Index first = start / kHugePage * kHugePage, end = round_up(start + bytes, kHugePage);
+  if (bytes >= kLeast) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
 ffi::Error dispatch(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, ffi::Dictionary attributes) {
   Call call;
   Kernel kernel = nullptr;
@@ -36,6 +50,7 @@ ffi::Error dispatch(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, ffi::
     }
   }
   if (!kernel) return ffi::Error::Internal("c2jax's native kernels are older than its Python code. Reinstall c2jax.");
+  for (const Tensor& output : call.outputs) prefer_huge_pages(output);
   try {
     kernel(call);
   } catch (const std::exception& error) {

@@ -18,12 +18,13 @@ ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_
 # YNNPACK's reductions are 4 times as fast as XLA's, but they absorb every layer before them that no barrier holds back.
 _REDUCTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
-# The C library maps temporaries of over 32 MiB afresh for each call, and the page faults can take a fifth of a step.
 _LEAST_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 _CPU: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it: 10% on MobileNetV2
     "xla_disable_hlo_passes": "cse_barrier_expander",  # or some jaxlibs drop optimization barriers too early
+    # glibc keeps freed blocks of under 32 MiB for the next call. It maps larger ones afresh, and each page then faults.
+    "xla_multiheap_size_constraint_per_heap": 30 * 2**20,
 }
 
 # Scatters otherwise add in whatever order their threads come, and kernels are chosen by timing them. Either would
