@@ -2,9 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,11 @@ import loky
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
+from c2jax.backends.cpu.builds import find_builds
 from c2jax.errors import DeviceError, listing
 
 _BEST_FIRST = ("avx512", "avx2", "emulated512", "baseline")
+_MOST_THREADS = 256  # as in the pool
 
 
 class Library:
@@ -66,12 +67,12 @@ def threads() -> int:
     chosen = os.environ.get("C2JAX_THREADS", "")
     if chosen and not (chosen.isdecimal() and int(chosen) > 0):
         raise DeviceError(f"C2JAX_THREADS must be a positive number, not {chosen!r}.")
-    return int(chosen or loky.cpu_count())
+    return min(int(chosen or loky.cpu_count()), _MOST_THREADS)
 
 
 @cache
 def active() -> Library | None:
-    """The best build, or the one that `C2JAX_KERNELS` names. None if that is "none", or if none was compiled."""
+    """The best build, or the one that `C2JAX_KERNELS` names. None if that is "none", or if none is installed."""
     chosen = os.environ.get("C2JAX_KERNELS") or next(iter(runnable()), "none")
     if chosen not in (choices := [*runnable(), "none"]):
         raise DeviceError(f"C2JAX_KERNELS is {chosen!r}, but this machine has only {listing(choices)}.")
@@ -80,16 +81,9 @@ def active() -> Library | None:
 
 def runnable() -> list[str]:
     """The builds that are installed and that this processor runs, the best first."""
-    return [name for name in _BEST_FIRST if name in _installed() and load("baseline").can_run(name)]
+    return [name for name in _BEST_FIRST if name in find_builds().paths and load("baseline").can_run(name)]
 
 
 @cache
 def load(name: str) -> Library:
-    return Library(name, _installed()[name])
-
-
-@cache
-def _installed() -> Mapping[str, Path]:
-    spec = find_spec("_c2jax_native")
-    folder = next(iter(spec.submodule_search_locations or ()), None) if spec else None
-    return {path.stem.removeprefix("lib"): path for path in Path(folder).glob("lib*.so")} if folder else {}
+    return Library(name, find_builds().paths[name])
