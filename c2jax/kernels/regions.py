@@ -137,7 +137,7 @@ def _weights(start: Array, extent: Array, bins: int, size: int) -> Array:
         at, near = _onto(start[..., None] + _offsets(extent, bins, samples, k), size)
         return jnp.where(near & (k < samples[..., None]), jnp.maximum(1 - jnp.abs(at - pixels), 0), 0)
 
-    return (reduce(jnp.add, (reach(first + k) for k in range(6))) / jnp.maximum(samples, 1)[..., None]).mT
+    return (reduce(jnp.add, (reach(first + k) for k in range(6))) / jnp.fmax(samples, 1)[..., None]).mT
 
 
 def argmax(x: Array, image: Array, rows: Array, columns: Array) -> Array:
