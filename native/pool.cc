@@ -24,6 +24,7 @@ constexpr auto kLinger = 300us;  // and after this long, it sleeps
 
 std::atomic<int> thread_count = 1;
 thread_local bool in_task = false;
+thread_local int own_number = 0;
 
 // Waits until `ready()`, and says whether that came before it is time to sleep.
 template <class Ready>
@@ -133,6 +134,7 @@ class Pool {
   }
 
   [[noreturn]] void serve(int thread) {
+    own_number = thread;
     while (true) {
       const unsigned seen = posts_;
       for (Slot& slot : slots_) {
@@ -164,6 +166,8 @@ Pool* pool = (pthread_atfork(nullptr, nullptr, [] { pool = new Pool; }), new Poo
 }  // namespace
 
 int threads() { return thread_count.load(std::memory_order_relaxed); }
+
+int thread_number() { return own_number; }
 
 void set_threads(int count) { thread_count = std::clamp(count, 1, kMostThreads); }
 

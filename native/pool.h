@@ -11,6 +11,9 @@ namespace c2jax {
 int threads();
 void set_threads(int count);
 
+// Below `threads()`, and different for each thread that works on one loop.
+int thread_number();
+
 void run_tasks(Index tasks, void (*run)(const void* context, Index task), const void* context);
 
 // Calls `body(task)` for each task, and returns when all are done. Tasks with adjacent numbers tend to share a thread.

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from c2jax.backends.cpu.choose import library_for
+from c2jax.backends.cpu.packing import pack_weights
 from c2jax.backends.sharded.placement import Placer
 from c2jax.caches import MB, bytes_in
 from c2jax.ir.graph import Graph, Var
@@ -42,6 +44,7 @@ def prepare(
             optimized = optimize(
                 source, outputs, ranks, target, lambda part, values: Program(part, target)(values), defer
             )
+        optimized = pack_weights(optimized, library_for(target))
         constants = Placer(optimized.nodes)({var: adopt(x) for var, x in optimized.constants.items()}, target)
         program = Program(replace(optimized, constants=constants), target, donate, atomic, source)
         copies = [x for var, x in constants.items() if x is not graph.constants.get(var)]

@@ -1,8 +1,10 @@
 """What a native kernel declares, and the operator that calls it in place of the plain function."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, TypeVar
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, ClassVar, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +18,43 @@ from c2jax.ir.graph import Node
 from c2jax.ir.table import OPERATORS, Operator
 from c2jax.ir.traits import Traits
 from c2jax.kernels import names
-from c2jax.values import Value, is_traced
+from c2jax.values import DeviceObject, Value, is_traced
+
+
+class Layout(Protocol):
+    """How a weight is packed. It must be hashable."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the weight."""
+
+    def unpack(self, data: Any) -> Value:
+        """The weight, for the plain function."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Packed(DeviceObject):
+    """A constant weight, laid out for its kernel."""
+
+    data: Any  # arrays
+    layout: Layout = field(metadata={"static": True})
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return jax.tree.leaves(self.data)[0].dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def unpacked(value: Value) -> Value:
+    return value.layout.unpack(value.data) if isinstance(value, Packed) else value
 
 
 @dataclass(frozen=True)
@@ -35,10 +73,17 @@ class Kernel:
     def arguments(self) -> Mapping[str, Any]:
         return self.node.arguments
 
-    def supports(self, *inputs: Any) -> bool:
+    def supports(self, *inputs: Any, **_: Any) -> bool:
         return are_float32(*inputs)
 
-    def run(self, *inputs: Any) -> Sequence[Value]:
+    def pack(self, *constants: Any, **_: Any) -> Mapping[int, Packed]:
+        """Some inputs, by position, in the form that the other methods then get. What is no constant is None here.
+
+        This comes before the operator has seen its inputs, so they may be wrong.
+        """
+        return {}
+
+    def run(self, *inputs: Any, **_: Any) -> Sequence[Value]:
         """The operator's outputs, of which the node may take only the first few."""
         raise NotImplementedError
 
@@ -92,7 +137,7 @@ class Native(Operator):
 
         def define(*leaves: Array) -> list[Value]:
             *given, count = assemble(leaves)
-            return list(self.plain.call(node, *given, count=count))
+            return list(self.plain.call(node, *map(unpacked, given), count=count))
 
         def run(*leaves: Array) -> list[Array]:
             return jax.tree.leaves(kernel.run(*assemble(leaves)[:takes])[: len(node.outputs)])
@@ -103,7 +148,7 @@ class Native(Operator):
             slots = [i for i, child in enumerate(tree.children()) for _ in range(child.num_leaves)]
             return [gradients[i] if i < len(gradients) else None for i in slots] + [None] * len(leaves[len(slots) :])
 
-        if not all(map(_is_whole_array, leaves)):
+        if not all(map(is_local_array, leaves)):
             return define(*leaves)
         traced, results = jax.make_jaxpr(define, return_shape=True)(*leaves)
         if kernel.supports(*[*inputs, count][:takes]):
@@ -116,7 +161,14 @@ class Native(Operator):
         return jax.tree.structure(results).unflatten(outputs)
 
 
-def _is_whole_array(x: Any) -> bool:
+native = cache(Native)  # fingerprints know an operator by its identity
+
+
+def plain_of(op: Operator) -> Operator:
+    return op.plain if isinstance(op, Native) else op
+
+
+def is_local_array(x: Any) -> bool:
     """Whether it is numbers, in a dtype that JAX keeps, and lies on no mesh."""
     if not isinstance(x, Array | np.ndarray | np.generic) or x.dtype.kind in "OSU":
         return False

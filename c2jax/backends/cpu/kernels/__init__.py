@@ -3,6 +3,8 @@
 from c2jax.backends.cpu.kernels import (  # noqa: F401
     bags,
     batch_norm,
+    convolution,
+    pooling,
     products,
     regions,
     row_updates,

@@ -1,0 +1,176 @@
+"""The pass that fuses convolutions and poolings with what follows them: each other, epilogues, and Concat."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate
+from typing import Any
+
+import jax
+from jax import Array
+
+from c2jax.backends.cpu.kernel import are_float32, is_local_array, plain_of, unpacked
+from c2jax.backends.cpu.kernels.bands import run_chain
+from c2jax.backends.cpu.kernels.convolution import Convolution
+from c2jax.backends.cpu.kernels.epilogues import EPILOGUES, followed_by, identity
+from c2jax.backends.cpu.kernels.layers import Layer
+from c2jax.backends.cpu.kernels.pooling import POOLINGS, Pooling
+from c2jax.backends.cpu.kernels.views import View
+from c2jax.backends.cpu.library import Library, floats
+from c2jax.backends.cpu.primitive import accelerated
+from c2jax.ir.analysis import readers
+from c2jax.ir.graph import Graph, Node, Var
+from c2jax.ir.interpret import call, interpret
+from c2jax.ir.table import OPERATORS, Primitive
+from c2jax.kernels import names
+from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
+from c2jax.values import Value
+
+Chain = tuple[Node, ...]  # each node's output is read by the next, and by nothing else
+
+_WINDOWS: dict[str, Any] = dict.fromkeys([*CONVOLUTIONS, PACKED_CONV], Convolution) | dict.fromkeys(POOLINGS, Pooling)
+_STARTS = {*_WINDOWS, "AffineChannel", "SpatialBN"}
+_BUILT_IN = {OPERATORS[name] for name in (*_WINDOWS, *EPILOGUES, "Concat", "Transpose")}
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """One chain, or the chains that write their results straight into that of a Concat."""
+
+    library: Library
+    chains: tuple[Chain, ...]
+    concat: Node | None = None
+    transposes: tuple[Node, ...] = ()  # of filters, which a kernel reads as they were
+
+    @cached_property
+    def graph(self) -> Graph:
+        """What it must compute."""
+        nodes = (*self.transposes, *(node for chain in self.chains for node in chain), *filter(None, [self.concat]))
+        return Graph(nodes, nodes[-1].outputs[:1])
+
+    def __call__(self, *inputs: Value) -> Sequence[Value]:
+        leaves, tree = jax.tree.flatten(inputs)
+
+        def bind(leaves: Sequence[Array]) -> dict[Var, Value]:
+            return dict(zip(self.graph.inputs, tree.unflatten(leaves), strict=True))
+
+        def apart(*leaves: Array) -> list[Array]:
+            return [interpret(self.graph.nodes, bind(leaves))[self.graph.outputs[0]]]
+
+        if not all(map(is_local_array, leaves)) or not are_float32(*leaves):
+            return apart(*leaves)
+        # The operators check their inputs here. Derivatives trace them later, perhaps under another target.
+        types = jax.eval_shape(partial(interpret, self.graph.nodes, call=_call_plain), bind(leaves)) | bind(leaves)
+        if not self._supports(types):
+            return apart(*leaves)
+        context = copy_context()
+        with names.kernel("fused"):
+            return accelerated(
+                lambda *leaves: context.copy().run(apart, *leaves),
+                lambda *leaves: [self._run(bind(leaves), types)],
+                None,
+                *leaves,
+            )
+
+    def _supports(self, types: Mapping[Var, Value]) -> bool:
+        images = [types[chain[0].inputs[0]] for chain in self.chains]
+        if self.concat and _axis(self.concat) not in (-1, images[0].ndim - 1):
+            return False
+        windows = [node for node in self.graph.nodes if node.op.name in _WINDOWS]
+        supported = (_WINDOWS[n.op.name](self.library, n).supports(*map(types.get, n.inputs)) for n in windows)
+        return all(3 <= x.ndim <= 5 for x in images) and all(supported)
+
+    def _run(self, env: Mapping[Var, Value], types: Mapping[Var, Value]) -> Array:
+        env = {
+            **env,
+            **{t.outputs[0]: View.of(env[t.inputs[0]]).transpose(*t.arguments["axes"]) for t in self.transposes},
+        }
+        if not self.concat:
+            return self._run_chain(self.chains[0], env)
+        chains, y = {chain[-1].outputs[0]: chain for chain in self.chains}, floats(*types[self.concat.outputs[0]].shape)
+        starts = accumulate((types[var].shape[-1] for var in self.concat.inputs), initial=0)
+        for var, start in zip(self.concat.inputs, starts, strict=False):
+            into = View.of(y)[*[slice(None)] * (y.ndim - 1), start : start + types[var].shape[-1]]
+            y = self._run_chain(chains[var], env, into) if var in chains else self._finish(env[var], [], into)
+        return y
+
+    def _run_chain(self, chain: Chain, env: Mapping[Var, Value], into: View | None = None) -> Array:
+        current = chain[0].inputs[0]
+        x, layers = env[current], list[Layer]()
+        for node in chain:
+            shape, slot = layers[-1].output_shape if layers else x.shape, node.inputs.index(current)
+            operands = [env[var] for i, var in enumerate(node.inputs) if i != slot]
+            extend = partial(followed_by, op_type=node.op.name, operands=operands, arguments=node.arguments)
+            if node.op.name in _WINDOWS:
+                layers.append(_WINDOWS[node.op.name](self.library, node).layer(shape, *operands))
+            elif layers and (extended := extend(layers[-1])):
+                layers[-1] = extended
+            elif node.op.name in _STARTS and (alone := extend(identity(shape))):
+                layers.append(alone)
+            else:
+                operands.insert(slot, self._finish(x, layers))
+                x, layers = _call_plain(node, *operands)[0], []
+            current = node.outputs[0]
+        return self._finish(x, layers, into)
+
+    def _finish(self, x: Array, layers: Sequence[Layer], into: View | None = None) -> Array:
+        return run_chain(self.library, x, layers or ([identity(x.shape)] if into else []), into)
+
+
+FUSED = Primitive("Fused", lambda *inputs, fusion: fusion(*inputs), transparent=True)
+
+
+def fuse(graph: Graph, library: Library) -> Graph:
+    """Each fusion stands where its last node stood."""
+    read = readers(graph)
+    transposes = {n.outputs[0]: n for n in graph.nodes if _is(n, "Transpose") and n.outputs and read[n.outputs[0]] == 1}
+    fusions: dict[Node, Fusion] = {}
+    for chains, concat in _groups(graph, read):
+        filters = [n.inputs[1] for chain in chains for n in chain if n.op.name == PACKED_CONV and len(n.inputs) > 1]
+        moved = tuple(t for var in filters if (t := transposes.get(var)) and t.arguments["axes"])
+        fusion = Fusion(library, chains, concat, moved)
+        if len(fusion.graph.nodes) > 1 or chains[0][0].op.name not in _WINDOWS:
+            fusions |= dict.fromkeys(fusion.graph.nodes, fusion)
+
+    def rewritten(node: Node) -> Iterator[Node]:
+        if not (fusion := fusions.get(node)):
+            yield node
+        elif node is fusion.graph.nodes[-1]:
+            yield FUSED(fusion.chains[0][0].site, list(fusion.graph.inputs), fusion.graph.outputs, fusion=fusion)
+
+    return replace(graph, nodes=tuple(new for node in graph.nodes for new in rewritten(node)))
+
+
+def _groups(graph: Graph, read: Mapping[Var, int]) -> list[tuple[tuple[Chain, ...], Node | None]]:
+    chains: dict[Var, Chain] = {}  # by their results, the latest last
+    joined: list[tuple[tuple[Chain, ...], Node | None]] = []
+    for node in graph.nodes:
+        if not node.inputs or not node.outputs or any(read[var] for var in node.outputs[1:]):
+            continue
+        ends = [var for var in node.inputs if var in chains and read[var] == 1]
+        if _is(node, "Concat") and ends and not node.arguments["add_axis"] and _axis(node) not in (0, 1):
+            joined.append((tuple(map(chains.pop, ends)), node))
+        elif _is(node, *_WINDOWS, *EPILOGUES) and _is_channels_last_inference(node):
+            ends = [var for var in ends if var == node.inputs[0] or node.op.name in ("Add", "Sum")]
+            if ends or node.op.name in _STARTS:
+                chains[node.outputs[0]] = (*(chains.pop(ends[0]) if ends else ()), node)
+    return joined + [((chain,), None) for chain in chains.values()]
+
+
+def _is(node: Node, *op_types: str) -> bool:
+    return node.op.name in op_types and plain_of(node.op) in _BUILT_IN and not node.host
+
+
+def _is_channels_last_inference(node: Node) -> bool:
+    ordered = node.op.name in _WINDOWS or node.traits.ordered
+    return (not ordered or node.arguments.get("order", "NHWC") == "NHWC") and node.arguments.get("is_test", True)
+
+
+def _axis(concat: Node) -> int:
+    axis: int | None = concat.arguments["axis"]
+    return axis if axis is not None else 3 if concat.arguments["order"] == "NHWC" else 1
+
+
+def _call_plain(node: Node, *inputs: Value) -> Sequence[Value]:
+    return call(replace(node, op=plain_of(node.op)), *map(unpacked, inputs))

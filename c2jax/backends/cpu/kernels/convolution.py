@@ -1,0 +1,87 @@
+"""Convolution in 1, 2 or 3 dimensions."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, cast
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from c2jax.backends.cpu.kernel import Kernel, Packed, are_float32, serves
+from c2jax.backends.cpu.kernels.layers import Layer, Shape, convolution, fits, run_layers
+from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
+from c2jax.backends.cpu.kernels.views import View
+from c2jax.kernels.window import Window
+from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
+from c2jax.ops.nn.windows import sliding_window
+
+
+@dataclass(frozen=True)
+class Panels:
+    """A filter of [*kernel, inputs per group, outputs] as [groups, panels, taps * inputs, width]."""
+
+    shape: Shape
+    groups: int
+    width: int
+
+    def pack(self, w: np.ndarray) -> np.ndarray:
+        outputs = self.shape[-1] // self.groups
+        packed = np.zeros((self.groups, math.ceil(outputs / self.width), *self.shape[:-1], self.width), w.dtype)
+        for group, panel in np.ndindex(packed.shape[:2]):
+            columns = w[..., group * outputs : (group + 1) * outputs][..., panel * self.width :][..., : self.width]
+            packed[group, panel, ..., : columns.shape[-1]] = columns
+        return packed.reshape(*packed.shape[:2], -1, self.width)
+
+    def unpack(self, data: Array) -> Array:
+        by_row = jnp.moveaxis(data, 2, 0).reshape(data.shape[2], self.groups, -1)
+        return by_row[..., : self.shape[-1] // self.groups].reshape(self.shape)
+
+
+@serves(*CONVOLUTIONS, PACKED_CONV)
+class Convolution(Kernel):
+    name = "convolution"
+
+    @property
+    def groups(self) -> int:
+        return cast(int, self.arguments["group"])
+
+    @property
+    def is_channels_first(self) -> bool:
+        return self.arguments.get("order") == "NCHW"
+
+    def supports(self, x: Any, w: Any, b: Any = None) -> bool:
+        return are_float32(x, w, b) and fits(self.window(x.shape, w))
+
+    def pack(self, x: Any, w: Any, b: Any = None) -> dict[int, Packed]:
+        if self.node.op.name != PACKED_CONV or w is None or not are_float32(w) or w.ndim < 3:
+            return {}
+        if self.groups < 1 or w.shape[-1] % self.groups or w.shape[-1] < 4 * self.groups:  # it would be mostly padding
+            return {}
+        layout = Panels(w.shape, self.groups, 2 * self.library.lanes)
+        return {1: Packed(layout.pack(np.asarray(w)), layout)}
+
+    def run(self, x: Array, w: Any, b: Array | None = None) -> list[Array]:
+        layer = self.layer(x.shape, w, b)
+        if not self.is_channels_first:
+            return [run_layers(self.library, x, [layer])]
+        return [channels_first(self.library, run_layers(self.library, channels_last(self.library, x), [layer]))]
+
+    def layer(self, shape: Shape, w: Any, b: Array | None = None) -> Layer:
+        """For an input of this shape, in the node's own order."""
+        window, low = self.window(shape, w), 0.0 if self.arguments.get("activation") == "Relu" else None
+        shape = (shape[0], *shape[2:], shape[1]) if self.is_channels_first else shape
+        return convolution(shape, w if isinstance(w, Packed) else self.view(w), window, self.groups, bias=b, low=low)
+
+    def window(self, shape: Shape, w: Any) -> Window:
+        kernel = w.shape[:-2] if isinstance(w, Packed) else self.view(w).shape[2:-1]
+        return sliding_window(self.arguments, shape[2:] if self.is_channels_first else shape[1:-1], kernel)
+
+    def view(self, w: Array | View) -> View:
+        """The filter as [groups, outputs per group, *kernel, inputs per group]."""
+        view, last = w if isinstance(w, View) else View.of(w), len(w.shape) - 1
+        if self.node.op.name == PACKED_CONV:
+            view = view.transpose(last, *range(last))
+        elif self.is_channels_first:
+            view = view.transpose(0, *range(2, last + 1), 1)
+        return view.split(self.groups)

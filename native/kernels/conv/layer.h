@@ -1,0 +1,120 @@
+// A convolution or a pooling of channels-last images, with what is fused after it. Every image has three spatial axes.
+#pragma once
+
+#include <array>
+#include <cmath>
+
+#include "tile.h"
+
+namespace c2jax {
+
+using Point = std::array<Index, 3>;  // depth, height, width
+
+enum class Method { kDirect, kWinograd, kDepthwise, kMax, kMean, kMeanWithPadding };
+
+// A strided view of a batch of images. The channels of a pixel are adjacent.
+struct Images {
+  float* data;
+  Index offset, batch, channels, image_step;
+  Point size, step;
+
+  Index rows() const { return batch * size[0] * size[1]; }
+  Index pixels() const { return rows() * size[2]; }
+
+  Index index(Index image, Index z, Index y, Index x) const {
+    return offset + image * image_step + z * step[0] + y * step[1] + x * step[2];
+  }
+
+  bool has(int axis, Index position) const { return std::size_t(position) < std::size_t(size[axis]); }
+};
+
+// clamp(leaky(sum * scale + bias + residual)), of which each part is optional.
+struct Epilogue {
+  const float *scale, *bias, *slope;  // by channel
+  const float* residual;              // dense, with the shape of the output
+  float low, high;
+
+  template <int Rows, int Vectors>
+  INLINE void apply(Tile<Rows, Vectors>& tile, Index rows, Index pixel, Index channels, Index channel,
+                    Index count) const {
+    const auto at = [&](const float* values, int column) INLINED { return load(values + channel + column, count); };
+    if (scale) tile.each([&](Vec& y, int, int column) INLINED { y *= at(scale, column); });
+    if (bias) tile.each([&](Vec& y, int, int column) INLINED { y += at(bias, column); });
+    if (residual) {
+      tile.each([&](Vec& y, int row, int column) INLINED {
+        if (row < rows) y += at(residual + (pixel + row) * channels, column);
+      });
+    }
+    if (slope) tile.each([&](Vec& y, int, int column) INLINED { y = y < 0 ? y * at(slope, column) : y; });
+    if (low > -INFINITY) tile.each([bound = splat(low)](Vec& y, int, int) INLINED { y = at_least(y, bound); });
+    if (high < INFINITY) tile.each([bound = splat(high)](Vec& y, int, int) INLINED { y = at_most(y, bound); });
+  }
+};
+
+struct Layer {
+  Method method;
+  Images in, out;
+  Point kernel, stride, dilation, pad;
+  Index groups;
+  const float* filter;  // [group][panel][tap][input][kPanel], or [tap][channel] if it is depthwise
+  Epilogue epilogue;
+
+  Index taps() const { return kernel[0] * kernel[1] * kernel[2]; }
+  Index inputs() const { return in.channels / groups; }  // of one group, as are the outputs
+  Index outputs() const { return out.channels / groups; }
+  Index depth() const { return taps() * inputs(); }
+  Index panels() const { return groups * ceil_div(outputs(), kPanel); }
+  bool multiplies_panels() const { return method == Method::kDirect || method == Method::kWinograd; }
+
+  // Where the window of an output starts, and how far it reaches.
+  Index origin(int axis, Index position) const { return position * stride[axis] - pad[axis]; }
+  Index extent(int axis) const { return (kernel[axis] - 1) * dilation[axis] + 1; }
+
+  // Stores the first `rows` rows and `width` columns of a tile. Its rows are consecutive pixels, from `pixel` on.
+  template <int Rows, int Vectors, class Destination>
+  INLINE void finish(Tile<Rows, Vectors>& tile, Index rows, Index pixel, Index channel, Index width,
+                     const Destination& destination) const {
+    if (width >= Vectors * kLanes) {
+      epilogue.apply(tile, rows, pixel, out.channels, channel, kLanes);
+      tile.each([&](Vec& y, int row, int column) INLINED {
+        if (row < rows) store(destination(row) + channel + column, y);
+      });
+      return;
+    }
+    Vec spilled[Rows][Vectors];
+    tile.each([&](Vec& y, int row, int column) INLINED { spilled[row][column / kLanes] = y; });
+    for (Index row = 0; row < rows; ++row) finish_pixel(spilled[row], pixel + row, channel, width, destination(row));
+  }
+
+  void finish_pixel(const Vec* sums, Index pixel, Index channel, Index width, float* destination) const;
+};
+
+struct Range {
+  Index begin, end;
+
+  Index size() const { return end - begin; }
+  Range part(Index i, Index parts) const { return {begin + size() * i / parts, begin + size() * (i + 1) / parts}; }
+};
+
+// Each of these computes a part of a layer on the calling thread. Pixels and rows count through the whole batch.
+void multiply_pixels(const Layer& layer, Range pixels, Range panels);
+void slide_rows(const Layer& layer, Range rows, Range channels);
+
+// And each of these computes all of it, on every thread.
+void run_direct(const Layer& layer);
+void run_sliding(const Layer& layer);
+void run_winograd(const Layer& layer);
+void run_in_bands(std::span<const Layer> layers, Index band);
+
+// A strided view of a filter.
+struct FilterView {
+  const float* data;
+  Index group_step, output_step;
+  Point tap_step;
+  Index input_step;
+};
+
+Index packed_size(const Layer& layer);
+void pack_filter(const Layer& layer, const FilterView& filter, float* packed);
+
+}  // namespace c2jax
