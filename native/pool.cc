@@ -3,6 +3,7 @@
 #include "pool.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <cfenv>
@@ -37,6 +38,22 @@ bool spin_until(const Ready& ready) {
   }
   return true;
 }
+
+#ifdef __linux__
+int current_core() { return sched_getcpu(); }
+
+// Linux may wake a worker on its caller's core and leave it there for a second, with other cores idle.
+void leave_core(int core) {
+  cpu_set_t allowed, others;
+  if (core < 0 || core != current_core() || sched_getaffinity(0, sizeof allowed, &allowed)) return;
+  others = allowed;
+  CPU_CLR(core, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+}
+#else
+int current_core() { return -1; }
+void leave_core(int) {}
+#endif
 
 // Each thread has a range of the tasks, so that from layer to layer it finds its own rows in its cache.
 class Loop {
@@ -102,6 +119,7 @@ class Pool {
   struct alignas(64) Slot {
     std::atomic<bool> taken = false;
     std::atomic<Loop*> loop = nullptr;
+    std::atomic<int> core = -1;  // the caller's
     std::atomic<int> visitors = 0;  // workers that may hold `loop`
   };
 
@@ -115,6 +133,7 @@ class Pool {
   Slot* post(Loop& loop) {
     for (Slot& slot : slots_) {
       if (slot.taken.exchange(true)) continue;
+      slot.core = current_core();
       slot.loop = &loop;
       ++posts_;
       if (const int asleep = sleepers_; asleep > 0) {
@@ -139,6 +158,7 @@ class Pool {
       const unsigned seen = posts_;
       for (Slot& slot : slots_) {
         if (!slot.loop) continue;
+        leave_core(slot.core);
         ++slot.visitors;
         if (Loop* loop = slot.loop) loop->work(thread);
         --slot.visitors;
