@@ -5,7 +5,6 @@ takes a fifth of an LSTM's training step. Here the forward scan writes each step
 tap's row, and the backward scan resumes the step from that sum and writes the row's gradient over it.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -26,10 +25,6 @@ from c2jax.values import is_float
 
 Body = Callable[[Any, Any, Values], tuple[Any, Values, Values]]
 """From the carry, the step's entries and its rows of the taps, to the next carry, the results and the new rows."""
-
-# Larger weights measured slower. Smaller ones could put a barrier into a small outer loop; see `_overwriting`.
-_TRANSPOSED_SIZES = range(2**15, 2**18 + 1)
-_LEAST_STEPS = 16
 
 
 def is_available() -> bool:
@@ -72,20 +67,7 @@ def _forward(scan: Scan, *primals: Any) -> tuple[Values, Partial]:
 
 
 def _stepper(scan: Scan, kept: Sequence[Var], weights: Values, traced: Values) -> Callable[..., tuple[Values, Values]]:
-    nodes, transposed = [scan.weighted.get(node, node) for node in scan.nodes], _transposed(scan, weights)
-    return lambda varying: scan.step(nodes, kept, traced | weights | {v: w.T for v, w in transposed.items()}, varying)
-
-
-def _transposed(scan: Scan, weights: Values) -> Values:
-    """The transposes of FC's weights, where making them once is quicker than a product doing so in each step."""
-    unfit = {
-        var
-        for node, own in scan.weighted.items()
-        for i, var in enumerate(own.inputs)
-        if (node.op.name, i) != ("FC", 1) or math.prod(scan.rows[scan.taps[node]].shape[:-1]) < 2
-    }
-    fit = [var for var, w in weights.items() if w.ndim == 2 and w.size in _TRANSPOSED_SIZES and var not in unfit]
-    return {var: lax.optimization_barrier(weights[var].T) for var in fit if scan.steps >= _LEAST_STEPS}
+    return partial(scan.step, [scan.weighted.get(node, node) for node in scan.nodes], kept, traced | weights)
 
 
 def _backward(

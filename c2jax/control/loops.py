@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from c2jax.control import in_place
+from c2jax.control import in_place, native
 from c2jax.control.scan import Scan, Values, evaluate, over_steps, pick
 from c2jax.ir.analysis import free_variables, known_while_tracing, needed, reached
 from c2jax.ir.graph import Graph, Node, Var
@@ -60,13 +60,9 @@ class Loop:
             later.update(var for node in self.nodes if node not in body for var in node.inputs)
             later.update(var for node in body if not self.static.isdisjoint(node.outputs) for var in node.inputs)
             kept = [var for var in made if var in later and var not in self.static]
-            feedback, given = (
-                {var: self.feedback[var] for var in cycle},
-                (pick(initial, cycle), pick(sequences, outside)),
-            )
-            scan, weights, traced = Scan.of(body, feedback, kept, steps, *given, pick(constants, outside))
-            run = in_place.scan_in_place(scan) if weights and in_place.is_available() else scan
-            sequences |= run(weights, *given, traced)
+            given = pick(initial, cycle), pick(sequences, outside), pick(constants, outside)
+            cyclic = body, {var: self.feedback[var] for var in cycle}, kept, steps, *given
+            sequences |= native.as_lstm_layer(*cyclic) or _scan_cycle(*cyclic)
         make(self.outputs)
         repeat = partial(jax.tree.map, lambda x: jnp.broadcast_to(x, (steps, *np.shape(x))))
         return {var: sequences[var] if var in sequences else repeat(constants[var]) for var in self.outputs}
@@ -99,3 +95,13 @@ class Loop:
             results.append(execute(self._step, constants | initial | {var: x[step] for var, x in sequences.items()}))
             initial = {var: results[-1][end] for var, end in self.feedback.items()}
         return results
+
+
+def _scan_cycle(
+    nodes: Sequence[Node], feedback: Mapping[Var, Var], kept: Sequence[Var], steps: int, *given: Values
+) -> Values:
+    initial, sequences, constants = given
+    nodes, panels = native.with_panels(nodes, constants, steps)
+    scan, weights, traced = Scan.of(nodes, feedback, kept, steps, initial, sequences, constants | panels)
+    run = in_place.scan_in_place(scan) if weights and in_place.is_available() else scan
+    return run(weights, initial, sequences, traced)

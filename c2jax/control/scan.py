@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.ir.analysis import free_variables, needed
+from c2jax.backends.cpu.primitive import native_p
+from c2jax.ir.analysis import free_variables, needed, reached
 from c2jax.ir.graph import Node, Var
 from c2jax.ir.interpret import interpret
 from c2jax.ir.table import Primitive
@@ -36,19 +37,29 @@ def evaluate(nodes: Sequence[Node], wanted: Sequence[Var], constants: Values, va
 
 
 def over_steps(nodes: Sequence[Node], wanted: Sequence[Var], constants: Values, sequences: Values) -> Values:
-    step, read = partial(evaluate, nodes, wanted, constants), pick(sequences, free_variables(nodes))
-    if (
-        len(nodes) == 1
-        and nodes[0].traits.rows == (0,)
-        and list(read) == [x := nodes[0].inputs[0]]
-        and read[x].ndim > 2
-    ):
-        # Under vmap, the gradient of a weight would contract two axes, and XLA would copy to transpose for that.
-        rows = step({x: read[x].reshape(-1, *read[x].shape[2:])})
-        return {var: y.reshape(*read[x].shape[:2], *y.shape[1:]) for var, y in rows.items()}
-    # Under vmap an If would run both of its branches, checks included.
-    result: Values = lax.map(step, read) if any(node.subgraphs for node in nodes) else jax.vmap(step)(read)
-    return result
+    """The sequence of each wanted variable, which depends on `sequences` but on no earlier step."""
+    sequences = dict(sequences)
+
+    def mapped(wanted: Sequence[Var]) -> Values:
+        if not (missing := [var for var in wanted if var not in sequences]):
+            return pick(sequences, wanted)
+        rest = needed(nodes, missing, sequences)
+        step, read = partial(evaluate, rest, missing, constants), pick(sequences, free_variables(rest))
+        # Under vmap an If would run both of its branches, checks included.
+        made: Values = lax.map(step, read) if any(node.subgraphs for node in rest) else jax.vmap(step)(read)
+        return pick(sequences | made, wanted)
+
+    # A layer takes the rows of all steps as one batch. Under vmap it would lose its native kernel, and XLA would copy
+    # to transpose for the gradient of its weights.
+    varying = reached(nodes, sequences)
+    for node in nodes:
+        is_layer = node.traits.weights and node.traits.rows == (0,) and len(node.outputs) == 1
+        if not is_layer or (x := node.inputs[0]) not in varying or not constants.keys() >= {*node.inputs[1:]}:
+            continue
+        if (rows := mapped([x])[x]).ndim > 2:
+            (y,) = evaluate([node], node.outputs, constants, {x: lax.collapse(rows, 0, 2)}).values()
+            sequences[node.outputs[0]] = y.reshape(*rows.shape[:2], *y.shape[1:])
+    return mapped(wanted)
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,7 +132,7 @@ class Scan:
         initial, sequences, traced = varied
 
         # Activations are cheaper to repeat than to store: an LSTM would keep 15 arrays a step, not 3.
-        @partial(jax.checkpoint, prevent_cse=False, policy=jax.checkpoint_policies.dots_saveable)
+        @partial(jax.checkpoint, prevent_cse=False, policy=_is_costly)
         def step(carry: Values, entries: Values) -> tuple[Values, Values]:
             return self.step(nodes, kept, traced | weights, carry | entries)
 
@@ -138,6 +149,10 @@ class Scan:
         entering |= {tap: entering[tap] + change for tap, change in pick(tangents[2], entering).items()}
         changes = linear(tangents[1], tangents[2] | entering, tangents[3])
         return pick(values, self.outputs), pick(changes, self.outputs)
+
+
+def _is_costly(primitive: Any, *args: Any, **params: Any) -> bool:
+    return primitive is native_p or jax.checkpoint_policies.dots_saveable(primitive, *args, **params)
 
 
 def _worth_a_tap(node: Node, shapes: Values, constants: Values) -> bool:

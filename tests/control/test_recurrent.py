@@ -75,7 +75,8 @@ def test_a_training_step_is_two_scans_of_one_product_each_whatever_the_length():
     short = traced(3)
     assert len(short) == len(traced(300))
     scans = [each.params["jaxpr"].jaxpr for each in short if each.primitive.name == "scan"]
-    assert [sum(each.primitive.name == "dot_general" for each in equations(scan)) for scan in scans] == [1, 1]
+    products = ("dot_general", "c2jax_native")
+    assert [sum(each.primitive.name in products for each in equations(scan)) for scan in scans] == [1, 1]
 
 
 def test_second_derivatives_under_vmap_with_a_weight_that_is_used_twice():
@@ -118,8 +119,8 @@ def test_compiled_second_derivatives_with_and_without_a_sum_to_store():
         assert_allclose(got[name], want[name], atol=1e-3, rtol=1e-4)
 
 
-def test_weights_that_are_transposed_once_give_the_same_answers():
-    blobs = {"x": normal(16, 2, 192), "h0": normal(1, 2, 192), "w": normal(192, 192) / 20, "b": normal(192)}
+def test_weights_that_are_packed_once_give_the_same_answers():
+    blobs = {"x": normal(16, 6, 192), "h0": normal(1, 6, 192), "w": normal(192, 192) / 20, "b": normal(192)}
     h = blobs["h0"]
     for x in blobs["x"]:
         h = np.tanh(h @ blobs["w"].T + blobs["b"] + x)

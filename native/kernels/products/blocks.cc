@@ -29,15 +29,21 @@ void transpose_into(Input x, Index rows, Index columns, Index padded, Output y) 
   }
 }
 
+// Meanwhile it prefetches a quarter of a panel from `ahead` floats after each panel.
 template <int Height>
-void multiply_tiles(Input a, Input panels, Index depth, Index columns, const Result result) {
+void multiply_tiles(Input a, Input panels, Index ahead, Index depth, Index columns, const Result result) {
   const float* rows[Height];
   UNROLL for (int row = 0; row < Height; ++row) rows[row] = a[row];
+  // Rows that lie a multiple of 4 KiB apart compete for one set of the first cache.
+  alignas(64) float apart[Height][kDepth + 16];
+  if (Height > 6 && a.stride % 1024 == 0) {
+    UNROLL for (int row = 0; row < Height; ++row) rows[row] = std::copy_n(a[row], depth, apart[row]) - depth;
+  }
   for (Index column = 0; column < columns; column += kPanel) {
     const float* panel = panels[column / kPanel];
     UNROLL for (int row = 0; row < Height; ++row) __builtin_prefetch(result.y[row] + column + kPanel - 1, 1);
     Tile<Height> tile = {};
-    tile.add_product(rows, depth, panel, panel);
+    tile.add_product(rows, depth, panel, panel + ahead);
     if (column + kPanel <= columns) {
       tile.each([&](Vec sum, int row, int at) INLINED { result.write(row, column + at, sum, kLanes); });
     } else {
@@ -52,40 +58,37 @@ void multiply_tiles(Input a, Input panels, Index depth, Index columns, const Res
   }
 }
 
-// How many blocks the result has each way. Flat ones would pack `b` more often, and narrow ones read `a` more often.
-std::pair<Index, Index> divide(const Product& p) {
-  constexpr Index kLeastWork = 1 << 17;  // multiplications
-  const Index tiles = ceil_div(p.rows, kRows), panels = ceil_div(p.columns, kPanel);
-  const Index most = std::min<double>(16 * threads(), double(p.batch * p.rows * p.columns) * p.depth / kLeastWork);
-  Index down = 1, across = ceil_div(p.columns, kWidth);
-  while (down < tiles || across < panels) {
-    const Index blocks = p.batch * down * across;
-    if (blocks >= most || (blocks % threads() == 0 && blocks >= 2 * threads())) break;
-    const bool tall = p.rows / down > (p.trans_a ? 1 : 2) * p.columns / across;
-    ++(across == panels || (tall && down < tiles) ? down : across);
+// At most kDepth deep. Each row of `panels` is a panel, and the panel that will take its place is `ahead` floats on.
+void multiply_part(Input a, Input panels, Index ahead, Index rows, Index depth, Index columns, Result result) {
+  // Tiles of about equal height, since a last one of a row or two would wait on its own sums.
+  for (Index row = 0, tiles = ceil_div(rows, kRows); tiles; --tiles) {
+    const Index quarter = ahead ? ahead + tiles % 4 * depth * kPanel / 4 : 0;
+    with_constant<kRows>(ceil_div(rows - row, tiles), [&](auto height) {
+      multiply_tiles<height>(a.from(row, 0), panels, quarter, depth, columns, result.from(row, 0));
+      row += height;
+    });
   }
-  return {down, across};
 }
 
-void multiply_block(const Product& p, Index matrix, Index top, Index rows, Index left, Index columns, bool packed) {
+void pack_and_multiply(const Product& p, Index matrix, Grid::Block block) {
+  const auto [top, rows, left, columns] = block;
   const Index most = std::min(p.depth, kDepth), band_stride = round_up(most, kLanes) + kLanes;
-  const Scratch own(packed ? 0 : most * round_up(columns, kPanel)), band(p.trans_a ? kBand * band_stride : 0);
+  const Scratch own(most * round_up(columns, kPanel)), band(p.trans_a ? kBand * band_stride : 0);
   const Input a = p.a(matrix), b = p.b(matrix);
   for (Index k = 0; k < p.depth; k += kDepth) {
     const Index depth = std::min(kDepth, p.depth - k);
     const Result result = p.result(matrix).from(top, left).part(k == 0, k + depth == p.depth);
-    const Input panels =
-        packed ? Input{b.data, p.depth * kPanel}.from(left / kPanel, k * kPanel) : Input{own.data(), depth * kPanel};
-    if (!packed) pack(p.trans_b ? b.from(left, k) : b.from(k, left), p.trans_b, depth, columns, own.data());
+    const Input panels{own.data(), depth * kPanel};
+    pack(p.trans_b ? b.from(left, k) : b.from(k, left), p.trans_b, depth, columns, own.data());
     if (!p.trans_a) {
-      multiply(a.from(top, k), panels, rows, depth, columns, result);
+      multiply_part(a.from(top, k), panels, 0, rows, depth, columns, result);
       continue;
     }
     for (Index row = 0; row < rows; row += kBand) {
       const Index height = std::min(kBand, rows - row);
       const Output transposed{band.data(), band_stride};
       transpose_into(a.from(k, top + row), depth, height, round_up(depth, kLanes), transposed);
-      multiply(transposed, panels, height, depth, columns, result.from(row, 0));
+      multiply_part(transposed, panels, 0, height, depth, columns, result.from(row, 0));
     }
   }
 }
@@ -112,30 +115,56 @@ void pack(Input b, bool transposed, Index depth, Index columns, float* panels) {
   }
 }
 
-void multiply(Input a, Input panels, Index rows, Index depth, Index columns, Result result) {
-  // Tiles of about equal height, since a last one of a row or two would wait on its own sums.
-  for (Index row = 0, tiles = ceil_div(rows, kRows); tiles; --tiles) {
-    with_constant<kRows>(ceil_div(rows - row, tiles), [&](auto height) {
-      multiply_tiles<height>(a.from(row, 0), panels, depth, columns, result.from(row, 0));
-      row += height;
-    });
+void multiply(Input a, const float* panels, Index rows, Index depth, Index columns, Result result) {
+  // Few rows soon need the next panels, so those must fit in the second cache too.
+  const Index width = rows > kBand ? kWidth : 4 * kPanel;
+  for (Index left = 0; left < columns; left += width) {
+    for (Index k = 0; k < depth; k += kDepth) {
+      const bool last = k + kDepth >= depth;
+      const Input part{panels + left * depth + k * kPanel, depth * kPanel};
+      const Index ahead = rows > kBand ? 0 : last ? width * depth - k * kPanel : kDepth * kPanel;
+      multiply_part(a.from(0, k), part, ahead, rows, std::min(kDepth, depth - k), std::min(width, columns - left),
+                    result.from(0, left).part(k == 0, last));
+    }
   }
 }
 
-// If `b` is `packed`, it is one matrix that `pack_panels` made.
+// Flat blocks would read or pack `b` more often, and narrow ones `a`.
+Grid::Grid(Index rows, Index columns, Index cost, Index batch)
+    : rows(rows), columns(columns), down(1), across(ceil_div(columns, kWidth)) {
+  constexpr Index kLeastWork = 1 << 16;  // multiplications. Fewer rows than a tile take as long as half a tile
+  const Index tiles = ceil_div(rows, kRows), panels = ceil_div(columns, kPanel);
+  const double work = double(batch * std::max<Index>(rows, kRows / 2) * columns) * cost;
+  const Index most = std::min<double>(8 * threads(), work / kLeastWork);
+  while (down < tiles || across < panels) {
+    const Index blocks = batch * size();
+    if (blocks >= most || (blocks % threads() == 0 && blocks >= 2 * threads())) break;
+    ++(across == panels || (rows / down > columns / across && down < tiles) ? down : across);
+  }
+}
+
+Grid::Block Grid::operator[](Index block) const {
+  const Index i = block / across, j = block % across, panels = ceil_div(columns, kPanel);
+  const Index top = rows * i / down, left = panels * j / across * kPanel;
+  return {top, rows * (i + 1) / down - top, left, std::min(columns, panels * (j + 1) / across * kPanel) - left};
+}
+
 KERNEL(product) {
   const Product p(call);
-  const bool packed = call.integer("packed");
-  const auto [down, across] = divide(p);
-  const Index panels = ceil_div(p.columns, kPanel);
-  const Index cost = ceil_div(p.rows, down) * ceil_div(panels, across) * p.depth;
-  parallel_ranges(p.batch * down * across, cost, [&, down = down, across = across](Index first, Index last) {
-    for (Index block = first; block < last; ++block) {
-      const Index i = block / across % down, j = block % across;
-      const Index top = p.rows * i / down, bottom = p.rows * (i + 1) / down;
-      const Index left = panels * j / across * kPanel, right = std::min(p.columns, panels * (j + 1) / across * kPanel);
-      multiply_block(p, block / (down * across), top, bottom - top, left, right - left, packed);
-    }
+  const Grid grid(p.rows, p.columns, p.depth, p.batch);
+  const Index cost = ceil_div(p.rows * p.columns, grid.size()) * p.depth / kLanes;
+  parallel_ranges(p.batch * grid.size(), cost, [&](Index first, Index last) {
+    for (Index i = first; i < last; ++i) pack_and_multiply(p, i / grid.size(), grid[i % grid.size()]);
+  });
+}
+
+// `b` is what `pack_panels` made.
+KERNEL(packed_product) {
+  const Product p(call);
+  const Grid grid(p.rows, p.columns, p.depth);
+  parallel_for(grid.size(), [&](Index i) {
+    const auto [top, rows, left, columns] = grid[i];
+    multiply(p.a(0).from(top, 0), p.b(0).data + left * p.depth, rows, p.depth, columns, p.result(0).from(top, left));
   });
 }
 

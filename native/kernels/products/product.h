@@ -41,8 +41,23 @@ struct Result {
 // Writes `b[:depth, :columns]` as panels. If it is `transposed`, its rows are the panels' columns.
 void pack(Input b, bool transposed, Index depth, Index columns, float* panels);
 
-// `a[:rows, :depth]` times panels, each of which is a row of `panels`. It runs on the calling thread.
-void multiply(Input a, Input panels, Index rows, Index depth, Index columns, Result result);
+// `a[:rows, :depth]` times what `pack` wrote, on the calling thread.
+void multiply(Input a, const float* panels, Index rows, Index depth, Index columns, Result result);
+
+// A result, divided into blocks for the threads. Their columns are whole panels.
+struct Grid {
+  Index rows, columns, down, across;
+
+  // `cost` is the multiplications for one element, and `batch` the number of such results.
+  Grid(Index rows, Index columns, Index cost, Index batch = 1);
+
+  struct Block {
+    Index top, rows, left, columns;
+  };
+
+  Index size() const { return down * across; }
+  Block operator[](Index block) const;
+};
 
 // The operands of a kernel: `a @ b + addend` for each matrix of a batch.
 struct Product {

@@ -6,6 +6,7 @@ from c2jax.backends.cpu.kernels import (  # noqa: F401
     convolution,
     pooling,
     products,
+    recurrent,
     regions,
     row_updates,
     transposition,

@@ -10,8 +10,11 @@ from jax import Array
 
 from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
 from c2jax.backends.cpu.library import Library, floats
+from c2jax.backends.cpu.primitive import accelerated
 from c2jax.backends.xla import has_onednn
+from c2jax.ir.table import Primitive
 from c2jax.kernels.target import TARGET
+from c2jax.ops.math.linear import fc
 from c2jax.ops.tensors import as_matrix, axis_of
 
 # Up to these sizes, packing an operand costs more than it saves.
@@ -49,6 +52,25 @@ def _shape(x: Array, transposed: bool) -> tuple[int, ...]:
 
 def column_sums(library: Library, x: Array) -> Array:
     return product(library, jnp.ones((1, len(x)), x.dtype), x)[0]
+
+
+def panels_for_loop(library: Library, w: Array) -> Sequence[Array]:
+    """FC's weights, packed for its product and for its input's gradient. They carry no derivative."""
+    width = 2 * library.lanes
+
+    def plain(w: Array) -> list[Array]:
+        padded = [jnp.pad(b, ((0, 0), (0, -b.shape[1] % width))) for b in (w.T, w)]
+        return [b.reshape(len(b), -1, width).swapaxes(0, 1) for b in padded]
+
+    def native(w: Array) -> list[Array]:
+        types = zip(jax.eval_shape(plain, w), (True, False), strict=True)
+        return [library.launch("pack_panels", [like], b=w, trans_b=transposed)[0] for like, transposed in types]
+
+    return accelerated(plain, native, None, jax.lax.stop_gradient(w))
+
+
+def _packed_product(library: Library, a: Array, panels: Array, columns: int, **epilogue: Any) -> Array:
+    return library.launch("packed_product", [floats(1, len(a), columns)], a=a, b=panels, **epilogue)[0][0]
 
 
 def _matrix(x: Array, axis: int) -> Array:
@@ -94,7 +116,7 @@ class Product(Kernel):
 class Affine(Product):
     @property
     def transposed(self) -> tuple[bool, bool]:
-        return False, self.node.op.name == "FC"
+        return False, self.node.op.name != "FCTransposed"
 
     def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
         return _matrix(a, self.arguments["axis"]), _matrix(b, self.arguments["axis_w"])
@@ -106,6 +128,29 @@ class Affine(Product):
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
         dy = cotangents[0].reshape(-1, len(inputs[2]))
         return [*super().pull_back(inputs, cotangents), column_sums(self.library, dy)]
+
+
+FC_WITH_PANELS = Primitive(
+    "FCWithPanels", lambda x, w, b, *_, **arguments: [fc(x, w, b, **arguments)], weights=(1, 2), rows=(0,)
+)
+"""FC, whose last two inputs are what `panels_for_loop` made of its weights."""
+
+
+@serves(FC_WITH_PANELS)
+class AffineWithPanels(Affine):
+    def run(self, *inputs: Any) -> list[Array]:
+        x, w, bias, panels, _ = inputs
+        if len(rows := _matrix(x, self.arguments["axis"])) <= _FEW_WEIGHTED_ROWS:
+            return super().run(x, w, bias)
+        y = _packed_product(self.library, rows, panels, len(w), bias=bias)
+        return [y.reshape(*x.shape[: self.arguments["axis"]], -1)]
+
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
+        x, w, _, _, panels = inputs
+        dx, *others = super().pull_back(inputs, cotangents)
+        if len(dy := cotangents[0].reshape(-1, len(w))) > _FEW_WEIGHTED_ROWS:
+            dx = _packed_product(self.library, dy, panels, w.shape[1]).reshape(x.shape)
+        return [dx, *others]
 
 
 @serves("MatMul")

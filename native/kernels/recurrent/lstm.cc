@@ -1,0 +1,150 @@
+// An LSTM over all its steps. Without weights `w` and `bias`, its `inputs` are the whole gates, as LSTMUnit's are.
+//
+// In each step, a task takes some rows and some units, from their product to their new states.
+#include "gates.h"
+#include "kernels/products/product.h"
+#include "pool.h"
+#include "scratch.h"
+
+namespace c2jax::recurrent {
+namespace {
+
+using namespace products;
+
+enum Gate { kInput, kForget, kOutput, kCandidate, kGates };
+
+// A state in all steps, whose rows are numbered through them.
+struct History {
+  Input first, later;
+  Index batch;
+
+  Input before(Index step) const { return step ? later.from((step - 1) * batch, 0) : first; }
+};
+
+}  // namespace
+
+// Gives the hidden states, the cell states, and the gates after activation.
+KERNEL(lstm) {
+  const Index steps = call.outputs[0].shape[0], batch = call.outputs[0].shape[1], size = call.outputs[0].shape[2];
+  const Input inputs{call.input("inputs").as(), kGates * size}, w{call.input("w").as(), size};
+  const Output hidden{call.outputs[0].as(), size}, cell{call.outputs[1].as(), size};
+  const Output gates{call.outputs[2].as(), kGates * size};
+  const History hiddens{{call.input("hidden").as(), size}, hidden, batch};
+  const History cells{{call.input("cell").as(), size}, cell, batch};
+  const float *bias = call.input("bias").as(), forget_bias = call.real("forget_bias");
+  const Running running(call);
+
+  // The four panels of the same units lie together.
+  const Scratch panels(w.data ? kGates * round_up(size, kPanel) * size : 0);
+  parallel_ranges(w.data ? kGates * ceil_div(size, kPanel) : 0, size * kPanel, [&](Index first, Index last) {
+    for (Index panel = first; panel < last; ++panel) {
+      const Index unit = panel / kGates * kPanel;
+      const Input rows = w.from(panel % kGates * size + unit, 0);
+      pack(rows, true, size, std::min<Index>(kPanel, size - unit), &panels[panel * size * kPanel]);
+    }
+  });
+
+  const auto advance = [&](Index step, Grid::Block block) {
+    const auto [top, rows, left, columns] = block;
+    const Index start = step * batch + top, width = kGates * round_up(columns, kPanel);
+    const Input old_hidden = hiddens.before(step).from(top, 0), old_cell = cells.before(step).from(top, 0);
+    const Scratch memory(w.data ? rows * width : 0);
+    const Output product{memory.data(), width};
+    if (w.data) multiply(old_hidden, &panels[kGates * left * size], rows, size, width, {product});
+    for (Index row = 0; row < rows; ++row) {
+      const float *x = inputs[start + row] + left, *h = old_hidden[row] + left, *c = old_cell[row] + left;
+      float *g = gates[start + row] + left, *new_h = hidden[start + row] + left, *new_c = cell[start + row] + left;
+      if (!running[start + row]) {
+        for_vectors(columns, [&](Index i, Index n) INLINED {
+          store(new_h + i, running.kept(load(h + i, n)), n);
+          store(new_c + i, running.kept(load(c + i, n)), n);
+          for (int gate = 0; gate < kGates; ++gate) store(g + gate * size + i, Vec{}, n);
+        });
+        continue;
+      }
+      for_vectors(columns, [&](Index i, auto n) INLINED {
+        Vec y[kGates];
+        UNROLL for (int gate = 0; gate < kGates; ++gate) {
+          const Index at = gate * size + i;
+          Vec sum = load(x + at, n);
+          if (w.data) {
+            const float* part = product[row] + (i / kPanel * kGates + gate) * kPanel + i % kPanel;
+            sum += load(part) + load(bias + left + at, n);
+          }
+          y[gate] = gate == kCandidate ? tanh(sum) : sigmoid(gate == kForget ? sum + forget_bias : sum);
+          store(g + at, y[gate], n);
+        }
+        store(new_c + i, y[kForget] * load(c + i, n) + y[kInput] * y[kCandidate], n);
+      });
+      // A loop of its own, since shorter chains overlap better.
+      for_vectors(columns, [&](Index i, auto n) INLINED {
+        store(new_h + i, load(g + kOutput * size + i, n) * tanh(load(new_c + i, n)), n);
+      });
+    }
+  };
+
+  const Grid grid(batch, size, kGates * (kActivationCost + (w.data ? size : 0)));
+  for (Index step = 0; step < steps; ++step) parallel_for(grid.size(), [&](Index i) { advance(step, grid[i]); });
+}
+
+// Gives the gradients of the inputs, over the activated gates, and those of the first hidden and cell states.
+KERNEL(lstm_gradient) {
+  const Index steps = call.outputs[0].shape[0], batch = call.outputs[0].shape[1], size = call.outputs[0].shape[2] / 4;
+  const Output gates{call.outputs[0].as(), kGates * size};
+  const Output d_hidden{call.outputs[1].as(), size}, d_cell{call.outputs[2].as(), size};  // of the step at hand
+  const Input hidden_seeds{call.input("d_hidden").as(), size}, cell_seeds{call.input("d_cell").as(), size};
+  const History cells{{call.input("cell").as(), size}, {call.input("cells").as(), size}, batch};
+  const Input w{call.input("w").as(), size};
+  const Running running(call);
+
+  const Index depth = kGates * size;
+  const Scratch panels(w.data ? depth * round_up(size, kPanel) : 0);
+  parallel_ranges(w.data ? ceil_div(size, kPanel) : 0, depth * kPanel, [&](Index first, Index last) {
+    const Index left = first * kPanel;
+    pack(w.from(0, left), false, depth, std::min(size, last * kPanel) - left, &panels[left * depth]);
+  });
+
+  const auto pull_back = [&](Index step, Grid::Block block) {
+    const auto [top, rows, left, columns] = block;
+    const bool last = step == steps - 1;
+    for (Index row = top; row < top + rows; ++row) {
+      const Index at = step * batch + row;
+      const float *old_c = cells.before(step)[row] + left, *c = cells.later[at] + left;
+      float *g = gates[at] + left, *d_h = d_hidden[row] + left, *d_c = d_cell[row] + left;
+      for_vectors(columns, [&](Index i, auto n) INLINED {
+        Vec dh = last ? Vec{} : load(d_h + i, n), dc = last ? Vec{} : load(d_c + i, n);
+        if (hidden_seeds.data) dh += load(hidden_seeds[at] + left + i, n);
+        if (cell_seeds.data) dc += load(cell_seeds[at] + left + i, n);
+        if (!running[at]) {  // its gates are zeros already
+          store(d_h + i, running.kept(dh), n);
+          return store(d_c + i, running.kept(dc), n);
+        }
+        Vec y[kGates];
+        UNROLL for (int gate = 0; gate < kGates; ++gate) y[gate] = load(g + gate * size + i, n);
+        const Vec squashed = tanh(load(c + i, n));
+        dc += dh * y[kOutput] * tanh_slope(squashed);
+        store(g + kInput * size + i, dc * y[kCandidate] * sigmoid_slope(y[kInput]), n);
+        store(g + kForget * size + i, dc * load(old_c + i, n) * sigmoid_slope(y[kForget]), n);
+        store(g + kOutput * size + i, dh * squashed * sigmoid_slope(y[kOutput]), n);
+        store(g + kCandidate * size + i, dc * y[kInput] * tanh_slope(y[kCandidate]), n);
+        store(d_h + i, Vec{}, n);
+        store(d_c + i, dc * y[kForget], n);
+      });
+    }
+  };
+
+  // A step's product needs all units of the step after it, so each task does that first.
+  const Grid grid(batch, size, kGates * (kActivationCost + (w.data ? size : 0)));
+  for (Index step = steps - 1; step >= (w.data ? -1 : 0); --step) {
+    parallel_for(grid.size(), [&](Index i) {
+      const auto [top, rows, left, columns] = grid[i];
+      if (w.data && step + 1 < steps) {
+        const Output sum = d_hidden.from(top, left);
+        multiply(gates.from((step + 1) * batch + top, 0), &panels[left * depth], rows, depth, columns, {sum, sum});
+      }
+      if (step >= 0) pull_back(step, grid[i]);
+    });
+  }
+}
+
+}  // namespace c2jax::recurrent
