@@ -154,6 +154,9 @@ class Pool {
 
   [[noreturn]] void serve(int thread) {
     own_number = thread;
+#ifdef __linux__
+    pthread_setname_np(pthread_self(), "c2jax");  // as top and profilers show it
+#endif
     while (true) {
       const unsigned seen = posts_;
       for (Slot& slot : slots_) {
