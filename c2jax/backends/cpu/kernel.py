@@ -169,8 +169,10 @@ def plain_of(op: Operator) -> Operator:
 
 
 def is_local_array(x: Any) -> bool:
-    """Whether it is numbers, in a dtype that JAX keeps, and lies on no mesh."""
+    """Whether it is numbers, of a known shape and a dtype that JAX keeps, and lies on no mesh."""
     if not isinstance(x, Array | np.ndarray | np.generic) or x.dtype.kind in "OSU":
+        return False
+    if any(map(jax.export.is_symbolic_dim, x.shape)):
         return False
     return jax.dtypes.canonicalize_dtype(x.dtype) == x.dtype and jax.typeof(x).sharding.mesh.empty
 
