@@ -57,6 +57,12 @@ def unpacked(value: Value) -> Value:
     return value.layout.unpack(value.data) if isinstance(value, Packed) else value
 
 
+def unpacked_with_gradient(value: Value) -> tuple[Value, Callable[[Array], Value]]:
+    """Also what turns a gradient of the weight into one of `value`."""
+    weight, pull = jax.vjp(unpacked, value)
+    return weight, lambda gradient: pull(gradient)[0]
+
+
 @dataclass(frozen=True)
 class Kernel:
     """The native form of one node. Each method takes the node's inputs, then `count` if its operator takes that.
@@ -145,8 +151,10 @@ class Native(Operator):
         def pull_back(leaves: Sequence[Array], cotangents: Sequence[Array | None]) -> list[Array | None] | None:
             if (gradients := kernel.pull_back(assemble(leaves)[:takes], cotangents)) is None:
                 return None
-            slots = [i for i, child in enumerate(tree.children()) for _ in range(child.num_leaves)]
-            return [gradients[i] if i < len(gradients) else None for i in slots] + [None] * len(leaves[len(slots) :])
+            by_slot, found = dict(enumerate(map(jax.tree.leaves, gradients))), []
+            for slot, child in enumerate(tree.children()):
+                found += (by_slot.get(slot) or [None] * child.num_leaves)[: child.num_leaves]
+            return found + [None] * len(leaves[len(found) :])
 
         if not all(map(is_local_array, leaves)):
             return define(*leaves)

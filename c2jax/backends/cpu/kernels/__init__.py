@@ -9,5 +9,6 @@ from c2jax.backends.cpu.kernels import (  # noqa: F401
     recurrent,
     regions,
     row_updates,
+    transposed_convolution,
     transposition,
 )

@@ -1,6 +1,7 @@
 """Convolution in 1, 2 or 3 dimensions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from c2jax.backends.cpu.kernel import Kernel, Packed, are_float32, serves
+from c2jax.backends.cpu.kernel import Kernel, Packed, are_float32, serves, unpacked_with_gradient
+from c2jax.backends.cpu.kernels.filter_gradients import bias_gradient, filter_gradient, has_few_taps
 from c2jax.backends.cpu.kernels.layers import Layer, Shape, convolution, fits, run_layers
+from c2jax.backends.cpu.kernels.phases import has_few_phases, transposed_convolution
 from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.kernels.window import Window
@@ -66,6 +69,21 @@ class Convolution(Kernel):
         if not self.is_channels_first:
             return [run_layers(self.library, x, [layer])]
         return [channels_first(self.library, run_layers(self.library, channels_last(self.library, x), [layer]))]
+
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array] | None:
+        (x, dy), (w, as_given) = (inputs[0], *cotangents), unpacked_with_gradient(inputs[1])
+        library, window = self.library, self.window(x.shape, w)
+        if not (has_few_phases(window) and has_few_taps(window)):
+            return None
+        if self.arguments.get("activation") == "Relu":
+            dy = jnp.where(self.run(*inputs)[0] > 0, dy, 0)
+        if self.is_channels_first:
+            x, dy = channels_last(library, x), channels_last(library, dy)
+        dx = transposed_convolution(library, dy, self.view(w), window, self.groups, x.shape)
+        dw = filter_gradient(library, x, dy, window, self.groups)
+        if self.node.op.name != PACKED_CONV:
+            dw = jnp.moveaxis(dw, (-1, -2), (0, 1 if self.is_channels_first else -1))
+        return [channels_first(library, dx) if self.is_channels_first else dx, as_given(dw), bias_gradient(library, dy)]
 
     def layer(self, shape: Shape, w: Any, b: Array | None = None) -> Layer:
         """For an input of this shape, in the node's own order."""

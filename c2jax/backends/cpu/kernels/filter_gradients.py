@@ -31,15 +31,30 @@ def filter_gradient(library: Library, x: Array, dy: Array, window: Window, group
     output = dy.shape[:-1]
     box = _box(output, size, strides, dilations)
     boxes = math.prod(-(-n // extent) for n, extent in zip(output, box, strict=True))
-    given = dict(x=x, dy=dy, size=size, strides=strides, dilations=dilations, pads=pads, groups=groups, box=box)
-    given["slices"] = _slices(boxes // 2, math.prod(shape))
-
     name = "depthwise_filter_gradient" if is_depthwise else "filter_gradient"
     tiles = math.prod(output[:2]) * -(-output[2] // 4) * -(-output[3] // 4)
     is_plain_3x3 = size == (1, 1, 3, 3) and strides == dilations == (1, 1, 1, 1) and x.shape[1] == dy.shape[1]
     if is_plain_3x3 and min(channels, filters) >= 16 * groups and tiles >= 8 and math.prod(output) >= 8 * tiles:
-        name, given["tile_slices"] = "winograd_filter_gradient", _slices(tiles // 128, math.prod(shape))
-    return library.launch(name, [floats(*shape)], **given)[0]
+        name = "winograd_filter_gradient"
+    (dw,) = library.launch(
+        name,
+        [floats(*shape)],
+        x=x,
+        dy=dy,
+        groups=groups,
+        size=size,
+        strides=strides,
+        dilations=dilations,
+        pads=pads,
+        box=box,
+        slices=_slices(boxes // 2, math.prod(shape)),
+        tile_slices=_slices(tiles // 128, math.prod(shape)),
+    )
+    return dw
+
+
+def has_few_taps(window: Window) -> bool:
+    return math.prod(window.kernel) <= _MOST_PACKED
 
 
 def bias_gradient(library: Library, dy: Array) -> Array:
@@ -61,7 +76,7 @@ def _box(
     output: tuple[int, ...], kernel: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
 ) -> tuple[int, ...]:
     """The extents of the blocks of output pixels. Boxes overlap in the input, so cut where that adds the least."""
-    box, most = list(output), max(min(_BOX, _MOST_PACKED // math.prod(kernel)), 1)
+    box, most = list(output), min(_BOX, _MOST_PACKED // math.prod(kernel))
 
     def cut(axis: int) -> int:
         parts = -(-output[axis] // (box[axis] * 4 // 5))
