@@ -6,139 +6,181 @@
 namespace c2jax {
 namespace {
 
-constexpr Index kCachedFilter = 40000;  // floats that stay in the level 2 cache while pixels stream by
+constexpr Index kCachedFilter = 24 * 1024;  // floats that stay in the level 2 cache while pixels stream by
 
-// An output pixel and its window.
-struct Pixel {
-  Index source;
-  float* destination;
-  Point origin;
-  bool inside;  // whether the window misses the padding
+// The rows of one tile: a few consecutive output pixels, and where their windows lie.
+struct Strip {
+  Index first, count;
+  Index runs, run;  // a window is so many runs of so many floats
+  const float* const* sources;  // [run][kRows]
+  float* destinations[kRows];
 };
 
-void locate(const Layer& layer, Range range, Pixel* pixels) {
-  const Images &in = layer.in, &out = layer.out;
-  const auto fits = [&](int axis, Index origin) { return origin >= 0 && origin + layer.extent(axis) <= in.size[axis]; };
-  const Index last_origin = in.size[2] - layer.extent(2), stride = layer.stride[2];
-  Index row = range.begin / out.size[2], x = range.begin % out.size[2];
-  Index y = row % out.size[1], z = row / out.size[1] % out.size[0], image = row / out.size[1] / out.size[0];
-  for (Index left = range.size(); left > 0; x = 0) {
-    Point origin = {layer.origin(0, z), layer.origin(1, y), layer.origin(2, x)};
-    const bool row_fits = fits(0, origin[0]) && fits(1, origin[1]);
-    const Index count = std::min(left, out.size[2] - x), source_step = stride * in.step[2], step = out.step[2];
-    Index source = in.index(image, origin[0], origin[1], origin[2]);
-    float* destination = out.data + out.index(image, z, y, x);
-    for (Index i = 0; i < count; ++i, source += source_step, destination += step, origin[2] += stride) {
-      *pixels++ = {source, destination, origin, row_fits && origin[2] >= 0 && origin[2] <= last_origin};
-    }
-    left -= count;
-    if (++y < out.size[1]) continue;
-    y = 0;
-    if (++z == out.size[0]) z = 0, ++image;
+// Goes through the output pixels in order.
+class Cursor {
+ public:
+  Cursor(const Layer& layer, Index pixel) : layer_(layer), pixel_(pixel), zeros_(layer.in.channels) {
+    const Point& size = layer.out.size;
+    const Index row = pixel / size[2];
+    image_ = row / size[1] / size[0];
+    at_ = {row / size[1] % size[0], row % size[1], pixel % size[2]};
+    enter_row();
   }
-}
 
-struct Panel {
-  const float *weights, *input, *zeros;
-  Index inputs, channel, width;
-};
-
-// `ahead` is a part of the next panel, which is fetched meanwhile.
-template <int Rows, int Vectors>
-__attribute__((noinline)) void multiply(const Layer& layer, const Panel& panel, const Pixel* pixels, Index first,
-                                        const float* ahead) {
-  const Images& in = layer.in;
-  bool inside = true;
-  UNROLL for (int row = 0; row < Rows; ++row) {
-    inside &= pixels[row].inside;
-    __builtin_prefetch(pixels[row].destination + panel.channel, 1);
-    if (const float* residual = layer.epilogue.residual) {
-      __builtin_prefetch(residual + (first + row) * layer.out.channels + panel.channel);
+  // `table` has room for `kRows` pointers to each tap.
+  void take(Index count, const float** table, Strip& strip) {
+    const Images& in = layer_.in;
+    const Index last = in.size[2] - layer_.extent(2), stride = layer_.stride[2];
+    const float* corners[kRows] = {};
+    Point origins[kRows];
+    bool inside = true;
+    for (Index i = 0; i < count; ++i) {
+      const Index x = layer_.origin(2, at_[2]);
+      origins[i] = {origin_[0], origin_[1], x};
+      corners[i] = source_ + at_[2] * stride * in.step[2];
+      strip.destinations[i] = destination_ + at_[2] * layer_.out.step[2];
+      inside &= row_inside_ & (x >= 0) & (x <= last);
+      if (++at_[2] == layer_.out.size[2]) next_row();
     }
-  }
-  // The taps along one row of the window may be a single run of floats, which matters if the channels are few.
-  const Index merged = inside && layer.dilation[2] == 1 && panel.inputs == in.step[2] ? layer.kernel[2] : 1;
-  const Index run = merged * panel.inputs;
-  const float* weights = panel.weights;
-  Tile<Rows, Vectors> tile = {};
-  for (Index z = 0; z < layer.extent(0); z += layer.dilation[0]) {
-    for (Index y = 0; y < layer.extent(1); y += layer.dilation[1]) {
-      for (Index x = 0; x < layer.extent(2); x += merged * layer.dilation[2]) {
-        const Index tap = z * in.step[0] + y * in.step[1] + x * in.step[2];
-        const float* rows[Rows];
-        UNROLL for (int row = 0; row < Rows; ++row) rows[row] = panel.input + (pixels[row].source + tap);
-        if (!inside) {
-          UNROLL for (int row = 0; row < Rows; ++row) {
-            const Point& at = pixels[row].origin;
-            rows[row] = in.has(0, at[0] + z) & in.has(1, at[1] + y) & in.has(2, at[2] + x) ? rows[row] : panel.zeros;
+    // The taps along one row of the window may be a single run, which matters if the channels are few.
+    const Index merged = inside && layer_.dilation[2] == 1 && layer_.groups == 1 ? layer_.kernel[2] : 1;
+    strip.first = std::exchange(pixel_, pixel_ + count);
+    strip.count = count;
+    strip.run = merged * inputs_;
+    strip.runs = merged > 1 ? layer_.kernel[0] * layer_.kernel[1] : layer_.taps();
+    strip.sources = table;
+    for (Index z = 0; z < layer_.extent(0); z += layer_.dilation[0]) {
+      for (Index y = 0; y < layer_.extent(1); y += layer_.dilation[1]) {
+        for (Index x = 0; x < layer_.extent(2); x += merged * layer_.dilation[2], table += kRows) {
+          const Index tap = z * in.step[0] + y * in.step[1] + x * in.step[2];
+          UNROLL for (int i = 0; i < kRows; ++i) table[i] = corners[i] + tap;
+          for (Index i = 0; i < count && !inside; ++i) {
+            const Point& at = origins[i];
+            if (!(in.has(0, at[0] + z) & in.has(1, at[1] + y) & in.has(2, at[2] + x))) table[i] = zeros();
           }
         }
-        tile.add_product(rows, run, weights, ahead);
-        weights += run * kPanel;
-        ahead += run * 4;
       }
     }
   }
-  layer.finish(tile, Rows, first, panel.channel, panel.width, [&](Index row) { return pixels[row].destination; });
+
+ private:
+  void next_row() {
+    at_[2] = 0;
+    if (++at_[1] == layer_.out.size[1]) at_[1] = 0, ++at_[0];
+    if (at_[0] == layer_.out.size[0]) at_[0] = 0, ++image_;
+    enter_row();
+  }
+
+  void enter_row() {
+    const Images &in = layer_.in, &out = layer_.out;
+    const auto fits = [&](int axis) { return origin_[axis] >= 0 && origin_[axis] + layer_.extent(axis) <= in.size[axis]; };
+    origin_ = {layer_.origin(0, at_[0]), layer_.origin(1, at_[1]), layer_.origin(2, 0)};
+    row_inside_ = fits(0) && fits(1);
+    source_ = in.data + in.index(image_, origin_[0], origin_[1], origin_[2]);
+    destination_ = out.data + out.index(image_, at_[0], at_[1], 0);
+  }
+
+  const float* zeros() {
+    if (!std::exchange(zeroed_, true)) std::fill_n(zeros_.data(), layer_.in.channels, 0);
+    return zeros_.data();
+  }
+
+  const Layer& layer_;
+  const Index inputs_ = layer_.inputs();
+  Index pixel_, image_;
+  Point at_, origin_;
+  const float* source_;
+  float* destination_;
+  Scratch<> zeros_;
+  bool row_inside_, zeroed_ = false;
+};
+
+// Consecutive panels of one group, all as wide as a tile except perhaps the last.
+struct Columns {
+  const float* weights;
+  Index input, channel, count;
+};
+
+// `ahead` is a part of the filter that is needed soon, and is fetched meanwhile.
+template <int Rows, int Vectors>
+__attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, const Columns& columns, const float* ahead) {
+  const float* weights = columns.weights;
+  for (Index channel = columns.channel, end = channel + columns.count; channel < end; channel += kPanel) {
+    UNROLL for (int row = 0; row < Rows; ++row) __builtin_prefetch(strip.destinations[row] + channel, 1);
+    if (const float* residual = layer.epilogue.residual) {
+      UNROLL for (int row = 0; row < Rows; ++row) {
+        __builtin_prefetch(residual + (strip.first + row) * layer.out.channels + channel);
+      }
+    }
+    Tile<Rows, Vectors> tile = {};
+    for (Index i = 0; i < strip.runs; ++i, weights += strip.run * kPanel, ahead += strip.run * 4) {
+      const float* rows[Rows];
+      UNROLL for (int row = 0; row < Rows; ++row) rows[row] = strip.sources[i * kRows + row] + columns.input;
+      tile.add_product(rows, strip.run, weights, ahead);
+    }
+    layer.finish(tile, Rows, strip.first, channel, end - channel, [&](Index row) { return strip.destinations[row]; });
+  }
 }
 
-// How many pixels pass by a panel before the next. Their inputs should stay in the level 1 cache if the filter stays
-// in level 2, and otherwise in level 2, so that the filter is read as seldom as can be.
+// Passes the strips by so many outputs of one group.
+void multiply_strips(const Layer& layer, std::span<const Strip> strips, Columns wide, Index depth) {
+  const Index rest = wide.count % kPanel, size = round_up(wide.count, kPanel) * depth;
+  Columns narrow = {wide.weights + size - depth * kPanel, wide.input, wide.channel + wide.count - rest, rest};
+  (rest > kLanes ? narrow.count : wide.count) -= rest;
+  for (size_t turn = 0; turn < strips.size(); ++turn) {
+    const float* ahead = wide.weights + (turn < kPanel / 4 ? size + turn * size * 4 / kPanel : 0);
+    with_constant<kRows>(strips[turn].count, [&](auto rows) {
+      if (wide.count) multiply<rows, 2>(layer, strips[turn], wide, ahead);
+      if (narrow.count) multiply<rows, 1>(layer, strips[turn], narrow, ahead);
+    });
+  }
+}
+
+// How many strips pass by a part of the filter before the next part comes. Their inputs stay in the level 2 cache.
 Index block_size(const Layer& layer) {
   const Index fresh = layer.in.channels * std::min(layer.taps(), layer.stride[1] * layer.stride[2] + layer.taps() / 9);
-  if (packed_size(layer) > kCachedFilter) return std::clamp<Index>(65536 / fresh / kRows, 4, 40) * kRows;
-  return std::clamp<Index>(4096 / fresh / kRows, 2, 16) * kRows;
+  const Index most = layer.groups == 1 && packed_size(layer) <= kCachedFilter ? 8 : 40;
+  return std::min(std::clamp<Index>(48 * 1024 / fresh / kRows, 4, most), ceil_div(4096, layer.taps()));
 }
 
 }  // namespace
 
-void multiply_pixels(const Layer& layer, Range all, Range panels) {
+void multiply_pixels(const Layer& layer, Range pixels, Range panels) {
   const Index inputs = layer.inputs(), outputs = layer.outputs(), per_group = ceil_div(outputs, kPanel);
-  const Index depth = layer.depth(), blocks = ceil_div(all.size(), block_size(layer));
-  const Range every_tile = {0, ceil_div(all.size(), kRows)};
-  // Tiles are of about equal height, since one of a row or two would wait for its own sums.
-  const Index height = all.size() / every_tile.end, taller = all.size() % every_tile.end;
-  const auto first_of = [&](Index tile) { return all.begin + tile * height + std::min(tile, taller); };
-  Scratch<Pixel> pixels(ceil_div(every_tile.end, blocks) * kRows);
-  Scratch zeros(inputs);
-  if (layer.taps() > 1 || layer.in.size != layer.out.size || layer.pad != Point{} || layer.stride != Point{1, 1, 1}) {
-    std::fill_n(zeros.data(), inputs, 0);
-  }
-  for (Index block = 0; block < blocks; ++block) {
-    const Range tiles = every_tile.part(block, blocks), range = {first_of(tiles.begin), first_of(tiles.end)};
-    locate(layer, range, pixels.data());
-    Index group = panels.begin / per_group, output = panels.begin % per_group * kPanel;
-    for (Index p = panels.begin; p < panels.end; ++p) {
-      const Panel panel = {
-          layer.filter + p * depth * kPanel, layer.in.data + group * inputs,           zeros.data(), inputs,
-          group * outputs + output,          std::min<Index>(kPanel, outputs - output)};
-      for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-        const Index first = first_of(tile), turn = tile - tiles.begin;
-        const float* ahead = panel.weights + (turn < kPanel / 4 ? depth * (kPanel + 4 * turn) : 0);
-        with_constant<kRows>(height + (tile < taller), [&](auto rows) {
-          const auto run = panel.width > kLanes ? multiply<rows, 2> : multiply<rows, 1>;
-          run(layer, panel, &pixels[first - range.begin], first, ahead);
-        });
-      }
-      if ((output += kPanel) >= outputs) output = 0, ++group;
+  const Index taps = layer.taps(), depth = taps * inputs, together = std::max<Index>(1, kCachedFilter / depth / kPanel);
+  // Strips are of about equal height, since a tile of one or two rows would wait for its own sums.
+  const Index count = ceil_div(pixels.size(), kRows), height = pixels.size() / count, taller = pixels.size() % count;
+  const Index block = ceil_div(count, ceil_div(count, block_size(layer)));
+  Scratch<Strip> strips(block);
+  Scratch<const float*> table(block * taps * kRows);
+  Cursor cursor(layer, pixels.begin);
+  for (Index first = 0; first < count; first += block) {
+    const size_t taken = std::min(block, count - first);
+    for (size_t i = 0; i < taken; ++i) cursor.take(height + (Index(first + i) < taller), &table[i * taps * kRows], strips[i]);
+    for (Index panel = panels.begin, n; panel < panels.end; panel += n) {
+      const Index group = panel / per_group, output = panel % per_group * kPanel;
+      n = std::min({together, panels.end - panel, per_group - panel % per_group});
+      const Columns columns = {layer.filter + panel * depth * kPanel, group * inputs, group * outputs + output,
+                               std::min(n * kPanel, outputs - output)};
+      multiply_strips(layer, {strips.data(), taken}, columns, depth);
     }
   }
 }
 
+// Reading what another core wrote is slow. So from layer to layer a thread keeps to its share of the pixels, unless the
+// filter is so much larger that it had better read only a share of that.
 void run_direct(const Layer& layer) {
-  constexpr Index kLeastWork = 1 << 18;  // multiplications in a task
+  constexpr Index kLeastWork = 1 << 18, kTasks = 8;  // multiplications in a task, and tasks for each thread
   const Range pixels = {0, layer.out.pixels()}, panels = {0, layer.panels()};
-  const Index wanted = std::min<Index>(12 * threads(), ceil_div(pixels.end * packed_size(layer), kLeastWork));
-  const Index blocks = ceil_div(pixels.end, block_size(layer));
-  const Index down = std::min(blocks, packed_size(layer) > kCachedFilter ? blocks : 4 * wanted);
+  const Index images = layer.in.pixels() * layer.in.channels + pixels.end * layer.out.channels;
+  const bool by_pixels = packed_size(layer) < tune("BYPIX", 8) * images && pixels.end >= 3 * kRows * threads();
+  const Index wanted = std::min(kTasks * threads(), ceil_div(pixels.end * packed_size(layer), kLeastWork));
+  Index down = ceil_div(pixels.end, block_size(layer) * kRows);
+  if (by_pixels) down = round_up(std::min(down, 4 * wanted), std::min<Index>(wanted, threads()));
   const Index across = std::min(panels.end, ceil_div(wanted, down));
-  const Range tiles = {0, ceil_div(pixels.end, kRows)};
-  // A thread keeps to its own rows of the image if those are the larger operand, and else to its own panels.
-  const bool by_rows = layer.in.pixels() * layer.in.channels + pixels.end * layer.out.channels > packed_size(layer);
   parallel_for(down * across, [&](Index task) {
-    const Range own = tiles.part(by_rows ? task / across : task % down, down);
-    multiply_pixels(layer, {pixels.end * own.begin / tiles.end, pixels.end * own.end / tiles.end},
-                    panels.part(by_rows ? task % across : task / down, across));
+    multiply_pixels(layer, pixels.part(by_pixels ? task / across : task % down, down),
+                    panels.part(by_pixels ? task % across : task / down, across));
   });
 }
 
