@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 
 constexpr int kMostThreads = 256, kSlots = 8;
 constexpr auto kSpin = 20us;     // after this long, a waiting thread offers its core to others
-constexpr auto kLinger = 300us;  // and after this long, it sleeps
+constexpr auto kLinger = 1ms;  // and after this long, it sleeps
 
 std::atomic<int> thread_count = 1;
 thread_local bool in_task = false;
@@ -55,37 +55,29 @@ int current_core() { return -1; }
 void leave_core(int) {}
 #endif
 
-// Each thread has a range of the tasks, so that from layer to layer it finds its own rows in its cache.
+// Each thread has a range of the tasks, so that from layer to layer it finds its own rows in its cache. When that is
+// done, it takes the back half of another's, and so still goes through adjacent tasks in order.
 class Loop {
  public:
   Loop(Index tasks, void (*run)(const void*, Index), const void* context)
-      : run_(run), context_(context), ranges_(std::min<Index>(tasks, threads())) {
-    const Index count = ranges_.size();
-    for (Index i = 0; i < count; ++i) {
-      ranges_[i].begin = tasks * i / count;
-      ranges_[i].end = tasks * (i + 1) / count;
-      ranges_[i].unclaimed = ranges_[i].end - ranges_[i].begin;
+      : run_(run), context_(context), width_(std::min<Index>(tasks, threads())), shares_(threads()) {
+    for (Index i = 0; i < width_; ++i) {
+      shares_[i].range.store({uint32_t(tasks * i / width_), uint32_t(tasks * (i + 1) / width_)}, std::memory_order_relaxed);
     }
     std::fegetenv(&environment_);
   }
 
-  int width() const { return ranges_.size(); }
+  int width() const { return width_; }
 
-  // Takes its own range from the front, and then what is left of the others from the back.
   void work(int thread) {
     if (thread) std::fesetenv(&environment_);  // XLA flushes subnormals to zero, so every thread must
     in_task = true;
-    for (int i = 0; i < width(); ++i) {
-      Range& range = ranges_[(thread + i) % width()];
-      const bool own = i == 0 && thread < width();
-      while (range.unclaimed.load(std::memory_order_relaxed) > 0 && range.unclaimed-- > 0) {
-        try {
-          run_(context_, own ? range.begin++ : --range.end);
-        } catch (...) {
-          if (!failed_.exchange(true)) failure_ = std::current_exception();
-        }
+    do {
+      auto& own = shares_[thread].range;
+      for (Range seen = own; seen.begin < seen.end;) {
+        if (own.compare_exchange_weak(seen, {seen.begin + 1, seen.end})) run_task(seen.begin++);
       }
-    }
+    } while (steal(thread));
     in_task = false;
   }
 
@@ -94,13 +86,39 @@ class Loop {
   }
 
  private:
-  struct alignas(64) Range {
-    std::atomic<Index> unclaimed, begin, end;
+  struct alignas(8) Range {
+    uint32_t begin, end;
   };
+
+  struct alignas(64) Share {
+    std::atomic<Range> range = Range{};
+  };
+
+  bool steal(int thief) {
+    for (size_t i = 1; i < shares_.size(); ++i) {
+      auto& victim = shares_[(thief + i) % shares_.size()].range;
+      for (Range seen = victim; seen.begin < seen.end;) {
+        const uint32_t middle = seen.begin + (seen.end - seen.begin) / 2;
+        if (!victim.compare_exchange_weak(seen, {seen.begin, middle})) continue;
+        shares_[thief].range = {middle, seen.end};
+        return true;
+      }
+    }
+    return false;
+  }
+
+  void run_task(Index task) {
+    try {
+      run_(context_, task);
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
 
   void (*run_)(const void*, Index);
   const void* context_;
-  std::vector<Range> ranges_;
+  int width_;
+  std::vector<Share> shares_;
   std::fenv_t environment_;
   std::atomic<bool> failed_ = false;
   std::exception_ptr failure_;
@@ -195,7 +213,7 @@ int thread_number() { return own_number; }
 void set_threads(int count) { thread_count = std::clamp(count, 1, kMostThreads); }
 
 void run_tasks(Index tasks, void (*run)(const void*, Index), const void* context) {
-  if (tasks <= 1 || threads() == 1 || in_task) {
+  if (tasks <= 1 || tasks > UINT32_MAX || threads() == 1 || in_task) {
     for (Index task = 0; task < tasks; ++task) run(context, task);
     return;
   }

@@ -36,12 +36,11 @@ struct Tile {
   INLINE void add_product(const float* const* rows, Index depth, const float* panel, const float* ahead) {
     const float* left[Rows];
     UNROLL for (int row = 0; row < Rows; ++row) left[row] = rows[row];
-    Index k = 0;
-    for (; k + 4 <= depth; k += 4, panel += 4 * kPanel) {
-      __builtin_prefetch(ahead + 4 * k, 0, 2);
-      UNROLL for (int i = 0; i < 4; ++i) add_outer([&](int row) { return left[row][k + i]; }, panel + i * kPanel);
+    // Unrolled, it is no faster: GCC then passes the sums from register to register, and spills some.
+    for (Index k = 0; k < depth; ++k, panel += kPanel, ahead += 4) {
+      __builtin_prefetch(ahead, 0, 2);
+      add_outer([&](int row) { return left[row][k]; }, panel);
     }
-    for (; k < depth; ++k, panel += kPanel) add_outer([&](int row) { return left[row][k]; }, panel);
   }
 };
 

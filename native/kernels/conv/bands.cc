@@ -1,4 +1,5 @@
 // Several layers at once, a band of rows at a time, so that what one hands to the next never leaves the cache.
+#include <numeric>
 #include <optional>
 
 #include "layer.h"
@@ -69,7 +70,8 @@ void run_in_bands(std::span<const Layer> layers, Index band) {
   Scratch memory(threads() * floats);
   std::vector<std::optional<Pipeline>> pipelines(threads());
   const Images& out = layers.back().out;
-  const Index bands = ceil_div(out.size[1], band);
+  const Index evenly = threads() / std::gcd<Index>(out.batch, threads());
+  const Index bands = std::min(out.size[1], round_up(ceil_div(out.size[1], band), evenly));
   parallel_for(out.batch * bands, [&](Index task) {
     auto& pipeline = pipelines[thread_number()];
     if (!pipeline) pipeline.emplace(layers, offsets, &memory[thread_number() * floats]);

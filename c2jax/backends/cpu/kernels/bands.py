@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 from jax import Array
 
@@ -10,7 +11,8 @@ from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, threads
 
 # In floats, for a level 2 cache of 512 KiB.
-_BUFFERS, _FILTERS, _CACHED = 48 * 1024, 96 * 1024, 64 * 1024
+_BUFFERS, _FILTERS = 48 * 1024, 128 * 1024
+_MOST_REPEATED = 0.1
 _LEAST_PIXELS = 24  # in a band, to repay the reading of a filter
 
 
@@ -26,29 +28,40 @@ def run_chain(library: Library, x: Array, layers: Sequence[Layer], into: View | 
 
 
 def _band(layers: Sequence[Layer]) -> int:
-    """The output rows in a band, or 0 if the last of these layers should not join the others."""
+    """The output rows in a band, or 0 if these layers should not run together."""
     if any(len(layer.shape) != 4 or layer.method == Method.WINOGRAD for layer in layers):
         return 0
-    filters = sum(math.prod(layer.filter.shape) for layer in layers if layer.filter)
-    if filters > _FILTERS or math.prod(layers[-1].shape) < _CACHED * threads():
-        return 0
     batch, height, width, _ = layers[-1].output_shape
-    least = math.ceil(_LEAST_PIXELS / width)
+    filters = sum(math.prod(layer.filter.shape) for layer in layers if layer.filter)
+    least = min(height, math.ceil(_LEAST_PIXELS / width * (2 if filters > _BUFFERS else 1)))
     band = max(least, min(height, batch * height // (4 * threads())))
     while band > least and _buffers(layers, band) > _BUFFERS:
         band -= 1
-    # Where two threads meet, both compute the rows that overlap.
-    share = math.ceil(batch * height / threads())
-    overlap = 2 * _buffers(layers, math.ceil(height / 2)) / _buffers(layers, height) - 1
-    fits = _buffers(layers, band) <= 2 * _BUFFERS and share >= band and overlap * height <= share / 4
-    return band if fits else 0
+    # Where two threads meet inside an image, both compute the rows that overlap.
+    repeated = (threads() - math.gcd(batch, threads())) * _work(layers, 0) / (batch * _work(layers, height))
+    fits = filters <= _FILTERS and _buffers(layers, band) <= 2 * _BUFFERS
+    return band if fits and batch * height >= band * threads() and repeated <= _MOST_REPEATED else 0
 
 
-def _buffers(layers: Sequence[Layer], rows: int) -> int:
-    """The floats between the layers, for so many rows of the last."""
-    total = 0
-    for layer in layers[:0:-1]:
-        window, (_, height, width, channels) = layer.window, layer.shape
-        rows = min(height, (rows - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1)
-        total += rows * width * channels
-    return total
+def _rows(layers: Sequence[Layer], rows: int) -> list[tuple[Layer, int]]:
+    """Each layer but the last, with how many of its output rows it takes to make so many of the last's."""
+    found = []
+    for reader, layer in pairwise(reversed(layers)):
+        window = reader.window
+        rows = (rows - 1) * window.strides[0] + (window.kernel[0] - 1) * window.dilations[0] + 1
+        found.append((layer, max(rows, 0)))
+    return found
+
+
+def _buffers(layers: Sequence[Layer], band: int) -> int:
+    """The floats between the layers."""
+    shapes = [(layer.output_shape, rows) for layer, rows in _rows(layers, band)]
+    return sum(min(rows, height) * width * channels for (_, height, width, channels), rows in shapes)
+
+
+def _work(layers: Sequence[Layer], band: int) -> int:
+    """The multiplications or comparisons."""
+    return sum(
+        rows * math.prod((*layer.output_shape[2:], *layer.window.kernel)) * (layer.shape[-1] // layer.groups if layer.filter else 1)
+        for layer, rows in [*_rows(layers, band), (layers[-1], band)]
+    )
