@@ -20,7 +20,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int kMostThreads = 256, kSlots = 8;
-constexpr auto kSpin = 20us;     // after this long, a waiting thread offers its core to others
+constexpr auto kSpin = 20us;   // after this long, a waiting thread offers its core to others
 constexpr auto kLinger = 1ms;  // and after this long, it sleeps
 
 std::atomic<int> thread_count = 1;
@@ -62,7 +62,8 @@ class Loop {
   Loop(Index tasks, void (*run)(const void*, Index), const void* context)
       : run_(run), context_(context), width_(std::min<Index>(tasks, threads())), shares_(threads()) {
     for (Index i = 0; i < width_; ++i) {
-      shares_[i].range.store({uint32_t(tasks * i / width_), uint32_t(tasks * (i + 1) / width_)}, std::memory_order_relaxed);
+      shares_[i].range.store({uint32_t(tasks * i / width_), uint32_t(tasks * (i + 1) / width_)},
+                             std::memory_order_relaxed);
     }
     std::fegetenv(&environment_);
   }
@@ -137,7 +138,7 @@ class Pool {
   struct alignas(64) Slot {
     std::atomic<bool> taken = false;
     std::atomic<Loop*> loop = nullptr;
-    std::atomic<int> core = -1;  // the caller's
+    std::atomic<int> core = -1;     // the caller's
     std::atomic<int> visitors = 0;  // workers that may hold `loop`
   };
 

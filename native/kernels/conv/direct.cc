@@ -11,7 +11,7 @@ constexpr Index kCachedFilter = 24 * 1024;  // floats that stay in the level 2 c
 // The rows of one tile: a few consecutive output pixels, and where their windows lie.
 struct Strip {
   Index first, count;
-  Index runs, run;  // a window is so many runs of so many floats
+  Index runs, run;              // a window is so many runs of so many floats
   const float* const* sources;  // [run][kRows]
   float* destinations[kRows];
 };
@@ -29,19 +29,9 @@ class Cursor {
 
   // `table` has room for `kRows` pointers to each tap.
   void take(Index count, const float** table, Strip& strip) {
-    const Images& in = layer_.in;
-    const Index last = in.size[2] - layer_.extent(2), stride = layer_.stride[2];
     const float* corners[kRows] = {};
     Point origins[kRows];
-    bool inside = true;
-    for (Index i = 0; i < count; ++i) {
-      const Index x = layer_.origin(2, at_[2]);
-      origins[i] = {origin_[0], origin_[1], x};
-      corners[i] = source_ + at_[2] * stride * in.step[2];
-      strip.destinations[i] = destination_ + at_[2] * layer_.out.step[2];
-      inside &= row_inside_ & (x >= 0) & (x <= last);
-      if (++at_[2] == layer_.out.size[2]) next_row();
-    }
+    const bool inside = advance_inside(count, corners, strip) || advance(count, corners, origins, strip);
     // The taps along one row of the window may be a single run, which matters if the channels are few.
     const Index merged = inside && layer_.dilation[2] == 1 && layer_.groups == 1 ? layer_.kernel[2] : 1;
     strip.first = std::exchange(pixel_, pixel_ + count);
@@ -49,9 +39,10 @@ class Cursor {
     strip.run = merged * inputs_;
     strip.runs = merged > 1 ? layer_.kernel[0] * layer_.kernel[1] : layer_.taps();
     strip.sources = table;
-    for (Index z = 0; z < layer_.extent(0); z += layer_.dilation[0]) {
-      for (Index y = 0; y < layer_.extent(1); y += layer_.dilation[1]) {
-        for (Index x = 0; x < layer_.extent(2); x += merged * layer_.dilation[2], table += kRows) {
+    const Images& in = layer_.in;
+    for (Index z = 0; z < extent_[0]; z += layer_.dilation[0]) {
+      for (Index y = 0; y < extent_[1]; y += layer_.dilation[1]) {
+        for (Index x = 0; x < extent_[2]; x += merged * layer_.dilation[2], table += kRows) {
           const Index tap = z * in.step[0] + y * in.step[1] + x * in.step[2];
           UNROLL for (int i = 0; i < kRows; ++i) table[i] = corners[i] + tap;
           for (Index i = 0; i < count && !inside; ++i) {
@@ -64,6 +55,33 @@ class Cursor {
   }
 
  private:
+  bool fits(int axis, Index origin) const { return origin >= 0 && origin + extent_[axis] <= layer_.in.size[axis]; }
+
+  // Moves past the pixels, and says whether their windows miss the padding.
+  bool advance(Index count, const float** corners, Point* origins, Strip& strip) {
+    bool inside = true;
+    for (Index i = 0; i < count; ++i) {
+      origins[i] = {origin_[0], origin_[1], layer_.origin(2, at_[2])};
+      corners[i] = source_ + at_[2] * layer_.stride[2] * layer_.in.step[2];
+      strip.destinations[i] = destination_ + at_[2] * layer_.out.step[2];
+      inside &= row_inside_ && fits(2, origins[i][2]);
+      if (++at_[2] == layer_.out.size[2]) next_row();
+    }
+    return inside;
+  }
+
+  // The same for pixels that lie in one row and miss the padding, as most do. For others it does nothing.
+  bool advance_inside(Index count, const float** corners, Strip& strip) {
+    const Index x = at_[2], source_step = layer_.stride[2] * layer_.in.step[2], step = layer_.out.step[2];
+    if (!row_inside_ || x + count > layer_.out.size[2]) return false;
+    if (!fits(2, layer_.origin(2, x)) || !fits(2, layer_.origin(2, x + count - 1))) return false;
+    UNROLL for (int i = 0; i < kRows; ++i) corners[i] = source_ + (x + i) * source_step;
+    float* destination = destination_ + x * step;
+    UNROLL for (int i = 0; i < kRows; ++i) strip.destinations[i] = destination + i * step;
+    if ((at_[2] += count) == layer_.out.size[2]) next_row();
+    return true;
+  }
+
   void next_row() {
     at_[2] = 0;
     if (++at_[1] == layer_.out.size[1]) at_[1] = 0, ++at_[0];
@@ -73,9 +91,8 @@ class Cursor {
 
   void enter_row() {
     const Images &in = layer_.in, &out = layer_.out;
-    const auto fits = [&](int axis) { return origin_[axis] >= 0 && origin_[axis] + layer_.extent(axis) <= in.size[axis]; };
     origin_ = {layer_.origin(0, at_[0]), layer_.origin(1, at_[1]), layer_.origin(2, 0)};
-    row_inside_ = fits(0) && fits(1);
+    row_inside_ = fits(0, origin_[0]) && fits(1, origin_[1]);
     source_ = in.data + in.index(image_, origin_[0], origin_[1], origin_[2]);
     destination_ = out.data + out.index(image_, at_[0], at_[1], 0);
   }
@@ -87,6 +104,7 @@ class Cursor {
 
   const Layer& layer_;
   const Index inputs_ = layer_.inputs();
+  const Point extent_ = {layer_.extent(0), layer_.extent(1), layer_.extent(2)};
   Index pixel_, image_;
   Point at_, origin_;
   const float* source_;
@@ -103,7 +121,8 @@ struct Columns {
 
 // `ahead` is a part of the filter that is needed soon, and is fetched meanwhile.
 template <int Rows, int Vectors>
-__attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, const Columns& columns, const float* ahead) {
+__attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, const Columns& columns,
+                                        const float* ahead) {
   const float* weights = columns.weights;
   for (Index channel = columns.channel, end = channel + columns.count; channel < end; channel += kPanel) {
     UNROLL for (int row = 0; row < Rows; ++row) __builtin_prefetch(strip.destinations[row] + channel, 1);
@@ -156,7 +175,8 @@ void multiply_pixels(const Layer& layer, Range pixels, Range panels) {
   Cursor cursor(layer, pixels.begin);
   for (Index first = 0; first < count; first += block) {
     const size_t taken = std::min(block, count - first);
-    for (size_t i = 0; i < taken; ++i) cursor.take(height + (Index(first + i) < taller), &table[i * taps * kRows], strips[i]);
+    for (size_t i = 0; i < taken; ++i)
+      cursor.take(height + (Index(first + i) < taller), &table[i * taps * kRows], strips[i]);
     for (Index panel = panels.begin, n; panel < panels.end; panel += n) {
       const Index group = panel / per_group, output = panel % per_group * kPanel;
       n = std::min({together, panels.end - panel, per_group - panel % per_group});

@@ -165,19 +165,19 @@ void Patches::multiply(const float* filter, float* products, Index products_plan
   const Index channels = layer.in.channels, tiles = ceil_div(range.size(), kRows), step = plane(layer, range.size());
   const Index height = range.size() / tiles, taller = range.size() % tiles, stride = width(layer);
   alignas(64) float planes[6 * kChunk * kPanel];
-  const float *source = inputs, *ahead = filter + 9 * channels * kPanel, *next_end = ahead + 9 * channels * kPanel;
+  const float* source = inputs;
   for (Index channel = 0; channel < channels; channel += kChunk) {
     const Index depth = std::min(kChunk, channels - channel);
+    const float* next_chunk = filter + (channel + depth < channels ? channel + depth : 9 * channels) * kPanel;
     for (int e = 0; e < 36; ++e, source += step) {
       if (e % 6 == 0) transform_filter(filter + channel * kPanel, channels * kPanel, depth, e / 6, planes);
+      const float* ahead = next_chunk + (e / 4 * channels + e % 4 * kChunk / 4) * kPanel;
       for (Index tile = 0, first = 0; tile < tiles; first += height + (tile++ < taller)) {
-        const bool fetches = tile < kPanel / 16 + (kPanel < 16) && ahead < next_end;
         with_constant<kRows>(height + (tile < taller), [&](auto rows) {
           multiply_tile<rows, Vectors>(source + first * stride, stride, depth, planes + e % 6 * kChunk * kPanel,
                                        channel > 0, products + e * products_plane + first * kPanel,
-                                       fetches ? ahead : source + (first + rows) * stride);
+                                       16 * tile < kPanel ? ahead + tile * 4 * kChunk : source + step + first * stride);
         });
-        if (fetches) ahead += 4 * depth;
       }
     }
   }

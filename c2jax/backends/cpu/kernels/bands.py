@@ -12,19 +12,37 @@ from c2jax.backends.cpu.library import Library, threads
 
 # In floats, for a level 2 cache of 512 KiB.
 _BUFFERS, _FILTERS = 48 * 1024, 128 * 1024
-_MOST_REPEATED = 0.1
+_STORE, _LAUNCH = 12, 400_000  # multiplications that take as long as a float's trip to memory and back, and a launch
+_LONGEST = 8  # layers
 _LEAST_PIXELS = 24  # in a band, to repay the reading of a filter
 
 
 def run_chain(library: Library, x: Array, layers: Sequence[Layer], into: View | None = None) -> Array:
     """As `run_layers`, for any layers of which each feeds the next."""
-    while layers:
-        count = 1
-        while count < len(layers) and _band(layers[: count + 1]):
-            count += 1
-        group, layers = layers[:count], layers[count:]
-        x = run_layers(library, x, group, None if layers else into, _band(group) if count > 1 else 0)
+    groups = _grouped(layers)
+    for group in groups:
+        x = run_layers(library, x, group, into if group is groups[-1] else None, _band(group) if group[1:] else 0)
     return x
+
+
+def _grouped(layers: Sequence[Layer]) -> list[Sequence[Layer]]:
+    """The division that wastes least."""
+    best: list[tuple[float, list[Sequence[Layer]]]] = [(0, [])]  # for the first so many layers
+    for end in range(1, len(layers) + 1):
+        starts = range(max(0, end - _LONGEST), end)
+        choices = [(best[i][0] + _waste(layers[i:end]), [*best[i][1], layers[i:end]]) for i in starts]
+        best.append(min(choices, key=lambda choice: choice[0]))
+    return best[-1][1]
+
+
+def _waste(layers: Sequence[Layer]) -> float:
+    """What it takes to run these layers together, beside their own work, counted in multiplications."""
+    stored = _LAUNCH + _STORE * math.prod(layers[-1].output_shape)
+    if len(layers) == 1:
+        return stored
+    # Where two threads meet inside an image, both compute the rows that overlap.
+    meetings = threads() - math.gcd(layers[0].shape[0], threads())
+    return stored + (meetings + 0.5) * _work(layers, 0) if _band(layers) else math.inf
 
 
 def _band(layers: Sequence[Layer]) -> int:
@@ -37,10 +55,8 @@ def _band(layers: Sequence[Layer]) -> int:
     band = max(least, min(height, batch * height // (4 * threads())))
     while band > least and _buffers(layers, band) > _BUFFERS:
         band -= 1
-    # Where two threads meet inside an image, both compute the rows that overlap.
-    repeated = (threads() - math.gcd(batch, threads())) * _work(layers, 0) / (batch * _work(layers, height))
     fits = filters <= _FILTERS and _buffers(layers, band) <= 2 * _BUFFERS
-    return band if fits and batch * height >= band * threads() and repeated <= _MOST_REPEATED else 0
+    return band if fits and batch * height >= band * threads() else 0
 
 
 def _rows(layers: Sequence[Layer], rows: int) -> list[tuple[Layer, int]]:
@@ -62,6 +78,8 @@ def _buffers(layers: Sequence[Layer], band: int) -> int:
 def _work(layers: Sequence[Layer], band: int) -> int:
     """The multiplications or comparisons."""
     return sum(
-        rows * math.prod((*layer.output_shape[2:], *layer.window.kernel)) * (layer.shape[-1] // layer.groups if layer.filter else 1)
+        rows
+        * math.prod((*layer.output_shape[2:], *layer.window.kernel))
+        * (layer.shape[-1] // layer.groups if layer.filter else 1)
         for layer, rows in [*_rows(layers, band), (layers[-1], band)]
     )

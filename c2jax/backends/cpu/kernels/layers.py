@@ -51,7 +51,7 @@ class Layer:
 def fits(window: Window) -> bool:
     """Whether it has at most three axes, and numbers that cannot overflow an index."""
     numbers = (*window.kernel, *window.strides, *window.dilations, *(n for pad in window.pads for n in pad))
-    return len(window.kernel) <= 3 and max(map(abs, numbers)) < 2**20
+    return len(window.kernel) <= 3 and max(*map(abs, numbers), math.prod(window.kernel)) < 2**20
 
 
 def run_layers(library: Library, x: Array, layers: Sequence[Layer], into: View | None = None, band: int = 0) -> Array:
@@ -81,7 +81,7 @@ def run_layers(library: Library, x: Array, layers: Sequence[Layer], into: View |
         pads=_joined([_in_3d([low for low, _ in window.pads], 0) for window in windows]),
         groups=tuple(layer.groups for layer in layers),
         filters=tuple(_memory(layer.filter) for layer in layers),
-        unpacked=tuple(isinstance(layer.filter, View) for layer in layers),
+        unpacked=tuple(map(_needs_packing, layers)),
         filter_views=_joined([_steps(layer.filter) for layer in layers]),
         scales=tuple(layer.scale for layer in layers),
         biases=tuple(layer.bias for layer in layers),
@@ -124,6 +124,13 @@ def _joined(parts: Sequence[Shape]) -> Shape:
 
 def _memory(filter: View | Packed | None) -> Array | None:
     return filter.array if isinstance(filter, View) else filter and filter.data
+
+
+def _needs_packing(layer: Layer) -> bool:
+    if not isinstance(view := layer.filter, View):
+        return False
+    by_tap = view.transpose(*range(1, len(view.shape)), 0)
+    return layer.method != Method.DEPTHWISE or not by_tap.is_dense
 
 
 def _steps(filter: View | Packed | None) -> Shape:

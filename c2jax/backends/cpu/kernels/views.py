@@ -22,6 +22,12 @@ class View:
             raise ValueError(f"cannot view {array.shape} as {shape}")
         return cls(array, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is the start of its array, in order."""
+        axes = enumerate(zip(self.shape, self.strides, strict=True))
+        return not self.offset and all(n == 1 or stride == math.prod(self.shape[i + 1 :]) for i, (n, stride) in axes)
+
     def transpose(self, *axes: int) -> "View":
         return replace(self, shape=tuple(self.shape[i] for i in axes), strides=tuple(self.strides[i] for i in axes))
 
