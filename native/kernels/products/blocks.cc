@@ -77,7 +77,7 @@ void pack_and_multiply(const Product& p, Index matrix, Grid::Block block) {
   const Input a = p.a(matrix), b = p.b(matrix);
   for (Index k = 0; k < p.depth; k += kDepth) {
     const Index depth = std::min(kDepth, p.depth - k);
-    const Result result = p.result(matrix).from(top, left).part(k == 0, k + depth == p.depth);
+    const Result result = p.result(matrix).from(top, left).part(k == 0);
     const Input panels{own.data(), depth * kPanel};
     pack(p.trans_b ? b.from(left, k) : b.from(k, left), p.trans_b, depth, columns, own.data());
     if (!p.trans_a) {
@@ -124,7 +124,7 @@ void multiply(Input a, const float* panels, Index rows, Index depth, Index colum
       const Input part{panels + left * depth + k * kPanel, depth * kPanel};
       const Index ahead = rows > kBand ? 0 : last ? width * depth - k * kPanel : kDepth * kPanel;
       multiply_part(a.from(0, k), part, ahead, rows, std::min(kDepth, depth - k), std::min(width, columns - left),
-                    result.from(0, left).part(k == 0, last));
+                    result.from(0, left).part(k == 0));
     }
   }
 }

@@ -21,20 +21,22 @@ struct Rows {
 using Input = Rows<const float>;
 using Output = Rows<float>;
 
-// Where a product goes: `y = product + addend`, and then perhaps Relu. The addend may be absent, or be `y` itself.
+// Where a product goes: `y = product + addend`. The addend may be absent, or be `y` itself.
 struct Result {
   Output y;
   Input addend;
-  bool relu = false;
 
-  Result from(Index row, Index column) const { return {y.from(row, column), addend.from(row, column), relu}; }
+  Result from(Index row, Index column) const { return {y.from(row, column), addend.from(row, column)}; }
 
   // For a part of the depth. Each part after the first adds to `y`.
-  Result part(bool first, bool last) const { return {y, first ? addend : Input(y), relu && last}; }
+  Result part(bool first) const { return {y, first ? addend : Input(y)}; }
 
   INLINE void write(Index row, Index column, Vec sum, Index count) const {
-    if (addend.data) sum += load(addend[row] + column, count);
-    store(y[row] + column, relu ? at_least(sum, Vec{}) : sum, count);
+    store(y[row] + column, addend.data ? sum + load(addend[row] + column, count) : sum, count);
+  }
+
+  INLINE void write(Index row, Index column, float sum) const {
+    y[row][column] = addend.data ? sum + addend[row][column] : sum;
   }
 };
 
@@ -73,7 +75,7 @@ struct Product {
         trans_b(call.integer("trans_b")),
         a_{call.input("a").as(), trans_a ? rows : depth},
         b_{call.input("b").as(), trans_b ? depth : columns},
-        result_{{call.outputs[0].as(), columns}, {call.input("bias").as(), 0}, call.integer("relu") != 0} {}
+        result_{{call.outputs[0].as(), columns}, {call.input("bias").as(), 0}} {}
 
   Input a(Index i) const { return a_.from(0, i * rows * depth); }
   Input b(Index i) const { return b_.from(0, i * depth * columns); }

@@ -1,4 +1,4 @@
-// Products with few rows or few columns. Memory limits those, so they read their operands once, and as they lie.
+// Products with few rows or few columns. Those would not repay packing the large operand, so they read it as it lies.
 #include "pool.h"
 #include "product.h"
 
@@ -39,10 +39,7 @@ void dot_tile(Input a, Input b, Index depth, Index width, const Result result) {
   });
   UNROLL for (int row = 0; row < Height; ++row) {
     const Four totals = totals_of(sums[row]);
-    for (Index i = 0; i < width; ++i) {
-      const float y = totals[i] + (result.addend.data ? result.addend[row][i] : 0);
-      result.y[row][i] = result.relu && y < 0 ? 0 : y;
-    }
+    for (Index i = 0; i < width; ++i) result.write(row, i, totals[i]);
   }
 }
 
@@ -93,7 +90,7 @@ KERNEL(weighted_rows) {
       const Index matrix = task / across, left = task % across * width, columns = std::min(width, p.columns - left);
       for (Index k = 0, step; k < p.depth; k += step) {
         step = p.depth - k < kStep ? 1 : kStep;
-        const Result result = p.result(matrix).from(0, left).part(k == 0, k + step == p.depth);
+        const Result result = p.result(matrix).from(0, left).part(k == 0);
         const auto add = step == 1 ? add_rows<1> : add_rows<kStep>;
         add(p.a(matrix).from(0, k), p.b(matrix).from(k, left), p.rows, columns, result);
       }

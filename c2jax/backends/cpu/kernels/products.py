@@ -17,33 +17,34 @@ from c2jax.kernels.target import TARGET
 from c2jax.ops.math.linear import fc
 from c2jax.ops.tensors import as_matrix, axis_of
 
-# Up to these sizes, packing an operand costs more than it saves.
-_FEW_DOT_ROWS, _FEW_DOT_COLUMNS, _FEW_WEIGHTED_ROWS = 16, 8, 4
-_LEAST_DOT_DEPTH = 8  # vectors. Each dot product ends in a sum across its lanes
+# Up to these numbers of rows, packing the other operand measured slower than reading it as it lies.
+_FEW_DOT_ROWS, _FEW_WEIGHTED_ROWS = 32, 8
+_FEW_PACKED_ROWS = 4  # or even than reading it once it is packed
 
 
 def product(
-    library: Library, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False, **epilogue: Any
+    library: Library, a: Array, b: Array, trans_a: bool = False, trans_b: bool = False, bias: Array | None = None
 ) -> Array:
-    """`a @ b` over the last two axes, with equal axes before those. The epilogue is a `bias` and a flag for `relu`."""
+    """`a @ b + bias` over the last two axes. The axes before those must be equal."""
     *batch, rows, depth = _shape(a, trans_a)
     columns = _shape(b, trans_b)[-1]
     # A vector lies the same either way.
     trans_a, trans_b = trans_a and rows > 1 and depth > 1, (trans_b or columns == 1) and depth > 1
-    if trans_a and columns == 1 and not epilogue:
+    if trans_a and columns == 1 and bias is None:
         return product(library, b.reshape(*batch, 1, depth), a).reshape(*batch, rows, 1)
     kernel = "product" if trans_a else _kernel_for(library, rows, depth, columns, trans_b)
     result = floats(math.prod(batch), rows, columns)
-    (y,) = library.launch(kernel, [result], a=a, b=b, trans_a=trans_a, trans_b=trans_b, **epilogue)
+    (y,) = library.launch(kernel, [result], a=a, b=b, trans_a=trans_a, trans_b=trans_b, bias=bias)
     return y.reshape(*batch, rows, columns)
 
 
 def _kernel_for(library: Library, rows: int, depth: int, columns: int, trans_b: bool) -> str:
     if not trans_b:
-        return "weighted_rows" if rows <= _FEW_WEIGHTED_ROWS else "product"
-    thin = rows <= _FEW_DOT_ROWS or columns <= _FEW_DOT_COLUMNS
-    deep = depth >= _LEAST_DOT_DEPTH * library.lanes
-    return "dot_products" if (thin and deep) or min(rows, columns) <= 2 else "product"
+        return "weighted_rows" if rows <= _FEW_WEIGHTED_ROWS and columns >= rows * library.lanes else "product"
+    # Each dot product ends in a sum across its lanes, which only depth repays. Few columns would not fill a panel.
+    few = max(2, depth // (2 * library.lanes))
+    thin = rows <= min(few, _FEW_DOT_ROWS) or columns <= min(few, 1.5 * library.lanes)
+    return "dot_products" if thin else "product"
 
 
 def _shape(x: Array, transposed: bool) -> tuple[int, ...]:
@@ -69,8 +70,8 @@ def panels_for_loop(library: Library, w: Array) -> Sequence[Array]:
     return accelerated(plain, native, None, jax.lax.stop_gradient(w))
 
 
-def _packed_product(library: Library, a: Array, panels: Array, columns: int, **epilogue: Any) -> Array:
-    return library.launch("packed_product", [floats(1, len(a), columns)], a=a, b=panels, **epilogue)[0][0]
+def _packed_product(library: Library, a: Array, panels: Array, columns: int, bias: Array | None = None) -> Array:
+    return library.launch("packed_product", [floats(1, len(a), columns)], a=a, b=panels, bias=bias)[0][0]
 
 
 def _matrix(x: Array, axis: int) -> Array:
@@ -93,8 +94,8 @@ class Product(Kernel):
     def supports(self, *inputs: Any) -> bool:
         return are_float32(*inputs[:2]) and not self._suits_onednn(*inputs[:2])
 
-    def multiply(self, a: Array, b: Array, **epilogue: Any) -> Array:
-        return product(self.library, *self.matrices(a, b), *self.transposed, **epilogue)
+    def multiply(self, a: Array, b: Array, bias: Array | None = None) -> Array:
+        return product(self.library, *self.matrices(a, b), *self.transposed, bias)
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
         (a, b), to_inputs = jax.vjp(self.matrices, *inputs[:2])
@@ -109,7 +110,9 @@ class Product(Kernel):
         target = TARGET.get()
         if target.precision != "bfloat16" or not target.platform or not self.library.can_run("bf16"):
             return False
-        return _shape(jax.eval_shape(self.matrices, a, b)[0], self.transposed[0])[-2] > _FEW_DOT_ROWS and has_onednn()
+        return (
+            _shape(jax.eval_shape(self.matrices, a, b)[0], self.transposed[0])[-2] > _FEW_WEIGHTED_ROWS and has_onednn()
+        )
 
 
 @serves("FC", "FCTransposed")
@@ -140,7 +143,7 @@ FC_WITH_PANELS = Primitive(
 class AffineWithPanels(Affine):
     def run(self, *inputs: Any) -> list[Array]:
         x, w, bias, panels, _ = inputs
-        if len(rows := _matrix(x, self.arguments["axis"])) <= _FEW_WEIGHTED_ROWS:
+        if len(rows := _matrix(x, self.arguments["axis"])) <= _FEW_PACKED_ROWS:
             return super().run(x, w, bias)
         y = _packed_product(self.library, rows, panels, len(w), bias=bias)
         return [y.reshape(*x.shape[: self.arguments["axis"]], -1)]
@@ -148,7 +151,7 @@ class AffineWithPanels(Affine):
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
         x, w, _, _, panels = inputs
         dx, *others = super().pull_back(inputs, cotangents)
-        if len(dy := cotangents[0].reshape(-1, len(w))) > _FEW_WEIGHTED_ROWS:
+        if len(dy := cotangents[0].reshape(-1, len(w))) > _FEW_PACKED_ROWS:
             dx = _packed_product(self.library, dy, panels, w.shape[1]).reshape(x.shape)
         return [dx, *others]
 
