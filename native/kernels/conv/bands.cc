@@ -21,7 +21,10 @@ class Pipeline {
  public:
   Pipeline(std::span<const Layer> layers, std::span<const Index> offsets, float* memory)
       : layers_(layers.begin(), layers.end()), held_(layers.size()) {
-    for (size_t i = 0; i + 1 < layers.size(); ++i) layers_[i].out.data = layers_[i + 1].in.data = memory + offsets[i];
+    for (size_t i = 0; i + 1 < layers.size(); ++i) {
+      layers_[i].out.data = layers_[i + 1].in.data = memory + offsets[i];
+      layers_[i].buffered = true;
+    }
   }
 
   void run(Index image, Range rows) {

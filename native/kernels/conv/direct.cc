@@ -29,23 +29,30 @@ class Cursor {
 
   // `table` has room for `kRows` pointers to each tap.
   void take(Index count, const float** table, Strip& strip) {
-    const float* corners[kRows] = {};
     Point origins[kRows];
-    const bool inside = advance_inside(count, corners, strip) || advance(count, corners, origins, strip);
+    const bool inside = advance_inside(count, table, strip) || advance(count, table, origins, strip);
     // The taps along one row of the window may be a single run, which matters if the channels are few.
     const Index merged = inside && layer_.dilation[2] == 1 && layer_.groups == 1 ? layer_.kernel[2] : 1;
     strip.first = std::exchange(pixel_, pixel_ + count);
     strip.count = count;
     strip.run = merged * inputs_;
-    strip.runs = merged > 1 ? layer_.kernel[0] * layer_.kernel[1] : layer_.taps();
+    strip.runs = merged > 1 ? layer_.kernel[0] * layer_.kernel[1] : taps_;
     strip.sources = table;
+    if (!inside || strip.runs > 1) spread(count, merged, inside ? nullptr : origins, table);
+  }
+
+ private:
+  // From the first tap of each window to all of them. Only windows that reach the padding come with their origins.
+  void spread(Index count, Index merged, const Point* origins, const float** table) {
     const Images& in = layer_.in;
+    const float* corners[kRows];
+    std::copy_n(table, kRows, corners);
     for (Index z = 0; z < extent_[0]; z += layer_.dilation[0]) {
       for (Index y = 0; y < extent_[1]; y += layer_.dilation[1]) {
         for (Index x = 0; x < extent_[2]; x += merged * layer_.dilation[2], table += kRows) {
           const Index tap = z * in.step[0] + y * in.step[1] + x * in.step[2];
           UNROLL for (int i = 0; i < kRows; ++i) table[i] = corners[i] + tap;
-          for (Index i = 0; i < count && !inside; ++i) {
+          for (Index i = 0; i < count && origins; ++i) {
             const Point& at = origins[i];
             if (!(in.has(0, at[0] + z) & in.has(1, at[1] + y) & in.has(2, at[2] + x))) table[i] = zeros();
           }
@@ -54,7 +61,6 @@ class Cursor {
     }
   }
 
- private:
   bool fits(int axis, Index origin) const { return origin >= 0 && origin + extent_[axis] <= layer_.in.size[axis]; }
 
   // Moves past the pixels, and says whether their windows miss the padding.
@@ -103,7 +109,7 @@ class Cursor {
   }
 
   const Layer& layer_;
-  const Index inputs_ = layer_.inputs();
+  const Index inputs_ = layer_.inputs(), taps_ = layer_.taps();
   const Point extent_ = {layer_.extent(0), layer_.extent(1), layer_.extent(2)};
   Index pixel_, image_;
   Point at_, origin_;
@@ -119,25 +125,36 @@ struct Columns {
   Index input, channel, count;
 };
 
+template <int Rows>
+INLINE void prefetch_outputs(const Layer& layer, const Strip& strip, Index channel) {
+  UNROLL for (int row = 0; row < Rows; ++row) __builtin_prefetch(strip.destinations[row] + channel, 1);
+  if (const float* residual = layer.epilogue.residual) {
+    const Index step = layer.out.channels;
+    UNROLL for (int row = 0; row < Rows; ++row) __builtin_prefetch(residual + (strip.first + row) * step + channel);
+  }
+}
+
 // `ahead` is a part of the filter that is needed soon, and is fetched meanwhile.
 template <int Rows, int Vectors>
 __attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, const Columns& columns,
                                         const float* ahead) {
   const float* weights = columns.weights;
-  for (Index channel = columns.channel, end = channel + columns.count; channel < end; channel += kPanel) {
-    UNROLL for (int row = 0; row < Rows; ++row) __builtin_prefetch(strip.destinations[row] + channel, 1);
-    if (const float* residual = layer.epilogue.residual) {
-      UNROLL for (int row = 0; row < Rows; ++row) {
-        __builtin_prefetch(residual + (strip.first + row) * layer.out.channels + channel);
-      }
-    }
+  const Index begin = columns.input, end = begin + strip.run;
+  const float* const* const last = strip.sources + strip.runs * kRows;
+  for (Index channel = columns.channel, left = columns.count; left > 0; channel += kPanel, left -= kPanel) {
+    if (!layer.buffered) prefetch_outputs<Rows>(layer, strip, channel);
     Tile<Rows, Vectors> tile = {};
-    for (Index i = 0; i < strip.runs; ++i, weights += strip.run * kPanel, ahead += strip.run * 4) {
+    const float* const* sources = strip.sources;
+    do {  // a short product would feel even a test before each loop
       const float* rows[Rows];
-      UNROLL for (int row = 0; row < Rows; ++row) rows[row] = strip.sources[i * kRows + row] + columns.input;
-      tile.add_product(rows, strip.run, weights, ahead);
-    }
-    layer.finish(tile, Rows, strip.first, channel, end - channel, [&](Index row) { return strip.destinations[row]; });
+      UNROLL for (int row = 0; row < Rows; ++row) rows[row] = sources[row];
+      Index k = begin;
+      do {
+        __builtin_prefetch(std::exchange(ahead, ahead + 4), 0, 2);
+        tile.add_outer([&](int row) { return rows[row][k]; }, std::exchange(weights, weights + kPanel));
+      } while (++k != end);
+    } while ((sources += kRows) != last);
+    layer.finish(tile, Rows, strip.first, channel, left, [&](Index row) { return strip.destinations[row]; });
   }
 }
 

@@ -43,16 +43,16 @@ struct Epilogue {
   INLINE void apply(Tile<Rows, Vectors>& tile, Index rows, Index pixel, Index channels, Index channel,
                     Index count) const {
     const auto at = [&](const float* values, int column) INLINED { return load(values + channel + column, count); };
-    if (scale) tile.each([&](Vec& y, int, int column) INLINED { y *= at(scale, column); });
-    if (bias) tile.each([&](Vec& y, int, int column) INLINED { y += at(bias, column); });
-    if (residual) {
+    if (scale) [[unlikely]] tile.each([&](Vec& y, int, int column) INLINED { y *= at(scale, column); });
+    if (bias) [[likely]] tile.each([&](Vec& y, int, int column) INLINED { y += at(bias, column); });
+    if (residual) [[unlikely]] {
       tile.each([&](Vec& y, int row, int column) INLINED {
         if (row < rows) y += at(residual + (pixel + row) * channels, column);
       });
     }
-    if (slope) tile.each([&](Vec& y, int, int column) INLINED { y = y < 0 ? y * at(slope, column) : y; });
-    if (low > -INFINITY) tile.each([bound = splat(low)](Vec& y, int, int) INLINED { y = at_least(y, bound); });
-    if (high < INFINITY) tile.each([bound = splat(high)](Vec& y, int, int) INLINED { y = at_most(y, bound); });
+    if (slope) [[unlikely]] tile.each([&](Vec& y, int, int column) INLINED { y = y < 0 ? y * at(slope, column) : y; });
+    tile.each([bound = splat(low)](Vec& y, int, int) INLINED { y = at_least(y, bound); });
+    if (high < INFINITY) [[unlikely]] tile.each([bound = splat(high)](Vec& y, int, int) INLINED { y = at_most(y, bound); });
   }
 };
 
@@ -63,6 +63,7 @@ struct Layer {
   Index groups;
   const float* filter;  // [group][panel][tap][input][kPanel], or [tap][channel] if it is depthwise
   Epilogue epilogue;
+  bool buffered = false;  // whether its output goes to a buffer that stays in the cache
 
   Index taps() const { return kernel[0] * kernel[1] * kernel[2]; }
   Index inputs() const { return in.channels / groups; }  // of one group, as are the outputs
@@ -79,7 +80,7 @@ struct Layer {
   template <int Rows, int Vectors, class Destination>
   INLINE void finish(Tile<Rows, Vectors>& tile, Index rows, Index pixel, Index channel, Index width,
                      const Destination& destination) const {
-    if (width >= Vectors * kLanes) {
+    if (width >= Vectors * kLanes) [[likely]] {
       epilogue.apply(tile, rows, pixel, out.channels, channel, kLanes);
       tile.each([&](Vec& y, int row, int column) INLINED {
         if (row < rows) store(destination(row) + channel + column, y);
