@@ -210,7 +210,7 @@ void run_direct(const Layer& layer) {
   constexpr Index kLeastWork = 1 << 18, kTasks = 8;  // multiplications in a task, and tasks for each thread
   const Range pixels = {0, layer.out.pixels()}, panels = {0, layer.panels()};
   const Index images = layer.in.pixels() * layer.in.channels + pixels.end * layer.out.channels;
-  const bool by_pixels = packed_size(layer) < tune("BYPIX", 8) * images && pixels.end >= 3 * kRows * threads();
+  const bool by_pixels = packed_size(layer) < 8 * images && pixels.end >= 3 * kRows * threads();
   const Index wanted = std::min(kTasks * threads(), ceil_div(pixels.end * packed_size(layer), kLeastWork));
   Index down = ceil_div(pixels.end, block_size(layer) * kRows);
   if (by_pixels) down = round_up(std::min(down, 4 * wanted), std::min<Index>(wanted, threads()));

@@ -43,16 +43,20 @@ struct Epilogue {
   INLINE void apply(Tile<Rows, Vectors>& tile, Index rows, Index pixel, Index channels, Index channel,
                     Index count) const {
     const auto at = [&](const float* values, int column) INLINED { return load(values + channel + column, count); };
-    if (scale) [[unlikely]] tile.each([&](Vec& y, int, int column) INLINED { y *= at(scale, column); });
-    if (bias) [[likely]] tile.each([&](Vec& y, int, int column) INLINED { y += at(bias, column); });
+    if (scale) [[unlikely]]
+      tile.each([&](Vec& y, int, int column) INLINED { y *= at(scale, column); });
+    if (bias) [[likely]]
+      tile.each([&](Vec& y, int, int column) INLINED { y += at(bias, column); });
     if (residual) [[unlikely]] {
       tile.each([&](Vec& y, int row, int column) INLINED {
         if (row < rows) y += at(residual + (pixel + row) * channels, column);
       });
     }
-    if (slope) [[unlikely]] tile.each([&](Vec& y, int, int column) INLINED { y = y < 0 ? y * at(slope, column) : y; });
+    if (slope) [[unlikely]]
+      tile.each([&](Vec& y, int, int column) INLINED { y = y < 0 ? y * at(slope, column) : y; });
     tile.each([bound = splat(low)](Vec& y, int, int) INLINED { y = at_least(y, bound); });
-    if (high < INFINITY) [[unlikely]] tile.each([bound = splat(high)](Vec& y, int, int) INLINED { y = at_most(y, bound); });
+    if (high < INFINITY) [[unlikely]]
+      tile.each([bound = splat(high)](Vec& y, int, int) INLINED { y = at_most(y, bound); });
   }
 };
 

@@ -22,6 +22,8 @@ constexpr Index kChunk = 32;  // input channels, such that six planes of the fil
 // Planes that lie an odd number of cache lines apart fall into different sets of the cache.
 constexpr Index odd_lines(Index floats) { return round_up(floats, 16) | 16; }
 
+constexpr Index kPlane = odd_lines(kChunk * kPanel);
+
 INLINE void transform_input(Vec* d, int step) {
   const Vec d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step], d4 = d[4 * step], d5 = d[5 * step];
   const Vec even_a = d4 - bb * d2, odd_a = d3 - bb * d1, even_b = d4 - aa * d2, odd_b = d3 - aa * d1;
@@ -51,7 +53,7 @@ void transform_filter(const float* filter, Index step, Index count, int row, flo
       const Vec g0 = column(filter + i), g1 = column(filter + i + step), g2 = column(filter + i + 2 * step);
       const Vec even_a = g0 + aa * g2, even_b = g0 + bb * g2;
       const Vec values[] = {g0, even_a + a * g1, even_a - a * g1, even_b + b * g1, even_b - b * g1, g2};
-      UNROLL for (int j = 0; j < 6; ++j) store(planes + j * kChunk * kPanel + i, values[j]);
+      UNROLL for (int j = 0; j < 6; ++j) store(planes + j * kPlane + i, values[j]);
     }
   };
   if (row == 0 || row == 5) return transform([top = row ? 6 * step : 0](const float* g) { return load(g + top); });
@@ -164,7 +166,7 @@ template <int Vectors>
 void Patches::multiply(const float* filter, float* products, Index products_plane) const {
   const Index channels = layer.in.channels, tiles = ceil_div(range.size(), kRows), step = plane(layer, range.size());
   const Index height = range.size() / tiles, taller = range.size() % tiles, stride = width(layer);
-  alignas(64) float planes[6 * kChunk * kPanel];
+  alignas(64) float planes[6 * kPlane];
   const float* source = inputs;
   for (Index channel = 0; channel < channels; channel += kChunk) {
     const Index depth = std::min(kChunk, channels - channel);
@@ -174,8 +176,8 @@ void Patches::multiply(const float* filter, float* products, Index products_plan
       const float* ahead = next_chunk + (e / 4 * channels + e % 4 * kChunk / 4) * kPanel;
       for (Index tile = 0, first = 0; tile < tiles; first += height + (tile++ < taller)) {
         with_constant<kRows>(height + (tile < taller), [&](auto rows) {
-          multiply_tile<rows, Vectors>(source + first * stride, stride, depth, planes + e % 6 * kChunk * kPanel,
-                                       channel > 0, products + e * products_plane + first * kPanel,
+          multiply_tile<rows, Vectors>(source + first * stride, stride, depth, planes + e % 6 * kPlane, channel > 0,
+                                       products + e * products_plane + first * kPanel,
                                        16 * tile < kPanel ? ahead + tile * 4 * kChunk : source + step + first * stride);
         });
       }
