@@ -1,6 +1,4 @@
 // Loops over a tensor whose values go by channel, be it NHWC or NCHW.
-//
-// Their bodies take a `Lanes`, which is one vector of the tensor and knows the channel of each of its lanes.
 #pragma once
 
 #include <array>
@@ -10,6 +8,14 @@
 #include "vec.h"
 
 namespace c2jax {
+
+// Calls `body<Vectors>(c, count)` on runs of one pixel's channels: `Most` whole vectors, or one of `count` lanes.
+template <int Most, class Body>
+INLINE void for_runs(Index channels, const Body& body) {
+  Index c = 0;
+  for (; c + Most * kLanes <= channels; c += Most * kLanes) body.template operator()<Most>(c, kLanes);
+  for_vectors(channels - c, [&](Index i, Index count) INLINED { body.template operator()<1>(c + i, count); });
+}
 
 // A tensor, seen as [outer, channels, inner].
 struct Channels {
@@ -23,6 +29,7 @@ struct Channels {
   Index samples() const { return outer * inner; }
 };
 
+// One vector of a tensor. It knows the channel of each of its lanes.
 template <bool OneChannel>
 struct Lanes {
   Index offset, count, channel;

@@ -2,8 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "pool.h"
-#include "vec.h"
+#include "channels.h"
 
 namespace c2jax {
 namespace {
@@ -179,17 +178,6 @@ class Sampler {
   std::vector<Taps> columns_;
 };
 
-// Calls `body<Vectors>(c, count)` on runs of channels: several whole vectors, or one of `count` lanes.
-template <class Body>
-INLINE void for_runs(Index channels, const Body& body) {
-  constexpr int kVectors = 8;
-  Index c = 0;
-  for (; c + kVectors * kLanes <= channels; c += kVectors * kLanes) {
-    body.template operator()<kVectors>(c, kLanes);
-  }
-  for_vectors(channels - c, [&](Index i, Index count) INLINED { body.template operator()<1>(c + i, count); });
-}
-
 }  // namespace
 
 KERNEL(roi_align) {
@@ -200,7 +188,7 @@ KERNEL(roi_align) {
   parallel_ranges(pooled.shape[0] * down, 16 * strip, [&](Index first, Index last) {
     Sampler sampler(call, images, pooled);
     const auto gather = [=](Index bin, const Taps& taps) {
-      for_runs(channels, [&]<int Vectors>(Index c, Index count) INLINED {
+      for_runs<8>(channels, [&]<int Vectors>(Index c, Index count) INLINED {
         Vec sums[Vectors] = {};
         for (Tap tap : taps) {
           UNROLL for (int v = 0; v < Vectors; ++v) sums[v] += tap.weight * load(x + tap.at + c + v * kLanes, count);
@@ -229,7 +217,7 @@ KERNEL(roi_align_gradient) {
     Sampler sampler(call, images, pooled);
     const auto scatter = [=](Index bin, const Taps& taps) {
       if (taps.empty()) return;
-      for_runs(channels, [&]<int Vectors>(Index c, Index count) INLINED {
+      for_runs<8>(channels, [&]<int Vectors>(Index c, Index count) INLINED {
         Vec seeds[Vectors];
         UNROLL for (int v = 0; v < Vectors; ++v) seeds[v] = load(dy + bin + c + v * kLanes, count);
         for (Tap tap : taps) {

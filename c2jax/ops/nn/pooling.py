@@ -49,7 +49,7 @@ def average_pool(
     total = pooling.sum_pool(x, sliding, axes)
     if count_include_pad or not any(map(any, sliding.pads)):
         return total / math.prod(sliding.kernel)
-    return total / _pixels_inside(x.shape, total.shape, sliding, axes).astype(total.dtype)
+    return total / pixels_inside(x.shape, total.shape, sliding, axes).astype(total.dtype)
 
 
 def pool_window(x: Array, axes: range, whole: bool, given: WindowArguments) -> Window:
@@ -66,7 +66,7 @@ def pool_window(x: Array, axes: range, whole: bool, given: WindowArguments) -> W
     return window
 
 
-def _pixels_inside(image: tuple[int, ...], pooled: tuple[int, ...], window: Window, axes: range) -> np.ndarray:
+def pixels_inside(image: tuple[int, ...], pooled: tuple[int, ...], window: Window, axes: range) -> np.ndarray:
     counts = np.ones([1] * len(image), int)
     for axis, kernel, stride, (head, _) in zip(axes, window.kernel, window.strides, window.pads, strict=True):
         starts = np.arange(pooled[axis]) * stride - head
