@@ -31,6 +31,7 @@ constexpr int kLanes = 4, kRegisters = 16;
 
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));  // what a comparison gives
+using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));
 
 INLINE Vec splat(float x) { return x - Vec{}; }
 

@@ -43,7 +43,7 @@ class Stage:
 
     kind: Literal["compiled", "host", "workspace"]
     why: str  # the graph is cut here; nothing for a segment that only follows a stage of another kind
-    details: tuple[str, ...]  # donation, padding, lanes and replicas
+    details: tuple[str, ...]  # donation, padding and replicas
     steps: tuple[Step, ...]
 
 

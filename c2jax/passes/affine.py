@@ -1,4 +1,4 @@
-"""Fold a scale and shift of each channel into the convolution before it."""
+"""Fold a scale and shift of each channel into the convolution before it, or else into one another."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -13,11 +13,13 @@ from c2jax.ir.analysis import readers
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ops.broadcasting import aligned_shape
 from c2jax.ops.nn.convolution import CONVOLUTIONS
+from c2jax.ops.registry import built_in
 from c2jax.ops.tensors import channel_axis
 from c2jax.values import Value
 
 _NORMALIZATIONS = ("SpatialBN", "AffineChannel")
 _AFFINE = (*_NORMALIZATIONS, "Mul", "Add")
+_AFFINE_CHANNEL = built_in("AffineChannel")
 
 Affine = tuple[np.ndarray, np.ndarray]  # a scale and a shift for each channel, in float64
 
@@ -47,6 +49,56 @@ def fold_affine(graph: Graph) -> Graph:
     return replace(graph, nodes=tuple(nodes), constants=constants, notes=tuple(notes))
 
 
+def merge_affine(graph: Graph) -> Graph:
+    """A channels-last normalization, and the products and sums by channel that follow it, become one AffineChannel."""
+    read, first_reader = readers(graph), {node.inputs[0]: node for node in reversed(graph.nodes) if node.inputs}
+    constants, absorbed, nodes = dict(graph.constants), set[Node](), []
+    for node in graph.nodes:
+        if node in absorbed or not (found := _normalization(node, constants)):
+            nodes += [] if node in absorbed else [node]
+            continue
+        (scale, shift), (y,) = found, node.outputs
+        # Only the layout pass gives an operand that role, once it has aligned it with an image of the same rank.
+        while read[y] == 1 and (after := first_reader.get(y)) and after.inputs[-1].role.endswith("operand:NHWC"):
+            operand = constants[after.inputs[-1]]
+            by_channel = operand.size == operand.shape[-1] == len(scale) and operand.dtype == np.float32
+            if after.site.type not in ("Mul", "Add") or not by_channel or not np.isfinite(operand).all():
+                break
+            operand = operand.ravel()
+            scale, shift = (scale * operand, shift * operand) if after.site.type == "Mul" else (scale, shift + operand)
+            absorbed.add(after)
+            y = after.outputs[0]
+        weights = y.derive("scale"), y.derive("shift")
+        constants.update(zip(weights, (scale.astype(np.float32), shift.astype(np.float32)), strict=True))
+        nodes.append(_AFFINE_CHANNEL(node.site, [node.inputs[0], *weights], [y], order="NHWC"))
+    return replace(graph, nodes=tuple(nodes), constants=constants)
+
+
+def _normalization(node: Node, constants: Mapping[Var, Value]) -> Affine | None:
+    if node.op.name not in _NORMALIZATIONS or node.arguments["order"] != "NHWC" or len(node.outputs) != 1:
+        return None
+    values: list[Value] = [constants.get(var) for var in node.inputs[1:]]
+    if not all(is_whole_array(x) and x.dtype == np.float32 and x.shape == (values[0].size,) for x in values):
+        return None
+    found = _normalized(node, [np.asarray(x, np.float64) for x in values])
+    return None if isinstance(found, str) else found
+
+
+def _normalized(node: Node, values: Sequence[np.ndarray]) -> Affine | str:
+    if node.op.name == "AffineChannel":
+        scale, shift = values
+    elif node.arguments["is_test"] and len(values) == 4 and (values[3] + node.arguments["epsilon"] > 0).all():
+        scale = values[0] / np.sqrt(values[3] + node.arguments["epsilon"])
+        shift = values[1] - values[2] * scale
+    else:
+        return "it is in training mode, or a variance is not positive"
+    return _if_finite(scale, shift)
+
+
+def _if_finite(scale: np.ndarray, shift: np.ndarray) -> Affine | str:
+    return (scale, shift) if np.isfinite(scale).all() else "its scale is not finite"
+
+
 def folded(conv: Node, chain: Sequence[Affine], constants: Mapping[Var, Value]) -> tuple[np.ndarray, np.ndarray]:
     """The filter and the bias of a convolution that does the work of `chain` too."""
     w, *bias = (np.asarray(constants[var]) for var in conv.inputs[1:])
@@ -72,17 +124,10 @@ def affine_of(node: Node, conv: Node, constants: Mapping[Var, Value]) -> Affine 
         if shape is None or values[0].size not in (1, len(w)) or shape[channel_axis(order, w.ndim)] != values[0].size:
             return "it does not go by channel"
         each = np.broadcast_to(values[0].ravel(), len(w))
-        scale, shift = (each, np.zeros(len(w))) if node.op.name == "Mul" else (np.ones(len(w)), each)
-    elif arguments["order"] != order or any(value.shape != w.shape[:1] for value in values):
+        return _if_finite(each, np.zeros(len(w))) if node.op.name == "Mul" else (np.ones(len(w)), each)
+    if arguments["order"] != order or any(value.shape != w.shape[:1] for value in values):
         return "it does not go by channel"
-    elif node.op.name == "AffineChannel":
-        scale, shift = values
-    elif arguments["is_test"] and len(values) == 4 and (values[3] + arguments["epsilon"] > 0).all():
-        scale = values[0] / np.sqrt(values[3] + arguments["epsilon"])
-        shift = values[1] - values[2] * scale
-    else:
-        return "it is in training mode, or a variance is not positive"
-    return (scale, shift) if np.isfinite(scale).all() else "its scale is not finite"
+    return _normalized(node, values)
 
 
 def is_whole_array(value: Value) -> bool:

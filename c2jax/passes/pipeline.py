@@ -9,10 +9,10 @@ from dataclasses import replace
 from c2jax.ir.graph import Graph, Var
 from c2jax.ir.link import require_known
 from c2jax.kernels.target import Target, platform
-from c2jax.passes.affine import fold_affine
+from c2jax.passes.affine import fold_affine, merge_affine
 from c2jax.passes.barriers import bound_fusion, order_reads_before_updates
 from c2jax.passes.constants import Evaluate, bind_branches, drop_unused_constants, fold_constants, prune
-from c2jax.passes.layout import channels_last, round_filters
+from c2jax.passes.layout import channels_last
 from c2jax.passes.padding import Axis, pad
 from c2jax.passes.residuals import share_residuals
 from c2jax.passes.unfuse import unfuse
@@ -36,7 +36,7 @@ def optimize(
     if outputs is not None:
         graph = bind_branches(fold_constants(graph, evaluate))
     graph = channels_last(fold_affine(unfuse(graph)), ranks, platform(target), defer and not target.mesh)
-    return drop_unused_constants(round_filters(graph) if target.precision == "bfloat16" else graph)
+    return drop_unused_constants(merge_affine(graph))
 
 
 def specialize(

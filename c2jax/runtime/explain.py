@@ -7,6 +7,7 @@ from dataclasses import replace
 import jax
 
 from c2jax.backends.cpu.choose import choose_kernels, library_for
+from c2jax.backends.cpu.fusion import FUSED, parts_of
 from c2jax.backends.sharded.replicas import is_pinned
 from c2jax.display.plan import Plan, Stage, Step, Typed
 from c2jax.errors import NeedsValuesError
@@ -114,11 +115,17 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
     graph = choose_kernels(graph, library_for(target))
     notes += graph.notes
     with targeting(target):
-        types = infer(graph.nodes, given).of
-        return Stage("compiled", why, tuple(details), tuple(_step(node, types) for node in graph.nodes))
+        types = infer([part for node in graph.nodes for part in parts_of(node)], given).of
+        return Stage("compiled", why, tuple(details), tuple(step for n in graph.nodes for step in _steps(n, types)))
 
 
-def _step(node: Node, types: Env, host: bool = False) -> Step:
+def _steps(node: Node, types: Env) -> list[Step]:
+    """Fused nodes keep a step each."""
+    kernel = _step(node, types).kernel if node.op is FUSED else ""
+    return [_step(part, types, kernel=kernel) for part in parts_of(node)]
+
+
+def _step(node: Node, types: Env, host: bool = False, kernel: str = "") -> Step:
     types = {var: types.get(var) for var in (*node.inputs, *node.outputs)}
     forward = node
     while "of" in forward.arguments and forward.op is not PULLBACK:
@@ -134,7 +141,8 @@ def _step(node: Node, types: Env, host: bool = False) -> Step:
         for name, inner in inner_types(replace(forward, inputs=node.inputs[: len(forward.inputs)]), types).items():
             subgraphs[name] = tuple(_step(each, inner) for each in forward.subgraphs[name].nodes)
     inputs, outputs = (tuple(_typed(var, types[var]) for var in each) for each in (node.inputs, node.outputs))
-    return Step(node.site.index, _name(node), inputs, outputs, "host" if host else kernel_of(node, types), subgraphs)
+    kernel = "host" if host else kernel or kernel_of(node, types)
+    return Step(node.site.index, _name(node), inputs, outputs, kernel, subgraphs)
 
 
 def _name(node: Node) -> str:

@@ -9,6 +9,7 @@ from c2jax.backends.sharded.placement import Placer
 from c2jax.caches import MB, bytes_in
 from c2jax.ir.graph import Graph, Var
 from c2jax.kernels.target import TARGET, Target, platform, targeting
+from c2jax.passes.layout import round_filters
 from c2jax.passes.pipeline import optimize
 from c2jax.runtime.cache import BULKY, cached, executable_bytes
 from c2jax.runtime.program import Program
@@ -44,7 +45,10 @@ def prepare(
             optimized = optimize(
                 source, outputs, ranks, target, lambda part, values: Program(part, target)(values), defer
             )
-        optimized = pack_weights(optimized, library_for(target))
+            if library := library_for(target):
+                optimized = pack_weights(optimized, library)
+            elif target.precision == "bfloat16":
+                optimized = round_filters(optimized)
         constants = Placer(optimized.nodes)({var: adopt(x) for var, x in optimized.constants.items()}, target)
         program = Program(replace(optimized, constants=constants), target, donate, atomic, source)
         copies = [x for var, x in constants.items() if x is not graph.constants.get(var)]

@@ -121,6 +121,11 @@ class Fusion:
 FUSED = Primitive("Fused", lambda *inputs, fusion: fusion(*inputs), transparent=True)
 
 
+def parts_of(node: Node) -> Sequence[Node]:
+    """The nodes that a fused one stands for. Any other stands for itself."""
+    return node.arguments["fusion"].graph.nodes if node.op is FUSED else [node]
+
+
 def fuse(graph: Graph, library: Library) -> Graph:
     """Each fusion stands where its last node stood."""
     read = readers(graph)

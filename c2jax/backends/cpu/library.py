@@ -32,6 +32,10 @@ class Library:
     def can_run(self, instructions: str) -> bool:
         return bool(self._code.c2jax_can_run(instructions.encode()))
 
+    @property
+    def multiplies_bfloat16(self) -> bool:
+        return self.name == "emulated512" or (self.name == "avx512" and self.can_run("bf16"))
+
     def launch(self, kernel: str, outputs: Sequence[ShapeDtypeStruct | str], /, **given: Any) -> Sequence[Array]:
         """Call a C++ kernel. An output that is the name of an operand is that operand, updated in place.
 

@@ -135,7 +135,7 @@ INLINE void prefetch_outputs(const Layer& layer, const Strip& strip, Index chann
 }
 
 // `ahead` is a part of the filter that is needed soon, and is fetched meanwhile.
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Pairs>
 __attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, const Columns& columns,
                                         const float* ahead) {
   const float* weights = columns.weights;
@@ -151,7 +151,7 @@ __attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, 
       Index k = begin;
       do {
         __builtin_prefetch(std::exchange(ahead, ahead + 4), 0, 2);
-        tile.add_outer([&](int row) { return rows[row][k]; }, std::exchange(weights, weights + kPanel));
+        tile.template add_outer<Pairs>([&](int row) { return rows[row][k]; }, std::exchange(weights, weights + kPanel));
       } while (++k != end);
     } while ((sources += kRows) != last);
     layer.finish(tile, Rows, strip.first, channel, left, [&](Index row) { return strip.destinations[row]; });
@@ -159,6 +159,7 @@ __attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, 
 }
 
 // Passes the strips by so many outputs of one group.
+template <bool Pairs>
 void multiply_strips(const Layer& layer, std::span<const Strip> strips, Columns wide, Index depth) {
   const Index rest = wide.count % kPanel, size = round_up(wide.count, kPanel) * depth;
   Columns narrow = {wide.weights + size - depth * kPanel, wide.input, wide.channel + wide.count - rest, rest};
@@ -166,8 +167,8 @@ void multiply_strips(const Layer& layer, std::span<const Strip> strips, Columns 
   for (size_t turn = 0; turn < strips.size(); ++turn) {
     const float* ahead = wide.weights + (turn < kPanel / 4 ? size + turn * size * 4 / kPanel : 0);
     with_constant<kRows>(strips[turn].count, [&](auto rows) {
-      if (wide.count) multiply<rows, 2>(layer, strips[turn], wide, ahead);
-      if (narrow.count) multiply<rows, 1>(layer, strips[turn], narrow, ahead);
+      if (wide.count) multiply<rows, 2, Pairs>(layer, strips[turn], wide, ahead);
+      if (narrow.count) multiply<rows, Pairs ? 2 : 1, Pairs>(layer, strips[turn], narrow, ahead);
     });
   }
 }
@@ -189,6 +190,7 @@ void multiply_pixels(const Layer& layer, Range pixels, Range panels) {
   const Index block = ceil_div(count, ceil_div(count, block_size(layer)));
   Scratch<Strip> strips(block);
   Scratch<const float*> table(block * taps * kRows);
+  const auto pass = layer.method == Method::kBfloat16 ? multiply_strips<kHasBfloat16> : multiply_strips<false>;
   Cursor cursor(layer, pixels.begin);
   for (Index first = 0; first < count; first += block) {
     const size_t taken = std::min(block, count - first);
@@ -199,7 +201,7 @@ void multiply_pixels(const Layer& layer, Range pixels, Range panels) {
       n = std::min({together, panels.end - panel, per_group - panel % per_group});
       const Columns columns = {layer.filter + panel * depth * kPanel, group * inputs, group * outputs + output,
                                std::min(n * kPanel, outputs - output)};
-      multiply_strips(layer, {strips.data(), taken}, columns, depth);
+      pass(layer, {strips.data(), taken}, columns, depth);
     }
   }
 }

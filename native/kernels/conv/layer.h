@@ -15,7 +15,7 @@ namespace c2jax {
   }())                               // TUNE
 using Point = std::array<Index, 3>;  // depth, height, width
 
-enum class Method { kDirect, kWinograd, kDepthwise, kMax, kMean, kMeanWithPadding };
+enum class Method { kDirect, kWinograd, kDepthwise, kMax, kMean, kMeanWithPadding, kBfloat16 };
 
 // A strided view of a batch of images. The channels of a pixel are adjacent.
 struct Images {
@@ -74,7 +74,9 @@ struct Layer {
   Index outputs() const { return out.channels / groups; }
   Index depth() const { return taps() * inputs(); }
   Index panels() const { return groups * ceil_div(outputs(), kPanel); }
-  bool multiplies_panels() const { return method == Method::kDirect || method == Method::kWinograd; }
+  bool multiplies_panels() const {
+    return method == Method::kDirect || method == Method::kWinograd || method == Method::kBfloat16;
+  }
 
   // Where the window of an output starts, and how far it reaches.
   Index origin(int axis, Index position) const { return position * stride[axis] - pad[axis]; }
@@ -112,6 +114,7 @@ void slide_rows(const Layer& layer, Range rows, Range channels);
 
 // And each of these computes all of it, on every thread.
 void run_direct(const Layer& layer);
+void run_bfloat16(const Layer& layer);
 void run_sliding(const Layer& layer);
 void run_winograd(const Layer& layer);
 void run_in_bands(std::span<const Layer> layers, Index band);
@@ -126,5 +129,6 @@ struct FilterView {
 
 Index packed_size(const Layer& layer);
 void pack_filter(const Layer& layer, const FilterView& filter, float* packed);
+void pair_rows(const Layer& layer, float* packed);  // rounds a packed filter to bfloat16, in place
 
 }  // namespace c2jax

@@ -66,12 +66,14 @@ KERNEL(layers) {
   for (size_t i = 0, used = 0; i < layers.size(); used += room(i++)) {
     if (!room(i)) continue;
     pack_filter(layers[i], filter_view(call, i), &packed[used]);
+    if (layers[i].method == Method::kBfloat16) pair_rows(layers[i], &packed[used]);
     layers[i].filter = &packed[used];
   }
 
   if (layers.size() > 1) return run_in_bands(layers, call.integer("band"));
   if (layers[0].method == Method::kDirect) return run_direct(layers[0]);
   if (layers[0].method == Method::kWinograd) return run_winograd(layers[0]);
+  if (layers[0].method == Method::kBfloat16) return run_bfloat16(layers[0]);
   run_sliding(layers[0]);
 }
 

@@ -12,7 +12,8 @@ from c2jax.backends.cpu.library import Library, threads
 
 # In floats, for a level 2 cache of 512 KiB.
 _BUFFERS, _FILTERS = 48 * 1024, 128 * 1024
-_STORE, _LAUNCH = 12, 400_000  # multiplications that take as long as a float's trip to memory and back, and a launch
+# How many multiplications take as long as a float's copy in the cache, its trip to memory and back, and a launch.
+_MOVE, _STORE, _LAUNCH = 6, 12, 400_000
 _LONGEST = 8  # layers
 _LEAST_PIXELS = 24  # in a band, to repay the reading of a filter
 
@@ -40,14 +41,18 @@ def _waste(layers: Sequence[Layer]) -> float:
     stored = _LAUNCH + _STORE * math.prod(layers[-1].output_shape)
     if len(layers) == 1:
         return stored
+    if not (band := _band(layers)):
+        return math.inf
     # Where two threads meet inside an image, both compute the rows that overlap.
     meetings = threads() - math.gcd(layers[0].shape[0], threads())
-    return stored + (meetings + 0.5) * _work(layers, 0) if _band(layers) else math.inf
+    repeated = (meetings + 0.5) * _work(layers, 0)
+    moved = _buffers(layers, 0) * math.prod(layers[-1].output_shape[:2]) / band  # from the end of a buffer to its start
+    return stored + repeated + _MOVE * moved
 
 
 def _band(layers: Sequence[Layer]) -> int:
     """The output rows in a band, or 0 if these layers should not run together."""
-    if any(len(layer.shape) != 4 or layer.method == Method.WINOGRAD for layer in layers):
+    if any(len(layer.shape) != 4 or layer.method in (Method.WINOGRAD, Method.BFLOAT16) for layer in layers):
         return 0
     batch, height, width, _ = layers[-1].output_shape
     filters = sum(math.prod(layer.filter.shape) for layer in layers if layer.filter)

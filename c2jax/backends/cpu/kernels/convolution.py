@@ -2,31 +2,36 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from c2jax.backends.cpu.kernel import Kernel, Packed, are_float32, serves, unpacked_with_gradient
 from c2jax.backends.cpu.kernels.filter_gradients import bias_gradient, filter_gradient, has_few_taps
-from c2jax.backends.cpu.kernels.layers import Layer, Shape, convolution, fits, run_layers
+from c2jax.backends.cpu.kernels.layers import Layer, Method, Shape, convolution, fits, run_layers, suits_winograd
 from c2jax.backends.cpu.kernels.phases import has_few_phases, transposed_convolution
 from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
 from c2jax.backends.cpu.kernels.views import View
+from c2jax.kernels.target import TARGET
 from c2jax.kernels.window import Window
 from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
-from c2jax.ops.nn.windows import sliding_window
+from c2jax.ops.nn.windows import per_axis, sliding_window
 
 
 @dataclass(frozen=True)
 class Panels:
-    """A filter of [*kernel, inputs per group, outputs] as [groups, panels, taps * inputs, width]."""
+    """A filter of [*kernel, inputs per group, outputs] as [groups, panels, taps * inputs, width].
+
+    If it is `paired`, each float holds two consecutive rows' weights, in bfloat16.
+    """
 
     shape: Shape
     groups: int
     width: int
+    paired: bool = False
 
     def pack(self, w: np.ndarray) -> np.ndarray:
         outputs = self.shape[-1] // self.groups
@@ -34,9 +39,13 @@ class Panels:
         for group, panel in np.ndindex(packed.shape[:2]):
             columns = w[..., group * outputs : (group + 1) * outputs][..., panel * self.width :][..., : self.width]
             packed[group, panel, ..., : columns.shape[-1]] = columns
-        return packed.reshape(*packed.shape[:2], -1, self.width)
+        if self.paired:
+            packed = packed.reshape(-1, 2, self.width).swapaxes(1, 2).astype(jnp.bfloat16, order="C").view(np.float32)
+        return packed.reshape(self.groups, math.ceil(outputs / self.width), -1, self.width)
 
     def unpack(self, data: Array) -> Array:
+        if self.paired:
+            data = lax.collapse(lax.bitcast_convert_type(data, jnp.bfloat16).swapaxes(3, 4), 2, 4).astype(np.float32)
         by_row = jnp.moveaxis(data, 2, 0).reshape(data.shape[2], self.groups, -1)
         return by_row[..., : self.shape[-1] // self.groups].reshape(self.shape)
 
@@ -61,7 +70,7 @@ class Convolution(Kernel):
             return {}
         if self.groups < 1 or w.shape[-1] % self.groups or w.shape[-1] < 4 * self.groups:  # it would be mostly padding
             return {}
-        layout = Panels(w.shape, self.groups, 2 * self.library.lanes)
+        layout = Panels(w.shape, self.groups, 2 * self.library.lanes, self._rounds(w.shape[:-2], *w.shape[-2:]))
         return {1: Packed(layout.pack(np.asarray(w)), layout)}
 
     def run(self, x: Array, w: Any, b: Array | None = None) -> list[Array]:
@@ -89,7 +98,17 @@ class Convolution(Kernel):
         """For an input of this shape, in the node's own order."""
         window, low = self.window(shape, w), 0.0 if self.arguments.get("activation") == "Relu" else None
         shape = (shape[0], *shape[2:], shape[1]) if self.is_channels_first else shape
-        return convolution(shape, w if isinstance(w, Packed) else self.view(w), window, self.groups, bias=b, low=low)
+        layer = convolution(shape, w if isinstance(w, Packed) else self.view(w), window, self.groups, bias=b, low=low)
+        rounds = self._rounds(window.kernel, shape[-1] // self.groups, layer.outputs)
+        paired = cast(Panels, w.layout).paired if isinstance(w, Packed) else rounds
+        return replace(layer, method=Method.BFLOAT16) if paired else layer
+
+    def _rounds(self, kernel: Shape, inputs: int, outputs: int) -> bool:
+        """Whether bfloat16 is allowed and would be faster. Winograd gains more, and small layers wait for memory."""
+        if TARGET.get().precision != "bfloat16" or not self.library.multiplies_bfloat16 or inputs % 2:
+            return False
+        steps = (per_axis(self.arguments, name, [1] * len(kernel)) for name in ("stride", "dilation"))
+        return min(math.prod(kernel) * inputs, outputs // self.groups) >= 128 and not suits_winograd(kernel, *steps)
 
     def window(self, shape: Shape, w: Any) -> Window:
         kernel = w.shape[:-2] if isinstance(w, Packed) else self.view(w).shape[2:-1]

@@ -24,6 +24,7 @@ class Method(IntEnum):
     MAX = 3
     MEAN = 4
     MEAN_WITH_PADDING = 5
+    BFLOAT16 = 6  # direct, on rounded operands
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def fits(window: Window) -> bool:
 def run_layers(library: Library, x: Array, layers: Sequence[Layer], into: View | None = None, band: int = 0) -> Array:
     """The last layer's output. With `into`, the array of that view instead, in which the output has been written.
 
-    Several layers run together over bands of so many output rows. They must be 2-D, and use no Winograd.
+    Several layers run together over bands of so many output rows. They must be 2-D, and use no Winograd or bfloat16.
     """
     shapes = list(accumulate(layers, lambda _, layer: layer.output_shape, initial=x.shape))
     into = into or View.of(floats(*shapes[-1]))
@@ -102,9 +103,13 @@ def convolution(shape: Shape, filter: View | Packed, window: Window, groups: int
     return Layer(method, window, shape, outputs, groups, filter, **fused)
 
 
+def suits_winograd(kernel: Shape, strides: Shape, dilations: Shape) -> bool:
+    return _in_3d(kernel, 1) == (1, 3, 3) and {*strides, *dilations} == {1}
+
+
 def _winograd_pays(shape: Shape, outputs: int, window: Window) -> bool:
     """It takes 36 products for a patch, and as long as three patches to transform the filter."""
-    if _in_3d(window.kernel, 1) != (1, 3, 3) or {*window.strides, *window.dilations} != {1}:
+    if not suits_winograd(window.kernel, window.strides, window.dilations):
         return False
     if _in_3d(window.pads, (0, 0))[0] != (0, 0) or shape[-1] < 16 or outputs < 8:
         return False
