@@ -9,10 +9,12 @@ Weights stay uint8 and are widened in each call, in the layout they have.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
@@ -54,24 +56,39 @@ def convolve(x: Int8Tensor, w: Int8Tensor, window: Window, groups: int = 1) -> A
 
 @kernel("by_phase")
 def convolve_transposed(x: Int8Tensor, w: Int8Tensor, window: Window, extra: tuple[int, ...]) -> Array:
-    """For filters laid out as [inputs, height, width, outputs]. `extra` rows and columns go at the far edges.
+    """For filters laid out as [inputs, height, width, outputs]. `extra` rows and columns go at the far edges."""
+    return by_phase(partial(convolve, x, phase_filters(w, window.strides)), x.shape[1:-1], window, extra)
+
+
+def phase_filters(w: Int8Tensor, strides: tuple[int, ...]) -> Int8Tensor:
+    """A transposed convolution's filters as a plain one's, with a set of outputs for each phase.
 
     Output pixels that lie a whole stride apart use the same weights, so each such phase is a plain convolution.
     """
-    (down, across), (inputs, _, _, outputs) = window.strides, w.shape
-    spare = tuple((0, -k % s) for k, s in zip(window.kernel, window.strides, strict=True))
-    whole = _padded(w, replace(window, pads=spare)).data
-    taps = (whole.shape[1] // down, whole.shape[2] // across)
-    filters = jnp.flip(whole.reshape(inputs, taps[0], down, taps[1], across, outputs), (1, 3))
-    filters = lax.collapse(filters.transpose(2, 4, 5, 1, 3, 0), 0, 3)
-    phases = convolve(x, replace(w, data=filters), Window(taps, (1, 1), (1, 1), tuple((k - 1, k - 1) for k in taps)))
-    images, height, width, _ = phases.shape
-    y = phases.reshape(images, height, width, down, across * outputs).swapaxes(2, 3)
-    y = y.reshape(images, height * down, width * across, outputs)
-    edges = [
-        (-low, more - high - cut, 0) for (low, high), more, (_, cut) in zip(window.pads, extra, spare, strict=True)
-    ]
-    return lax.pad(y, jnp.int32(0), [(0, 0, 0), *edges, (0, 0, 0)])
+    (down, across), (inputs, height, width, outputs) = strides, w.shape
+    edges = [(0, 0), (0, -height % down), (0, -width % across), (0, 0)]
+    whole = w.data.__array_namespace__().pad(w.data, edges, constant_values=np.uint8(w.zero_point))
+    filters = whole.reshape(inputs, whole.shape[1] // down, down, whole.shape[2] // across, across, outputs)
+    filters = filters[:, ::-1, :, ::-1].transpose(2, 4, 5, 1, 3, 0)
+    return replace(w, data=filters.reshape(down * across * outputs, *filters.shape[3:]))
+
+
+def by_phase(
+    convolve: Callable[[Window], Array], size: tuple[int, ...], window: Window, extra: tuple[int, ...]
+) -> Array:
+    """A transposed convolution of images of this size, given a function that convolves them with `phase_filters`."""
+    taps, pads, edges = [], [], []
+    for n, k, stride, (low, high), more in zip(size, window.kernel, window.strides, window.pads, extra, strict=True):
+        end = (n - 1) * stride + k + more - high
+        steps = max(math.ceil(end / stride), 1)
+        taps.append(math.ceil(k / stride))
+        pads.append((taps[-1] - 1, steps - n))
+        edges.append((-low, end - steps * stride, 0))
+    phases = convolve(Window(tuple(taps), (1, 1), (1, 1), tuple(pads)))
+    (images, height, width, channels), (down, across) = phases.shape, window.strides
+    y = phases.reshape(images, height, width, down, channels // down).swapaxes(2, 3)
+    y = y.reshape(images, height * down, width * across, channels // (down * across))
+    return lax.pad(y, y.dtype.type(0), [(0, 0, 0), *edges, (0, 0, 0)])
 
 
 def _centred(x: Int8Tensor, dtype: DTypeLike) -> Array:

@@ -77,7 +77,8 @@ def test_a_quantized_fc_flattens_before_it_dequantizes(tmp_path):
         w=w,
         b=b,
     )
-    assert c2jax.export_onnx(model, path := tmp_path / "m.onnx", {"x": normal(1, 2, 2, 3)}).difference <= 1
+    check = c2jax.export_onnx(model, path := tmp_path / "m.onnx", {"x": normal(1, 2, 2, 3)})
+    assert check.difference <= 1
     types = [node.op_type for node in onnx.load(path).graph.node]
     assert types[1:] == ["Flatten", *["DequantizeLinear"] * 3, "Gemm", "QuantizeLinear"]
 

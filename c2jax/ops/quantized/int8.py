@@ -55,18 +55,24 @@ def int8_add_relu(*xs: Int8Tensor, Y_scale: float = 1.0, Y_zero_point: int = 0) 
 
 
 def _total(xs: Sequence[Int8Tensor], y_scale: float) -> Array:
-    """The sum in steps of `y_scale`, computed in fixed point and rounded with ties away from zero.
-
-    With two terms the factors have 22 bits, as in Caffe2. With more they have fewer, so that the sum fits int32.
-    """
+    """The sum in steps of `y_scale`, computed in fixed point and rounded with ties away from zero."""
     require(len(xs) > 0, "it needs at least one input")
     terms = [centred(x, "xs") for x in xs]
     require_same_shape(*terms)
+    factors, shift = fixed_point(xs, y_scale)
+    total = reduce(jnp.add, (term * factor for term, factor in zip(terms, factors, strict=True)))
+    return jnp.sign(total) * (((jnp.abs(total) >> (shift - 1)) + 1) >> 1)
+
+
+def fixed_point(xs: Sequence[Int8Tensor], y_scale: float) -> tuple[list[int], int]:
+    """The factors that turn each term's steps into those of `y_scale`, and how many of their bits are fractional.
+
+    With two terms the factors have 22 bits, as in Caffe2. With more they have fewer, so that the sum fits int32.
+    """
     factors = [ratio(x.scale, y_scale) for x in xs]
     shift = min(23 - max(len(xs) - 1, 1).bit_length() - math.frexp(max(factors))[1], 31)
     require(shift > 0, "its Y_scale is {:.3g} times finer than an input's scale; raise it", max(factors))
-    total = reduce(jnp.add, (term * round(factor * 2**shift) for term, factor in zip(terms, factors, strict=True)))
-    return jnp.sign(total) * (((jnp.abs(total) >> (shift - 1)) + 1) >> 1)
+    return [round(factor * 2**shift) for factor in factors], shift
 
 
 @operator("Int8Relu", rowwise=True, differentiable=False)

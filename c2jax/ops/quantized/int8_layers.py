@@ -21,7 +21,7 @@ from c2jax.ops.nn.convolution import filter_window, transposed_window
 from c2jax.ops.nn.pooling import pool_window
 from c2jax.ops.nn.windows import WindowArguments
 from c2jax.ops.quantized.int8 import int8_relu
-from c2jax.ops.quantized.requantize import Int8Weight, levels, like, ratio, saturated
+from c2jax.ops.quantized.requantize import Int8Weight, levels, like, product_ratio, ratio, saturated
 from c2jax.ops.registry import operator, past_first_axis
 from c2jax.ops.tensors import Float, as_matrix, axis_of
 from c2jax.ops.vision.regions import PER_ROI, roi_align
@@ -119,7 +119,7 @@ def _requantized(
         bias = levels(b, "b", (np.int32,))
         require(bias.shape == sums.shape[-1:], "its bias must be a vector of {}, one for each output", sums.shape[-1])
         sums += lax.expand_dims(bias, range(sums.ndim - 1))
-    factor = ratio(float(np.float32(x.scale) * np.float32(w.scale)), scale)
+    factor = product_ratio(x.scale, w.scale, scale)
     nudge = 2.0 ** (math.frexp(factor)[1] - 1) if factor < 0.5 else 0.0
     with jax.enable_x64(True):  # in a caller's 32-bit trace too, since float32 would move a value near a tie
         steps = sums.astype(np.float64) * factor

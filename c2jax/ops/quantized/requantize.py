@@ -52,3 +52,8 @@ def ratio(scale: float, y_scale: float, count: int = 1) -> float:
     """`scale / (y_scale * count)` in float32, whose rounding decides the last level."""
     require_quantization(y_scale, 0)
     return float(np.float32(scale) / (np.float32(y_scale) * np.float32(count)))
+
+
+def product_ratio(x_scale: float, w_scale: float, y_scale: float) -> float:
+    """How many steps of `y_scale` the product of a step of x and a step of w makes."""
+    return ratio(float(np.float32(x_scale) * np.float32(w_scale)), y_scale)
