@@ -3,9 +3,10 @@
     python -m benchmarks --caffe2 PYTHON --torch PYTHON            every row
     python -m benchmarks lenet 'resnet50-*' --docs                 some rows, merged into the manual
     python -m benchmarks overhead --docs                           the rows of one table
+    python -m benchmarks training --python311 PYTHON --rounds 3    also against c2jax on Python 3.11, briefly
     python -m benchmarks --folder MODEL --inputs X.npz --outputs prob
 
-ONNX Runtime and PyTorch take part if this Python has them. To choose the cores, run it under `taskset`.
+ONNX Runtime, OpenVINO and PyTorch take part if this Python has them. To choose the cores, run it under `taskset`.
 """
 
 import argparse
@@ -22,10 +23,17 @@ from pathlib import Path
 
 from benchmarks import race, report
 from benchmarks.engines import cores
-from benchmarks.rows import CAFFE2, IDEEP, ONNX_RUNTIME, PYTORCH, ROWS, Field, Row, predicting
+from benchmarks.rows import CAFFE2, IDEEP, ONNX_RUNTIME, OPENVINO, PYTHON_311, PYTORCH, ROWS, Field, Row, predicting
 
 DOCS = Path(__file__).parent.parent / "docs"
-PEERS = {"caffe2": CAFFE2, "ideep": IDEEP, "onnxruntime": ONNX_RUNTIME, "torch": PYTORCH}
+PEERS = {
+    "caffe2": CAFFE2,
+    "ideep": IDEEP,
+    "onnxruntime": ONNX_RUNTIME,
+    "openvino": OPENVINO,
+    "torch": PYTORCH,
+    "python311": PYTHON_311,
+}
 
 
 def program(name: str) -> str:
@@ -37,12 +45,15 @@ def program(name: str) -> str:
 def parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("python -m benchmarks", None, __doc__, None, [], argparse.RawTextHelpFormatter)
     add = parser.add_argument
-    add("rows", nargs="*", help="tables, or patterns of:\n" + "\n".join(f"{n:16}{r.title}" for n, r in ROWS.items()))
+    add("rows", nargs="*", help="tables, or patterns of:\n" + "\n".join(f"{n:19}{r.title}" for n, r in ROWS.items()))
     add("--caffe2", type=program, metavar="PYTHON", help="a Python that has real Caffe2")
     add("--torch", type=program, metavar="PYTHON", help="a Python, 3.10 or later, that has PyTorch")
+    add("--openvino", type=program, metavar="PYTHON", help="a Python that has OpenVINO")
+    add("--python311", type=program, metavar="PYTHON", help="a Python 3.11 that has c2jax, which races as a peer")
     add("--without", nargs="+", choices=PEERS, default=[], help="peers to leave out")
     add("--rounds", type=int, default=7, help="turns for each contestant (7)")
     add("--burst", type=float, default=0.3, metavar="SECONDS", help="the length of a turn (0.3)")
+    add("--models", type=Path, metavar="FOLDER", help="keep the generated models there, for the next run")
     add("--results", type=Path, metavar="JSON", help="a file to merge the results into")
     add("--docs", action="store_true", help="merge into benchmarks/results.json; rewrite the manual's tables and chart")
     add = parser.add_argument_group("a model of your own").add_argument
@@ -65,8 +76,10 @@ def own_row(args: argparse.Namespace) -> dict[str, Row]:
 
 
 def pythons(args: argparse.Namespace) -> dict[str, str]:
-    found = {name: sys.executable for name in ("onnxruntime", "torch") if find_spec(name)}
-    named = {"caffe2": args.caffe2, "ideep": args.caffe2, "torch": args.torch}
+    found = {name: sys.executable for name in ("onnxruntime", "openvino", "torch") if find_spec(name)}
+    named = {"ideep": args.caffe2} | {
+        name: getattr(args, name) for name in ("caffe2", "openvino", "torch", "python311")
+    }
     found |= {name: python for name, python in named.items() if python}
     return {PEERS[name]: python for name, python in found.items() if name not in args.without}
 
@@ -96,11 +109,13 @@ def main(argv: list[str] | None = None) -> int:
     store = args.results or (Path(__file__).with_name("results.json") if args.docs else None)
     results, failed = json.loads(store.read_text()) if store and store.exists() else {}, False
     with tempfile.TemporaryDirectory() as scratch:
+        field = Field(pythons(args), (args.models or Path(scratch)).resolve())
+        field.scratch.mkdir(parents=True, exist_ok=True)
         for name, row in chosen.items():
             print(f"{row.title} ...", file=sys.stderr)
             rounds = min(args.rounds, row.most_rounds or args.rounds)
             try:
-                contestants = race.run(row.race(Field(pythons(args), Path(scratch))), rounds, args.burst)
+                contestants = race.run(row.race(field), rounds, args.burst)
             except race.RaceError as error:
                 print(f"Not measured. {error}", file=sys.stderr)
                 failed = True

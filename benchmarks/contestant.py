@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks import engines
 
-LIBRARIES = ("jaxlib", "onnxruntime", "torch")
+LIBRARIES = ("jaxlib", "onnxruntime", "openvino", "torch")
 
 
 def burst(calls: Iterator[Callable[[], Any]], seconds: float) -> float:
@@ -38,7 +38,7 @@ def facts() -> dict[str, Any]:
         from importlib.metadata import version
 
         versions["torch"] = version("torch")
-    named = [f"{name} {number}" for name, number in versions.items() if number]
+    named = [f"{name} {number.partition('-')[0]}" for name, number in versions.items() if number]
     return {"peak": peak, "versions": ", ".join([*named, f"Python {platform.python_version()}"])}
 
 

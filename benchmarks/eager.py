@@ -60,6 +60,17 @@ def resnet20() -> nn.Module:
     )
 
 
+def stack(model: str) -> nn.Module:
+    (width, *size), layers = data.STACKS[model]
+    conv, norm, pool = (getattr(nn, f"{kind}{len(size)}d") for kind in ("Conv", "BatchNorm", "AdaptiveAvgPool"))
+    modules = []
+    for i, (outputs, kernel, stride, groups) in enumerate(layers):
+        layer = conv(width, outputs, kernel, stride, kernel // 2, groups=groups, bias=False)
+        modules += [seeded(f"conv{i}", layer), norm(outputs), nn.ReLU(inplace=True)]
+        width = outputs
+    return Classifier(*modules, pool(1), nn.Flatten(), seeded("logits", nn.Linear(width, 10)))
+
+
 class Recurrent(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -78,7 +89,9 @@ class Recurrent(nn.Module):
 
 
 def trainer(model: str) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
-    module = {"lenet": lenet, "resnet20": resnet20, "lstm": Recurrent}[model]()
+    module = (
+        stack(model) if model in data.STACKS else {"lenet": lenet, "resnet20": resnet20, "lstm": Recurrent}[model]()
+    )
     optimizer = torch.optim.SGD(module.parameters(), data.LEARNING_RATE, data.MOMENTUM, nesterov=True)
 
     def step(batch: dict[str, np.ndarray]) -> np.ndarray:

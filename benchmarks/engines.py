@@ -36,6 +36,12 @@ def write_model(*, model: str, folder: str) -> Callable[[], Any]:
     return lambda: models.save(model, Path(folder))
 
 
+def write_int8(*, folder: str, inputs: str, new_folder: str) -> Callable[[], Any]:
+    from benchmarks import quantized
+
+    return partial(quantized.save, folder, _inputs(inputs, None)["data"], new_folder)
+
+
 def write_onnx(*, folder: str, inputs: str, outputs: list[str], onnx: str) -> Callable[[], Any]:
     import c2jax
 
@@ -97,6 +103,18 @@ def onnxruntime_predict(*, onnx: str, inputs: str, outputs: list[str], batch: in
     options.intra_op_num_threads = cores()  # it would count the whole machine's
     session = onnxruntime.InferenceSession(onnx, options, ["CPUExecutionProvider"])
     return lambda: session.run(outputs, fed)[0]
+
+
+def openvino_predict(*, onnx: str, inputs: str, outputs: list[str], batch: int | None) -> Callable[[], Any]:
+    import openvino
+
+    core, fed = openvino.Core(), _inputs(inputs, batch)
+    model = core.read_model(onnx)
+    model.reshape({name: list(x.shape) for name, x in fed.items()})
+    # It would choose bfloat16 where the processor has it, and one thread for two that share a core.
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": cores(), "ENABLE_HYPER_THREADING": True}
+    request = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": "LATENCY", **settings}).create_infer_request()
+    return lambda: request.infer(fed, share_inputs=True)[outputs[0]]
 
 
 def c2jax_train(*, model: str, batch: int) -> Callable[[], Any]:

@@ -112,6 +112,16 @@ def resnet20(m: Any) -> None:
     _classify(m, classifier(m, x, width, 10))
 
 
+def stack(m: Any) -> None:
+    (width, *size), layers = data.STACKS[m.name]
+    x = "data"
+    for i, (outputs, kernel, stride, group) in enumerate(layers):
+        window = {"strides": [stride] * len(size), "pads": [kernel // 2] * 2 * len(size), "group": group}
+        x = brew.conv_nd(m, x, f"conv{i}", width, outputs, [kernel] * len(size), no_bias=True, **window)
+        x, width = relu(m, brew.spatial_bn(m, x, f"conv{i}_bn", outputs, is_test=False)), outputs
+    _classify(m, classifier(m, x, width, 10))
+
+
 def lstm(m: Any) -> None:
     y = rnn_cell.LSTM(m, "data", "lengths", None, data.LSTM_WIDTH, [data.LSTM_WIDTH] * 2, "lstm")[0]
     errors = m.net.SquaredL2Distance([y, "target"], "errors")
@@ -121,23 +131,40 @@ def lstm(m: Any) -> None:
 def dlrm(m: Any) -> None:
     """Embedding bags and a dense feature, the dot products of all their pairs, and Adagrad."""
 
-    def layers(x: Any, name: str, *widths: int) -> Any:
-        for i in range(1, len(widths)):
-            x = relu(m, brew.fc(m, x, f"{name}{i}", widths[i - 1], widths[i]))
-        return x
-
-    features = [layers("data", "bottom", 13, 512, 256, data.TABLE_WIDTH)]
-    for i in range(data.TABLES):
-        table = m.param_init_net.XavierFill([], f"table{i}", shape=[data.TABLE_ROWS, data.TABLE_WIDTH])
-        m.AddParameter(table)
-        features.append(m.net.SparseLengthsSum([table, f"ids{i}", f"lengths{i}"], f"bag{i}"))
+    features = [_layers(m, "data", "bottom", 13, 512, 256, data.TABLE_WIDTH)]
+    features += [_bag(m, i, data.TABLE_ROWS, data.TABLE_WIDTH) for i in range(data.TABLES)]
     stacked = m.net.Concat(features, ["stacked", "stacked_parts"], axis=1, add_axis=1)[0]
     products = m.net.Flatten(m.net.BatchMatMul([stacked, stacked], "products", trans_b=1), "flat")
     below = np.flatnonzero(np.tri(len(features), k=-1))
     pairs = m.param_init_net.GivenTensorIntFill([], "pairs", shape=[len(below)], values=below.tolist())
     dots = m.net.Scale(m.net.BatchGather([products, pairs], "dots"), "scaled", scale=1 / data.TABLE_WIDTH)
     x = m.net.Concat([features[0], dots], ["joined", "joined_parts"], axis=1)[0]
-    logits = brew.fc(m, layers(x, "top", data.TABLE_WIDTH + len(below), 512, 256), "logits", 256, 1)
+    _predict_clicks(m, brew.fc(m, _layers(m, x, "top", data.TABLE_WIDTH + len(below), 512, 256), "logits", 256, 1))
+
+
+def towers(m: Any) -> None:
+    """Half of the bags describe a user, and half an item. The score is the dot product of the two towers' tops."""
+    bags, tops = [_bag(m, i, data.FIELD_ROWS, data.FIELD_WIDTH) for i in range(data.FIELDS)], []
+    for side, half in ("user", bags[::2]), ("item", bags[1::2]):
+        x = m.net.Concat(half, [side, side + "_parts"], axis=1)[0]
+        tops.append(brew.fc(m, _layers(m, x, side, len(half) * data.FIELD_WIDTH, 128), side + "_top", 128, 32))
+    scores = m.net.Scale(m.net.DotProduct(tops, "dots"), "scores", scale=1 / 32)
+    _predict_clicks(m, m.net.ExpandDims(scores, "logits", dims=[1]))
+
+
+def _bag(m: Any, i: int, *shape: int) -> Any:
+    table = m.param_init_net.XavierFill([], f"table{i}", shape=shape)
+    m.AddParameter(table)
+    return m.net.SparseLengthsSum([table, f"ids{i}", f"lengths{i}"], f"bag{i}")
+
+
+def _layers(m: Any, x: Any, name: str, *widths: int) -> Any:
+    for i in range(1, len(widths)):
+        x = relu(m, brew.fc(m, x, f"{name}{i}", widths[i - 1], widths[i]))
+    return x
+
+
+def _predict_clicks(m: Any, logits: Any) -> None:
     m.AddGradientOperators([m.net.AveragedLoss(m.net.SigmoidCrossEntropyWithLogits([logits, "label"], "each"), "loss")])
     optimizer.build_adagrad(m, data.LEARNING_RATE / 10)
 
@@ -153,7 +180,7 @@ def _descend(m: Any, loss: Any) -> None:
 
 def build(name: str) -> Any:
     m = model_helper.ModelHelper(name, arg_scope={"order": "NCHW", "use_cudnn": False})
-    globals()[name](m)
+    (stack if name in data.STACKS else globals()[name])(m)
     return m
 
 

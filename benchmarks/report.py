@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.rows import CAFFE2, IDEEP, MODELS, ONNX_RUNTIME, PYTORCH, SCRIPT
+from benchmarks.rows import CAFFE2, IDEEP, MODELS, ONNX_RUNTIME, OPENVINO, PYTHON_311, PYTORCH, SCRIPT
 
 Results = Mapping[str, Mapping[str, Any]]  # by row: its table, title, machine and contestants
-COLORS = {CAFFE2: "#999999", IDEEP: "#0072b2", ONNX_RUNTIME: "#009e73", PYTORCH: "#d55e00"}
+COLORS = {CAFFE2: "#999999", IDEEP: "#0072b2", ONNX_RUNTIME: "#009e73", OPENVINO: "#cc79a7", PYTORCH: "#d55e00"}
 
 
 def ratios(row: Mapping[str, Any], over: str, under: str = "c2jax") -> np.ndarray:
@@ -22,9 +22,12 @@ def tables(results: Results) -> dict[str, str]:
     def rows(table: str) -> list[Mapping[str, Any]]:
         return [row for row in results.values() if row["table"] == table]
 
+    def peers(table: str) -> list[str]:
+        return [peer for peer in (*COLORS, PYTHON_311) if any(peer in row["contestants"] for row in rows(table))]
+
     found = {
-        "inference": _speeds(rows("inference"), [CAFFE2, IDEEP, ONNX_RUNTIME], _means(results)),
-        "training": _speeds(rows("training"), [CAFFE2, PYTORCH]),
+        "inference": _speeds(rows("inference"), peers("inference"), _means(results, peers("inference"))),
+        "training": _speeds(rows("training"), peers("training")),
         "overhead": _markdown(["Work", "c2jax", "Against", "Which takes", "Times as long"], _costs(rows("overhead"))),
         "footprint": _footprints(results),
         "setup": _setup(results.values()),
@@ -49,20 +52,21 @@ def _speeds(rows: Sequence[Mapping[str, Any]], peers: Sequence[str], more: Itera
         errors = [each["error"] for name, each in entrants.items() if name in peers]
         for own, title in ("c2jax", row["title"]), (SCRIPT, "... through `caffe2.python.workspace`"):
             if own in entrants:
-                cells = [_spread(ratios(row, peer, own), mark=True) if peer in entrants else "" for peer in peers]
+                rivals = entrants.keys() - ({PYTHON_311} if own == SCRIPT else set())
+                cells = [_spread(ratios(row, peer, own), mark=True) if peer in rivals else "" for peer in peers]
                 error = f"{max(errors):.0e}" if errors and own == "c2jax" else ""
                 lines.append([title, _time(entrants[own]["seconds"]), *cells, error])
     return _markdown(["Work", "c2jax", *(f"Over {peer}" for peer in peers), "Answers differ by"], [*lines, *more])
 
 
-def _means(results: Results) -> Iterable[list[str]]:
+def _means(results: Results, peers: Sequence[str]) -> Iterable[list[str]]:
     for batch in 1, 8:
         rows = [results.get(f"{model}-{batch}", {"contestants": ()}) for model in MODELS]
         means = [
             _spread([np.exp(np.mean([np.log(np.median(ratios(row, peer))) for row in rows]))], mark=True)
             if all(peer in row["contestants"] for row in rows)
             else ""
-            for peer in (CAFFE2, IDEEP, ONNX_RUNTIME)
+            for peer in peers
         ]
         if any(means):
             yield [f"Geometric mean in float32, batch {batch}", "", *means, ""]
@@ -98,7 +102,7 @@ def _setup(rows: Iterable[Mapping[str, Any]]) -> str:
     for row in rows:
         facts.setdefault("Machine", {})[row["machine"]] = None
         for name, each in row["contestants"].items():
-            if name == "c2jax" or name in COLORS:
+            if name in ("c2jax", PYTHON_311, *COLORS):
                 facts.setdefault(name, {})[each["versions"]] = None
             for variable, value in each["environment"].items():
                 facts[name][f"`{variable}={value}` for {row['title']}, whose answer was wrong without it"] = None
@@ -130,18 +134,18 @@ def draw(path: Path, results: Results) -> None:
 
     rows = [row for row in results.values() if row["table"] != "overhead" and COLORS.keys() & row["contestants"].keys()]
     rows.sort(key=lambda row: row["table"])
-    axes = Figure((8, 1.2 + 0.5 * len(rows)), layout="constrained").subplots()
+    axes = Figure((8, 1.2 + 0.55 * len(rows)), layout="constrained").subplots()
     bars, reach = {}, [0.7, 2.0]
     for place, row in enumerate(rows):
         peers = [peer for peer in COLORS if peer in row["contestants"]]
         for i, peer in enumerate(peers):
             low, median, high = np.percentile(ratios(row, peer), [0, 50, 100])
-            y = place + 0.27 * (i - (len(peers) - 1) / 2)
-            bars[peer] = axes.barh(y, median - 1, 0.25, left=1, color=COLORS[peer])
+            y = place + 0.22 * (i - (len(peers) - 1) / 2)
+            bars[peer] = axes.barh(y, median - 1, 0.2, left=1, color=COLORS[peer])
             axes.plot([low, high], [y, y], color="black", linewidth=0.7)
             axes.text(max(high, 1) * 1.03, y, f"{median:.2f}", va="center", fontsize=8)
             reach += [low, high]
-    ticks = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32]
+    ticks = [0.125, 0.25, 0.5, 1, 2, 4, 8, 16, 32, 64]
     axes.set_xscale("log")
     axes.set_xticks(ticks, [f"{tick:g}x" for tick in ticks])
     axes.set_yticks(range(len(rows)), [row["title"] + ", training" * (row["table"] == "training") for row in rows])
@@ -150,6 +154,6 @@ def draw(path: Path, results: Results) -> None:
     axes.set_xlabel("The peer's time over c2jax's: left of 1x, c2jax loses. Lines span the rounds.", fontsize=9)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.figure.legend(bars.values(), bars.keys(), loc="outside upper center", ncols=4, frameon=False)
+    axes.figure.legend(bars.values(), bars.keys(), loc="outside upper center", ncols=len(COLORS), frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "c2jax"}):
         axes.figure.savefig(path, metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]

@@ -10,6 +10,7 @@ from benchmarks import data
 from benchmarks.race import Entry, Race, once
 
 CAFFE2, IDEEP, ONNX_RUNTIME, PYTORCH, SCRIPT = "Caffe2", "IDEEP", "ONNX Runtime", "PyTorch", "c2jax as Caffe2"
+OPENVINO, PYTHON_311 = "OpenVINO", "Python 3.11"  # the second is c2jax there
 MODELS = {"resnet50": "ResNet-50", "mobilenet_v2": "MobileNetV2", "squeezenet": "SqueezeNet 1.1"}
 
 
@@ -30,10 +31,19 @@ class Field:
 
     def files(self, model: str) -> dict[str, Any]:
         folder = self.scratch / model
-        if not folder.exists():
-            folder.mkdir()
-            once(Entry("write_model", {"model": model, "folder": str(folder)}))
+        _write(folder, Entry("write_model", {"model": model, "folder": str(folder)}))
         return {"folder": str(folder), "inputs": str(folder / "inputs.npz")}
+
+    def int8_files(self, model: str) -> dict[str, Any]:
+        floats, folder = self.files(model), self.scratch / f"{model}_int8"
+        _write(folder, Entry("write_int8", floats | {"new_folder": str(folder)}))
+        return floats | {"folder": str(folder)}
+
+
+def _write(folder: Path, writer: Entry) -> None:
+    if not (folder / "predict_net.pb").exists():
+        folder.mkdir(exist_ok=True)
+        once(writer)
 
 
 class Row(NamedTuple):
@@ -49,12 +59,15 @@ def predicting(
     """The first of `outputs` is compared."""
     asked = {"inputs": files["inputs"], "outputs": outputs}
     both, onnx = {**files, **asked, "batch": batch}, field.scratch / f"{Path(files['folder']).name}.onnx"
-    if ONNX_RUNTIME in field.pythons and not onnx.exists():
+    if field.pythons.keys() & {ONNX_RUNTIME, OPENVINO} and not onnx.exists():
         once(Entry("write_onnx", {**files, **asked, "onnx": str(onnx)}))
+    exported = asked | {"onnx": str(onnx), "batch": batch}
     peers = {
         CAFFE2: ("caffe2_predict", both),
         IDEEP: ("caffe2_predict", both | {"ideep": True}),
-        ONNX_RUNTIME: ("onnxruntime_predict", asked | {"onnx": str(onnx), "batch": batch}),
+        ONNX_RUNTIME: ("onnxruntime_predict", exported),
+        OPENVINO: ("openvino_predict", exported),
+        PYTHON_311: ("c2jax_predict", both | own),
     }
     return Race({"c2jax": Entry("c2jax_predict", both | own), **field.peers(peers)}, tolerance)
 
@@ -68,15 +81,23 @@ def _inference(model: str, batch: int, field: Field) -> Race:
 
 
 def _bfloat16(field: Field) -> Race:
-    fast = _only(field, IDEEP, ONNX_RUNTIME)
+    fast = _only(field, IDEEP, ONNX_RUNTIME, OPENVINO)
     return predicting(fast, field.files("resnet50"), ["prob"], 1, 0.02, precision="bfloat16")
+
+
+def _int8(model: str, field: Field) -> Race:
+    """Engines round differently, and each layer passes on a difference of one level."""
+    return predicting(_only(field, ONNX_RUNTIME, OPENVINO, PYTHON_311), field.int8_files(model), ["prob"], 1, 0.05)
 
 
 def _training(model: str, batch: int, field: Field) -> Race:
     settings = {"model": model, "batch": batch}
-    peers = {CAFFE2: ("caffe2_train", settings)} | ({} if model == "dlrm" else {PYTORCH: ("torch_train", settings)})
+    peers = {CAFFE2: ("caffe2_train", settings), PYTHON_311: ("c2jax_train", settings)}
+    # The recommenders must first meet all of their batches, whose lists differ in length.
+    if not (batches := {"dlrm": 16, "towers": 32}.get(model)):
+        peers[PYTORCH] = "torch_train", settings
     own = {"c2jax": Entry("c2jax_train", settings), SCRIPT: Entry("script_train", settings)}
-    return Race(own | field.peers(peers), 1e-3, calls=16 if model == "dlrm" else 4)
+    return Race(own | field.peers(peers), 1e-3, calls=batches or 4)
 
 
 def _first_answer(field: Field) -> Race:
@@ -114,10 +135,18 @@ ROWS = {
         for model, title in MODELS.items()
     },
     "bfloat16": Row("inference", "ResNet-50 in bfloat16, batch 1", _bfloat16),
+    **{
+        f"{model}-int8": Row("inference", f"{MODELS[model]} in int8, batch 1", partial(_int8, model))
+        for model in ("resnet50", "mobilenet_v2")
+    },
     "lenet": Row("training", "LeNet, batch 64", partial(_training, "lenet", 64)),
     "resnet20": Row("training", "ResNet-20, batch 64", partial(_training, "resnet20", 64)),
+    "separable": Row("training", "Depthwise-separable convolutions, batch 32", partial(_training, "separable", 32)),
+    "grouped": Row("training", "Grouped convolutions, batch 16", partial(_training, "grouped", 16)),
+    "volumes": Row("training", "Strided 3-D convolutions, batch 4", partial(_training, "volumes", 4)),
     "lstm": Row("training", f"LSTM, 2 layers of {data.LSTM_WIDTH}, batch 32", partial(_training, "lstm", 32)),
     "dlrm": Row("training", f"DLRM, {_TABLES_GB:.1f} GB of tables, batch 256", partial(_training, "dlrm", 256)),
+    "towers": Row("training", "Two towers over lists of changing length, batch 512", partial(_training, "towers", 512)),
     "first": Row("overhead", "ResNet-50's first answer", _first_answer, 3),
     "call": Row("overhead", "A cached call of 10 operators among 1,000 blobs", _call, 5),
     "size": Row("overhead", "The first `RunNet` of 5,000 operators", _size, 3),

@@ -33,7 +33,7 @@ def test_only_answers_that_agree_are_timed_and_reported(tmp_path):
     page.write_text("kept\n<!-- inference -->\nstale\n<!-- /inference -->\n<!-- setup -->\n<!-- /setup -->\n")
     report.update_page(page, {"a": {"table": "inference", "title": "a|b", "machine": "any", "contestants": timed}})
     text = page.read_text()
-    assert "| a\\|b | 4 ms | **0.50** (0.25 to 0.75) |  |  | 5e-02 |" in text
+    assert "| a\\|b | 4 ms | **0.50** (0.25 to 0.75) | 5e-02 |" in text
     assert text.startswith("kept") and "jaxlib" in text and "stale" not in text
 
 
