@@ -5,6 +5,7 @@ They lie in a top-level folder, outside the package, so that they are also found
 
 import ctypes
 import hashlib
+import os
 import sys
 import warnings
 from collections.abc import Mapping
@@ -24,16 +25,23 @@ class Builds(NamedTuple):
 
 @cache
 def find_builds() -> Builds:
-    """Those beside the package come first. There is a warning if they are installed but unusable."""
-    spec = find_spec(_FOLDER)
-    folders = [_ROOT / _FOLDER, *map(Path, (spec and spec.submodule_search_locations) or ())]
-    if not (folder := next((each for each in folders if (each / "libbaseline.so").exists()), None)):
+    """There is a warning if they are installed but unusable."""
+    if not (folder := _folder()):
         cure = "Install GCC 12, Clang 14 or later, and then c2jax again; pip install -v shows the compiler's errors"
         return Builds({}, "they do not run on Windows" if sys.platform == "win32" else f"they were not built. {cure}")
     if fault := _fault(folder):
         warnings.warn(f"c2jax runs more slowly, without the native kernels in {folder}: {fault}.", stacklevel=1)
         return Builds({}, fault)
     return Builds({path.stem.removeprefix("lib"): path for path in folder.glob("lib*.so")})
+
+
+def _folder() -> Path | None:
+    """The one that `C2JAX_KERNEL_FOLDER` names, or else the one beside the package, or else one on Python's path."""
+    if named := os.environ.get("C2JAX_KERNEL_FOLDER"):
+        return Path(named).absolute()
+    spec = find_spec(_FOLDER)
+    folders = [_ROOT / _FOLDER, *map(Path, (spec and spec.submodule_search_locations) or ())]
+    return next((each for each in folders if (each / "libbaseline.so").exists()), None)
 
 
 def _fault(folder: Path) -> str:

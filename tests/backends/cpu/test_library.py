@@ -48,6 +48,7 @@ def checkout(tmp_path, monkeypatch):
     (tmp_path / "_c2jax_native").mkdir()
     digest = hashlib.sha256(b"// as built").hexdigest()
     (tmp_path / "_c2jax_native/sources.sha256").write_text(f"{digest}  native/call.h\n")
+    monkeypatch.delenv("C2JAX_KERNEL_FOLDER", raising=False)
     monkeypatch.setattr(builds, "_ROOT", tmp_path)
     monkeypatch.setattr(builds, "find_spec", lambda name: None)
     return tmp_path
