@@ -1,12 +1,14 @@
 // What Python sees of the library: one XLA custom call, which runs any kernel by name, and a few plain functions.
 #include <sys/mman.h>
 
+#include <algorithm>
 #include <exception>
 #include <map>
 #include <string>
 
 #include "call.h"
 #include "pool.h"
+#include "scratch.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace c2jax {
@@ -36,6 +38,28 @@ void prefer_huge_pages([[maybe_unused]] const Tensor& output) {
 #endif
 }
 
+#ifdef __SANITIZE_ADDRESS__
+// The sanitizer would see no overrun from one of XLA's buffers into the next. So a kernel works on separate copies.
+void run(Kernel kernel, const Call& call) {
+  const auto bytes = [](const Tensor& tensor) { return tensor.size() * tensor.itemsize; };
+  std::map<std::pair<void*, Index>, Scratch<char>> copies;  // an operand that is updated in place has one
+  Call apart = call;
+  for (auto* tensors : {&apart.inputs, &apart.outputs}) {
+    for (Tensor& tensor : *tensors) {
+      char* copy = copies.try_emplace({tensor.data, bytes(tensor)}, bytes(tensor)).first->second.data();
+      std::copy_n(tensor.as<char>(), bytes(tensor), copy);
+      tensor.data = copy;
+    }
+  }
+  kernel(apart);
+  for (size_t i = 0; i < call.outputs.size(); ++i) {
+    std::copy_n(apart.outputs[i].as<char>(), bytes(call.outputs[i]), call.outputs[i].as<char>());
+  }
+}
+#else
+void run(Kernel kernel, const Call& call) { kernel(call); }
+#endif
+
 ffi::Error dispatch(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, ffi::Dictionary attributes) {
   Call call;
   Kernel kernel = nullptr;
@@ -52,7 +76,7 @@ ffi::Error dispatch(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, ffi::
   if (!kernel) return ffi::Error::Internal("c2jax's native kernels are older than its Python code. Reinstall c2jax.");
   for (const Tensor& output : call.outputs) prefer_huge_pages(output);
   try {
-    kernel(call);
+    run(kernel, call);
   } catch (const std::exception& error) {
     return {ffi::ErrorCode::kResourceExhausted, std::string("A native kernel failed: ") + error.what()};
   }
