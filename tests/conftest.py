@@ -7,7 +7,10 @@ import jax
 import pytest
 
 from c2jax.backends import xla
+from c2jax.backends.cpu import library
 from c2jax.compat import store
+from c2jax.runtime.cache import CACHE
+from c2jax.runtime.segment import _executables
 
 os.environ["C2JAX_NO_CACHE"] = "1"
 # The tests compile thousands of tiny programs and run each a few times.
@@ -29,6 +32,21 @@ def forget_executables():
     """Thousands of live executables exhaust the process's memory maps."""
     yield
     jax.clear_caches()
+
+
+@pytest.fixture
+def plain_functions(monkeypatch):
+    """As if the native kernels were not installed."""
+
+    def forget():
+        library.active.cache_clear()
+        CACHE.clear()
+        _executables.clear()
+
+    monkeypatch.setenv("C2JAX_KERNELS", "none")
+    forget()
+    yield
+    forget()
 
 
 @pytest.fixture(autouse=True)

@@ -48,6 +48,7 @@ def test_a_spread_axis_without_padding_compiles(kernel, size, spread):
         np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.usefixtures("plain_functions")
 def test_conv_fusion_compiles_to_onednn():
     if not xla.has_onednn():
         pytest.skip("this jaxlib has no oneDNN")

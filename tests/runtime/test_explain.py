@@ -12,6 +12,7 @@ from c2jax.kernels.target import Target, targeting
 from c2jax.runtime import compiled
 from c2jax.runtime.explain import explain_net
 from c2jax.workspace import unwrap
+from tests.backends.cpu.kernels.compare import needs_kernels
 from tests.nets import compilations, net, normal, op
 
 CONVOLUTIONS = net(
@@ -35,6 +36,7 @@ def cuts(plan):
     return [(stage.kind, stage.why) for stage in plan.stages]
 
 
+@pytest.mark.usefixtures("plain_functions")
 def test_each_node_has_its_kernel_its_types_and_its_operator():
     library = "oneDNN" if xla.has_onednn() else "XLA"
     found = steps(Model(CONVOLUTIONS, FILTERS).plan(floats(1, 3, 8, 8)))
@@ -42,6 +44,13 @@ def test_each_node_has_its_kernel_its_types_and_its_operator():
     assert [step.kernel for step in found] == kernels
     assert [step.index for step in found] == [0, 0, 1, 2, 3, 3]
     assert (str(found[0].inputs[0]), str(found[-1].outputs[0])) == ("x float32[1,3,8,8]", "y float32[1,2,3,3]")
+
+
+@needs_kernels
+def test_fused_nodes_keep_a_step_each():
+    found = steps(Model(CONVOLUTIONS, FILTERS).plan(floats(1, 3, 8, 8)))
+    assert [step.kernel for step in found] == ["transpose, C++", *["fused, C++"] * 4, "transpose, C++"]
+    assert [step.index for step in found] == [0, 0, 1, 2, 3, 3]
 
 
 def test_the_kernels_are_those_of_the_target():
@@ -88,6 +97,7 @@ def test_planning_draws_no_random_numbers():
     np.testing.assert_array_equal(planned(normal(64)), fresh(normal(64)))
 
 
+@pytest.mark.usefixtures("plain_functions")
 def test_padding_is_that_of_the_next_call_and_uses_up_no_bucket():
     model = Model(net(op("SparseLengthsSum", "table ids lengths", "y")), {"table": normal(9, 2)})
 

@@ -14,7 +14,7 @@ from c2jax.backends.cpu.kernel import are_float32, is_local_array, plain_of, unp
 from c2jax.backends.cpu.kernels.bands import run_chain
 from c2jax.backends.cpu.kernels.convolution import Convolution
 from c2jax.backends.cpu.kernels.epilogues import EPILOGUES, followed_by, identity
-from c2jax.backends.cpu.kernels.layers import Layer
+from c2jax.backends.cpu.kernels.layers import Layer, Shape, fits
 from c2jax.backends.cpu.kernels.pooling import POOLINGS, Pooling
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, floats
@@ -78,8 +78,11 @@ class Fusion:
         if self.concat and _axis(self.concat) not in (-1, images[0].ndim - 1):
             return False
         windows = [node for node in self.graph.nodes if node.op.name in _WINDOWS]
-        supported = (_WINDOWS[n.op.name](self.library, n).supports(*map(types.get, n.inputs)) for n in windows)
-        return all(3 <= x.ndim <= 5 for x in images) and all(supported)
+        layers = (self._layer(n, types[n.inputs[0]].shape, [types[var] for var in n.inputs[1:]]) for n in windows)
+        return all(3 <= x.ndim <= 5 for x in images) and all(fits(layer.window) for layer in layers)
+
+    def _layer(self, node: Node, shape: Shape, weights: Sequence[Value]) -> Layer:
+        return _WINDOWS[node.op.name](self.library, node).layer(shape, *weights)
 
     def _run(self, env: Mapping[Var, Value], types: Mapping[Var, Value]) -> Array:
         env = {
@@ -103,7 +106,7 @@ class Fusion:
             operands = [env[var] for i, var in enumerate(node.inputs) if i != slot]
             extend = partial(followed_by, op_type=node.op.name, operands=operands, arguments=node.arguments)
             if node.op.name in _WINDOWS:
-                layers.append(_WINDOWS[node.op.name](self.library, node).layer(shape, *operands))
+                layers.append(self._layer(node, shape, operands))
             elif layers and (extended := extend(layers[-1])):
                 layers[-1] = extended
             elif node.op.name in _STARTS and (alone := extend(identity(shape))):

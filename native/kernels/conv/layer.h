@@ -83,14 +83,17 @@ struct Layer {
   Index extent(int axis) const { return (kernel[axis] - 1) * dilation[axis] + 1; }
 
   // Stores the first `rows` rows and `width` columns of a tile. Its rows are consecutive pixels, from `pixel` on.
+  // Any further rows must have the destination of the last, which overwrites them. That is cheaper than a test for
+  // each.
   template <int Rows, int Vectors, class Destination>
   INLINE void finish(Tile<Rows, Vectors>& tile, Index rows, Index pixel, Index channel, Index width,
                      const Destination& destination) const {
     if (width >= Vectors * kLanes) [[likely]] {
       epilogue.apply(tile, rows, pixel, out.channels, channel, kLanes);
-      tile.each([&](Vec& y, int row, int column) INLINED {
-        if (row < rows) store(destination(row) + channel + column, y);
-      });
+      UNROLL for (int row = Rows - 1; row >= 0; --row) {
+        float* to = destination(row) + channel;
+        UNROLL for (int v = 0; v < Vectors; ++v) store(to + v * kLanes, tile.sums[row][v]);
+      }
       return;
     }
     Vec spilled[Rows][Vectors];

@@ -20,11 +20,13 @@ struct Max {
   static INLINE Vec add(Vec top, Vec x, Vec) { return Vec(IntVec(at_least(top, x)) | (x != x)); }  // all ones is a NaN
 };
 
+constexpr int kStrip = 7;
+
 // Some adjacent outputs in a row, and the pixels that they read.
 struct Strip {
   Index z, y, x, count, pixel, segments;
   const float* const* sources;  // [segment][input]
-  float* destination;
+  float* destinations[kStrip];
 };
 
 float divisor(const Layer& layer, const Strip& strip, Index i) {
@@ -64,8 +66,7 @@ struct Slider {
     if constexpr (std::is_same_v<Reduce, Sum>) {
       tile.each([&](Vec& y, int i, int) INLINED { y /= divisor(layer, strip, i); });
     }
-    layer.finish(tile, strip.count, strip.pixel, channel, count,
-                 [&](Index i) { return strip.destination + i * layer.out.step[2]; });
+    layer.finish(tile, strip.count, strip.pixel, channel, count, [&](Index i) { return strip.destinations[i]; });
   }
 
   static void locate(const Layer& layer, Index image, const Strip& strip, const float* padding, const float** table) {
@@ -73,12 +74,13 @@ struct Slider {
     const Index left = layer.origin(2, strip.x), gap = Taps > 1 ? 1 : layer.stride[2], step = gap * in.step[2];
     for (Index i = 0, z = layer.origin(0, strip.z); i < layer.kernel[0]; ++i, z += layer.dilation[0]) {
       for (Index j = 0, y = layer.origin(1, strip.y); j < layer.kernel[1]; ++j, y += layer.dilation[1]) {
-        const std::size_t width = in.has(0, z) && in.has(1, y) ? in.size[2] : 0;
+        const Index width = in.has(0, z) && in.has(1, y) ? in.size[2] : 0;
         for (Index k = 0, x = left; k < layer.kernel[2]; k += Taps, x += layer.dilation[2]) {
           const float* source = in.data + in.index(image, z, y, x);
-          UNROLL for (int n = 0; n < kInputs; ++n, source += step) {
-            *table++ = std::size_t(x + n * gap) < width ? source : padding;
-          }
+          UNROLL for (int n = 0; n < kInputs; ++n) table[n] = source + n * step;
+          for (Index n = 0; n < kInputs && x + n * gap < 0; ++n) table[n] = padding;
+          for (Index n = kInputs - 1; n >= 0 && x + n * gap >= width; --n) table[n] = padding;
+          table += kInputs;
         }
       }
     }
@@ -98,7 +100,9 @@ struct Slider {
       for (; strip.x < width; strip.x += Outputs) {
         strip.count = std::min<Index>(Outputs, width - strip.x);
         strip.pixel = row * width + strip.x;
-        strip.destination = layer.out.data + layer.out.index(image, strip.z, strip.y, strip.x);
+        float* first = layer.out.data + layer.out.index(image, strip.z, strip.y, strip.x);
+        UNROLL for (Index i = 0; i < Outputs; ++i) strip.destinations[i] =
+            first + std::min(i, strip.count - 1) * layer.out.step[2];
         locate(layer, image, strip, padding.data(), table.data());
         reduce_channels(layer, strip, channels);
       }
@@ -112,7 +116,6 @@ struct Slider {
 
 template <class Reduce>
 auto slider(const Layer& layer) {
-  constexpr int kStrip = 7;
   const auto is = [&](Index taps, Index stride) {
     return layer.kernel[2] == taps && layer.stride[2] == stride && layer.dilation[2] == 1;
   };

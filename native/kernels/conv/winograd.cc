@@ -206,7 +206,8 @@ bool Patches::scatter(const Patch& patch, const float* products, Index products_
     transform_output(row, 1);
     zero_if_finite += (row[0] + row[3]) * 0;
     Tile<4, 1> tile = {row[0], row[1], row[2], row[3]};
-    layer.finish(tile, columns, pixel, channel, count, [&](Index x) { return destination + x * step; });
+    layer.finish(tile, columns, pixel, channel, count,
+                 [&](Index x) { return destination + std::min(x, columns - 1) * step; });
   }
   return !any(zero_if_finite != 0);
 }

@@ -1,4 +1,4 @@
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.backends.cpu.kernels.compare import assert_like_plain, needs_kernels, noise
@@ -7,6 +7,7 @@ from tests.nets import op
 pytestmark = needs_kernels
 
 
+@example("NCHW2NHWC", 2, [3, 31, 19])
 @given(
     st.sampled_from(["NCHW2NHWC", "NHWC2NCHW"]), st.integers(0, 2), st.lists(st.integers(2, 70), min_size=3, max_size=3)
 )
