@@ -74,8 +74,8 @@ class Fusion:
             )
 
     def _supports(self, types: Mapping[Var, Value]) -> bool:
-        images = [types[chain[0].inputs[0]] for chain in self.chains]
-        if self.concat and _axis(self.concat) not in (-1, images[0].ndim - 1):
+        images = [types[node.outputs[0]] for chain in self.chains for node in chain]
+        if self.concat and _axis(self.concat) not in (-1, images[-1].ndim - 1):
             return False
         windows = [node for node in self.graph.nodes if node.op.name in _WINDOWS]
         layers = (self._layer(n, types[n.inputs[0]].shape, [types[var] for var in n.inputs[1:]]) for n in windows)

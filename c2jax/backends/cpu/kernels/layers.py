@@ -62,7 +62,8 @@ def run_layers(library: Library, x: Array, layers: Sequence[Layer], into: View |
     """
     shapes = list(accumulate(layers, lambda _, layer: layer.output_shape, initial=x.shape))
     into = into or View.of(floats(*shapes[-1]))
-    if [layer.shape for layer in layers] != shapes[:-1] or into.shape != shapes[-1] or into.strides[-1] != 1:
+    joined = [layer.shape for layer in layers] == shapes[:-1] and all(fits(layer.window) for layer in layers)
+    if not joined or into.shape != shapes[-1] or into.strides[-1] != 1:
         raise ValueError(f"layers of {shapes} do not fit together, or into {into.shape}")
     windows, fresh = [layer.window for layer in layers], isinstance(into.array, ShapeDtypeStruct)
     (y,) = library.launch(
