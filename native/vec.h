@@ -14,7 +14,7 @@
 
 #define INLINE inline __attribute__((always_inline))
 #define INLINED __attribute__((always_inline))  // for a lambda
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 
 namespace c2jax {
 
@@ -64,10 +64,14 @@ INLINE void store(float* to, Vec v, Index count) {
   if (count >= kLanes) return store(to, v);
 #if defined(__AVX512F__) && !defined(__SANITIZE_ADDRESS__)
   _mm512_mask_storeu_ps(to, (1u << count) - 1, v);
-#elif defined(__AVX2__) && !defined(EMULATE_512) && !defined(__SANITIZE_ADDRESS__)
-  _mm256_maskstore_ps(to, __m256i(IntVec{0, 1, 2, 3, 4, 5, 6, 7} < int(count)), v);
 #else
-  std::memcpy(to, &v, count * sizeof(float));
+  // In pieces of 8, 4, 2 and 1. AVX2 has a masked store, but AMD's takes several times as long.
+  float lanes[kLanes];
+  store(lanes, v);
+  Index done = 0;
+  UNROLL for (int piece = kLanes / 2; piece; piece /= 2) {
+    if (count & piece) std::memcpy(to + done, lanes + done, piece * sizeof(float)), done += piece;
+  }
 #endif
 }
 
@@ -111,6 +115,22 @@ INLINE bool any(IntVec mask) {
 INLINE float sum_of(Vec v) {
   UNROLL for (int half = kLanes / 2; half; half /= 2) { UNROLL for (int i = 0; i < half; ++i) v[i] += v[i + half]; }
   return v[0];
+}
+
+INLINE IntVec lane_numbers() {
+  return []<int... Lane>(std::integer_sequence<int, Lane...>) {
+    return IntVec{Lane...};
+  }(std::make_integer_sequence<int, kLanes>());
+}
+
+INLINE Vec permute(Vec x, IntVec lanes) {
+#ifdef __clang__
+  Vec y;
+  UNROLL for (int i = 0; i < kLanes; ++i) y[i] = x[lanes[i]];
+  return y;
+#else
+  return __builtin_shuffle(x, lanes);
+#endif
 }
 
 // Afterwards rows[i][j] is what rows[j][i] was.

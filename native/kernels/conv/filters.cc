@@ -55,14 +55,17 @@ void gather_columns(const float* source, Index step, Index count, const std::vec
 }  // namespace
 
 Index packed_size(const Layer& layer) {
-  return layer.depth() * (layer.multiplies_panels() ? layer.panels() * kPanel : layer.groups);
+  return layer.depth() * (layer.multiplies_panels() ? layer.panels() * kPanel : layer.out.channels);
 }
 
 void pack_filter(const Layer& layer, const FilterView& filter, float* packed) {
   const std::vector<Index> offsets = offsets_of(layer, filter);
   if (!layer.multiplies_panels()) {
     for (Index offset : offsets) {
-      for (Index group = 0; group < layer.groups; ++group) *packed++ = filter.data[group * filter.group_step + offset];
+      for (Index group = 0, outputs = layer.outputs(); group < layer.groups; ++group) {
+        const float* weights = filter.data + group * filter.group_step + offset;
+        for (Index output = 0; output < outputs; ++output) *packed++ = weights[output * filter.output_step];
+      }
     }
     return;
   }

@@ -65,7 +65,7 @@ struct Layer {
   Images in, out;
   Point kernel, stride, dilation, pad;
   Index groups;
-  const float* filter;  // [group][panel][tap][input][kPanel], or [tap][channel] if it is depthwise
+  const float* filter;  // [group][panel][tap][input][kPanel], or [tap][input][output] if it is depthwise
   Epilogue epilogue;
   bool buffered = false;  // whether its output goes to a buffer that stays in the cache
 
@@ -96,12 +96,15 @@ struct Layer {
       }
       return;
     }
-    Vec spilled[Rows][Vectors];
-    tile.each([&](Vec& y, int row, int column) INLINED { spilled[row][column / kLanes] = y; });
-    for (Index row = 0; row < rows; ++row) finish_pixel(spilled[row], pixel + row, channel, width, destination(row));
+    Vec spilled[Rows * Vectors];
+    tile.each([&](Vec& y, int row, int column) INLINED { spilled[row * Vectors + column / kLanes] = y; });
+    float* destinations[Rows];
+    UNROLL for (int row = 0; row < Rows; ++row) destinations[row] = destination(row);
+    finish_narrow(spilled, Vectors, rows, pixel, channel, width, destinations);
   }
 
-  void finish_pixel(const Vec* sums, Index pixel, Index channel, Index width, float* destination) const;
+  void finish_narrow(const Vec* sums, Index vectors, Index rows, Index pixel, Index channel, Index width,
+                     float* const* destinations) const;
 };
 
 struct Range {

@@ -41,11 +41,15 @@ FilterView filter_view(const Call& call, Index i) {
 
 }  // namespace
 
-void Layer::finish_pixel(const Vec* sums, Index pixel, Index channel, Index width, float* destination) const {
-  for (Index i = 0; i < width; i += kLanes) {
-    Tile<1, 1> tile = {*sums++};
-    epilogue.apply(tile, 1, pixel, out.channels, channel + i, width - i);
-    store(destination + channel + i, tile.sums[0][0], width - i);
+void Layer::finish_narrow(const Vec* sums, Index vectors, Index rows, Index pixel, Index channel, Index width,
+                          float* const* destinations) const {
+  const Epilogue local = epilogue;
+  for (Index i = 0; i < width; i += kLanes, ++sums) {
+    for (Index row = 0; row < rows; ++row) {
+      Tile<1, 1> tile = {sums[row * vectors]};
+      local.apply(tile, 1, pixel + row, out.channels, channel + i, width - i);
+      store(destinations[row] + channel + i, tile.sums[0][0], width - i);
+    }
   }
 }
 

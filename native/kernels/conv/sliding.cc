@@ -1,4 +1,5 @@
-// Windows that keep channels apart: depthwise convolution and pooling.
+// Windows whose vectors run along the channels: pooling, and convolution that is depthwise or has very narrow groups.
+#include <bit>
 #include <cfloat>
 
 #include "layer.h"
@@ -11,6 +12,9 @@ namespace {
 struct Weighted {
   static INLINE Vec add(Vec sum, Vec x, Vec weight) { return sum + x * weight; }
 };
+
+// A vector holds several whole groups, which have no more inputs than outputs.
+struct Grouped : Weighted {};
 
 struct Sum {
   static INLINE Vec add(Vec sum, Vec x, Vec) { return sum + x; }
@@ -26,6 +30,7 @@ constexpr int kStrip = 7;
 struct Strip {
   Index z, y, x, count, pixel, segments;
   const float* const* sources;  // [segment][input]
+  int inputs, log_outputs;      // of a group
   float* destinations[kStrip];
 };
 
@@ -44,23 +49,44 @@ template <class Reduce, int Outputs, int Taps = 1, int Stride = 1>
 struct Slider {
   static constexpr int kInputs = (Outputs - 1) * Stride + Taps;
 
+  static INLINE void add_segment(Tile<Outputs, 1>& tile, const auto& weight, const auto& input) {
+    Vec weights[Taps];
+    UNROLL for (int tap = 0; tap < Taps; ++tap) weights[tap] = weight(tap);
+    UNROLL for (int i = 0; i < kInputs; ++i) {
+      const Vec x = input(i);
+      UNROLL for (int tap = 0; tap < Taps; ++tap) {
+        if (i < tap || (i - tap) % Stride || (i - tap) / Stride >= Outputs) continue;
+        Vec& sum = tile.sums[(i - tap) / Stride][0];
+        sum = Reduce::add(sum, x, weights[tap]);
+      }
+    }
+  }
+
   template <class Count>
   static INLINE void reduce(const Layer& layer, const Strip& strip, Index channel, Count count) {
     Tile<Outputs, 1> tile;
     tile.each([](Vec& y, int, int) INLINED { y = splat(std::is_same_v<Reduce, Max> ? -INFINITY : -0.f); });
     const float* const* sources = strip.sources;
-    for (Index segment = 0, weight = channel; segment < strip.segments; ++segment) {
-      Vec weights[Taps] = {};
-      if constexpr (std::is_same_v<Reduce, Weighted>) {
-        UNROLL for (Vec& w : weights) w = load(layer.filter + std::exchange(weight, weight + layer.groups), count);
-      }
-      UNROLL for (int i = 0; i < kInputs; ++i) {
-        const Vec input = load(*sources++ + channel, count);
-        UNROLL for (int tap = 0; tap < Taps; ++tap) {
-          if (i < tap || (i - tap) % Stride || (i - tap) / Stride >= Outputs) continue;
-          Vec& sum = tile.sums[(i - tap) / Stride][0];
-          sum = Reduce::add(sum, input, weights[tap]);
+    const Index step = layer.out.channels;
+    for (Index segment = 0; segment < strip.segments; ++segment, sources += kInputs) {
+      if constexpr (std::is_same_v<Reduce, Grouped>) {
+        const int inputs = strip.inputs, shift = strip.log_outputs;
+        const Index first = (channel >> shift) * inputs, width = (count >> shift) * inputs;
+        for (int input = 0; input < inputs; ++input) {
+          const IntVec lanes = (lane_numbers() >> shift) * inputs + input;
+          add_segment(
+              tile,
+              [&](int tap) {
+                return load(layer.filter + ((segment * Taps + tap) * inputs + input) * step + channel, count);
+              },
+              [&](int i) INLINED { return permute(load(sources[i] + first, width), lanes); });
         }
+      } else {
+        const auto weight = [&](int tap) INLINED {
+          return std::is_same_v<Reduce, Weighted> ? load(layer.filter + (segment * Taps + tap) * step + channel, count)
+                                                  : Vec{};
+        };
+        add_segment(tile, weight, [&](int i) INLINED { return load(sources[i] + channel, count); });
       }
     }
     if constexpr (std::is_same_v<Reduce, Sum>) {
@@ -88,15 +114,20 @@ struct Slider {
 
   static void run(const Layer& layer, Range rows, Range channels) {
     const auto [depth, height, width] = layer.out.size;
+    const int inputs = layer.inputs(), log_outputs = std::countr_zero(std::size_t(layer.outputs()));
     Scratch<const float*> table(layer.taps() / Taps * kInputs);
     Scratch padding(round_up(channels.end, kLanes));
-    for (Index i = channels.begin; i < channels.end; i += kLanes) {
+    for (Index i = 0; i < channels.end; i += kLanes) {
       store(&padding[i], splat(std::is_same_v<Reduce, Max> ? -FLT_MAX : 0));
     }
     for (Index row = rows.begin; row < rows.end; ++row) {
       const Index image = row / height / depth;
-      Strip strip = {
-          .z = row / height % depth, .y = row % height, .segments = layer.taps() / Taps, .sources = table.data()};
+      Strip strip = {.z = row / height % depth,
+                     .y = row % height,
+                     .segments = layer.taps() / Taps,
+                     .sources = table.data(),
+                     .inputs = inputs,
+                     .log_outputs = log_outputs};
       for (; strip.x < width; strip.x += Outputs) {
         strip.count = std::min<Index>(Outputs, width - strip.x);
         strip.pixel = row * width + strip.x;
@@ -121,11 +152,13 @@ auto slider(const Layer& layer) {
   };
   if (layer.out.size[2] < 3) return Slider<Reduce, 1>::run;
   if (is(3, 1)) return Slider<Reduce, kStrip, 3, 1>::run;
-  if constexpr (!std::is_same_v<Reduce, Sum>) {
+  if constexpr (std::is_same_v<Reduce, Weighted> || std::is_same_v<Reduce, Max>) {
     if (is(3, 2)) return Slider<Reduce, kStrip, 3, 2>::run;
   }
   if constexpr (std::is_same_v<Reduce, Weighted>) {
     if (is(5, 1)) return Slider<Reduce, kStrip, 5, 1>::run;
+    if (is(5, 2)) return Slider<Reduce, kStrip, 5, 2>::run;
+    if (is(7, 1)) return Slider<Reduce, kStrip, 7, 1>::run;
   }
   return Slider<Reduce, kStrip>::run;
 }
@@ -133,9 +166,10 @@ auto slider(const Layer& layer) {
 }  // namespace
 
 void slide_rows(const Layer& layer, Range rows, Range channels) {
-  const auto run = layer.method == Method::kDepthwise ? slider<Weighted>(layer)
-                   : layer.method == Method::kMax     ? slider<Max>(layer)
-                                                      : slider<Sum>(layer);
+  const auto run = layer.method == Method::kMax         ? slider<Max>(layer)
+                   : layer.method != Method::kDepthwise ? slider<Sum>(layer)
+                   : layer.groups == layer.out.channels ? slider<Weighted>(layer)
+                                                        : slider<Grouped>(layer);
   run(layer, rows, channels);
 }
 

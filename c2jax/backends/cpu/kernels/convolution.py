@@ -68,7 +68,9 @@ class Convolution(Kernel):
     def pack(self, x: Any, w: Any, b: Any = None) -> dict[int, Packed]:
         if self.node.op.name != PACKED_CONV or w is None or not are_float32(w) or w.ndim < 3:
             return {}
-        if self.groups < 1 or w.shape[-1] % self.groups or w.shape[-1] < 4 * self.groups:  # it would be mostly padding
+        if self.groups < 1 or w.shape[-1] % self.groups:
+            return {}
+        if self.groups > 1 and w.shape[-1] <= 4 * self.groups:  # it is read as it is, or would be mostly padding
             return {}
         layout = Panels(w.shape, self.groups, 2 * self.library.lanes, self._rounds(w.shape[:-2], *w.shape[-2:]))
         return {1: Packed(layout.pack(np.asarray(w)), layout)}

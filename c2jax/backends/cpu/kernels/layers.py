@@ -20,7 +20,7 @@ Shape = tuple[int, ...]
 class Method(IntEnum):
     DIRECT = 0
     WINOGRAD = 1
-    DEPTHWISE = 2
+    DEPTHWISE = 2  # or with narrow groups
     MAX = 3
     MEAN = 4
     MEAN_WITH_PADDING = 5
@@ -98,10 +98,15 @@ def run_layers(library: Library, x: Array, layers: Sequence[Layer], into: View |
 def convolution(shape: Shape, filter: View | Packed, window: Window, groups: int = 1, **fused: Any) -> Layer:
     """The layer that convolves images of this shape, by the method that is fastest for them."""
     outputs = groups * filter.shape[1] if isinstance(filter, View) else filter.shape[-1]
-    method = Method.DEPTHWISE if groups == shape[-1] == outputs > 1 else Method.DIRECT
+    method = Method.DEPTHWISE if is_narrow(groups, shape[-1] // groups, outputs // groups) else Method.DIRECT
     if groups == 1 and _winograd_pays(shape, outputs, window):
         method = Method.WINOGRAD
     return Layer(method, window, shape, outputs, groups, filter, **fused)
+
+
+def is_narrow(groups: int, inputs: int, outputs: int) -> bool:
+    """Whether groups of so many channels fit side by side in any vector, as those of a depthwise convolution do."""
+    return groups > 1 and inputs <= outputs and outputs in (1, 2, 4)
 
 
 def suits_winograd(kernel: Shape, strides: Shape, dilations: Shape) -> bool:
@@ -135,7 +140,7 @@ def _memory(filter: View | Packed | None) -> Array | None:
 def _needs_packing(layer: Layer) -> bool:
     if not isinstance(view := layer.filter, View):
         return False
-    by_tap = view.transpose(*range(1, len(view.shape)), 0)
+    by_tap = view.transpose(*range(2, len(view.shape)), 0, 1)
     return layer.method != Method.DEPTHWISE or not by_tap.is_dense
 
 

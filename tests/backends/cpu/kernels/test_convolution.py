@@ -49,6 +49,11 @@ def test_depthwise(case):
     check(*case)
 
 
+@given(convolutions(st.integers(2, 12), st.integers(1, 4), st.sampled_from([2, 4])))
+def test_narrow_groups(case):
+    check(*case)
+
+
 def three_by_three(pads=(1, 1, 1, 1)):
     return op("Conv", "x w b", "y", kernel=3, pads=pads, order="NHWC")
 
