@@ -14,6 +14,8 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax._src.interpreters import pxla
+from jax._src.sharding_impls import make_single_device_sharding
 from jax.core import Tracer
 from jax.sharding import Mesh, NamedSharding
 
@@ -143,8 +145,18 @@ def admit(name: str, value: Any) -> Value:
         raise BlobError(f"Blob {name!r} has dtype {value.dtype}, which Caffe2 lacks. Cast it with astype().")
     if is_strings(value):
         return value
+    if isinstance(value, np.ndarray):
+        return _from_numpy(value)
     with outermost():
-        return jax.device_put(value, may_alias=isinstance(value, np.ndarray))
+        return jax.device_put(value, may_alias=False)
+
+
+def _from_numpy(array: np.ndarray) -> jax.Array:
+    """`jax.device_put`, less the 80 us that it spends on its arguments. A recommender feeds 50 blobs a step."""
+    require_own_threads()
+    device = pxla.get_default_device()
+    aval, sharding = jax.core.ShapedArray(array.shape, array.dtype), make_single_device_sharding(device)
+    return pxla.batched_device_put(aval, sharding, [array], [device], committed=False, enable_x64=True)
 
 
 def as_numpy(name: str, value: Any) -> np.ndarray:
@@ -184,8 +196,7 @@ def adopt(value: Value) -> Value:
     if isinstance(value, Int8Tensor):
         return replace(value, data=adopt(value.data))
     if isinstance(value, np.ndarray | np.generic) and not is_strings(value):
-        with outermost():
-            return jax.device_put(np.asarray(value))
+        return _from_numpy(np.asarray(value))
     return value
 
 

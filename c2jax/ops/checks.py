@@ -32,8 +32,9 @@ def require_in_range(indices: Array, size: int, what: str = "index", *, low: int
     if indices.size:
         bad = ((indices < low) | (indices >= size if size <= jnp.iinfo(indices.dtype).max else False)) & where
         # JAX lowers an int64 argmax in the caller's mode, which may be the 32-bit one.
-        first = indices.ravel()[jax.lax.argmax(bad.ravel(), 0, np.int32) if is_traced(bad) else bad.argmax()]
-        require(~bad.any(), f"{what} {{}} is out of range; it must be at least {low} and below {size}", first)
+        first = jax.lax.argmax(bad.ravel(), 0, np.int32) if is_traced(bad) else bad.argmax()
+        message = f"{what} {{}} is out of range; it must be at least {low} and below {size}"
+        require(~bad.ravel()[first], message, indices.ravel()[first])  # XLA would make four kernels of `bad.any()`
 
 
 def narrowed(x: Value, name: str) -> Value:

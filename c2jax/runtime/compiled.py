@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -87,22 +87,27 @@ class Executable:
     def embedded_bytes(self) -> int:
         return self._computation.embedded_bytes
 
-    def __call__(self, donated: list[Value], traced: list[Value], caller: Graph) -> list[Value]:
+    def __call__(self, donated: list[Value], traced: list[Value], caller: Graph, checked: bool = False) -> list[Value]:
+        """Inputs that `check` has passed are not checked again."""
+        if checked:
+            return list(self._halves[1](donated, traced))
         values, error = self.jitted(donated, traced)
         self._raise(error, caller)
         return list(values)
 
     def check(self, donated: list[Value], traced: list[Value], caller: Graph) -> None:
-        """Raise what a call would, while the donated inputs are still whole. XLA drops all that no check needs."""
+        """Raise what a call would, while the donated inputs are still whole."""
+        checks = self._halves[0]
         if self._has_checks is None:
-            self._has_checks = bool(jax.tree.leaves(self.jitted.trace(donated, traced).out_info[1]))
+            self._has_checks = bool(jax.tree.leaves(checks.trace(donated, traced).out_info))
         if self._has_checks:
-            self._raise(self._checks(donated, traced), caller)
+            self._raise(checks(donated, traced), caller)
 
     @cached_property
-    def _checks(self) -> Any:
-        net = self._computation.net
-        return jax.jit(lambda donated, traced: net(donated, traced)[1], compiler_options=self._options)
+    def _halves(self) -> tuple[Any, Any]:
+        """The checks, and the values. They share one trace, and XLA drops from each what only the other needs."""
+        net, jit = jax.jit(self._computation.net, inline=True), partial(jax.jit, compiler_options=self._options)
+        return jit(lambda *inputs: net(*inputs)[1]), jit(lambda *inputs: net(*inputs)[0], donate_argnums=0)
 
     def _raise(self, error: checkify.Error, caller: Graph) -> None:
         if message := error.get():

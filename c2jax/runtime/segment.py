@@ -68,7 +68,7 @@ class Segment:
             copies = before_donating(self.donated, inputs)
             with warnings.catch_warnings():  # an operator may write in place and yet change the shape
                 warnings.filterwarnings("ignore", "Some donated buffers were not usable")
-                values = executable([copies.get(var, inputs[var]) for var in self.donated], traced, self.graph)
+                values = executable([copies.get(v, inputs[v]) for v in self.donated], traced, self.graph, checked=True)
         else:
             values = executable(donated, traced, self.graph)
         if not executable.shared:  # an error in tracing it would have named this net's blobs
