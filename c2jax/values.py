@@ -9,6 +9,7 @@ plain `bytes`, or one of the immutable objects that some operators keep their st
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import jax
@@ -18,6 +19,7 @@ from jax._src.interpreters import pxla
 from jax._src.sharding_impls import make_single_device_sharding
 from jax.core import Tracer
 from jax.sharding import Mesh, NamedSharding
+from jaxlib.xla_client import batched_device_put
 
 from c2jax.errors import BlobError
 from c2jax.forks import require_own_threads
@@ -140,23 +142,27 @@ def admit(name: str, value: Any) -> Value:
     if isinstance(value, str):
         return value.encode()
     if not isinstance(value, jax.Array):
-        value = _copy_as_numpy(name, value)
+        value = _as_native_numpy(name, value)
     if value.dtype not in _HELD:
         raise BlobError(f"Blob {name!r} has dtype {value.dtype}, which Caffe2 lacks. Cast it with astype().")
     if is_strings(value):
         return value
     if isinstance(value, np.ndarray):
-        return _from_numpy(value)
+        return _from_numpy(value, copy=True)
     with outermost():
         return jax.device_put(value, may_alias=False)
 
 
-def _from_numpy(array: np.ndarray) -> jax.Array:
+def _from_numpy(array: np.ndarray, copy: bool = False) -> jax.Array:
     """`jax.device_put`, less the 80 us that it spends on its arguments. A recommender feeds 50 blobs a step."""
     require_own_threads()
     device = pxla.get_default_device()
-    aval, sharding = jax.core.ShapedArray(array.shape, array.dtype), make_single_device_sharding(device)
-    return pxla.batched_device_put(aval, sharding, [array], [device], committed=False, enable_x64=True)
+    return batched_device_put(
+        _aval(array.shape, array.dtype), _sharding(device), [array], [device], False, force_copy=copy, enable_x64=True
+    )
+
+
+_aval, _sharding = lru_cache(1024)(jax.core.ShapedArray), lru_cache(64)(make_single_device_sharding)
 
 
 def as_numpy(name: str, value: Any) -> np.ndarray:
@@ -168,7 +174,7 @@ def as_numpy(name: str, value: Any) -> np.ndarray:
     return array.astype(np.float32) if array.dtype == np.float64 and not hasattr(value, "dtype") else array
 
 
-def _copy_as_numpy(name: str, value: Any) -> np.ndarray:
+def _as_native_numpy(name: str, value: Any) -> np.ndarray:
     array = as_numpy(name, value)
     if array.dtype.kind in "OSUT":
         items = np.asarray(value, object).ravel().tolist()
@@ -176,7 +182,7 @@ def _copy_as_numpy(name: str, value: Any) -> np.ndarray:
             raise BlobError(f"Blob {name!r} is a {type(value).__name__}, not an array of numbers or strings.")
         encoded = [item.encode() if isinstance(item, str) else item for item in items]
         return np.array(encoded, object).reshape(array.shape)
-    return np.array(array, array.dtype.newbyteorder("="), order="C")
+    return np.asarray(array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="), order="C")
 
 
 def is_repeated(value: Value) -> bool:

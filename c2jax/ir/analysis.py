@@ -43,6 +43,11 @@ def readers(graph: Graph) -> Counter[Var]:
     return Counter([*(var for node in graph.nodes for var in node.inputs), *graph.outputs])
 
 
+def looked_up(graph: Graph) -> set[Var]:
+    """The tables of which it picks rows."""
+    return {node.inputs[node.traits.lookup[0]] for node in graph.nodes if node.traits.lookup}
+
+
 def streams(graph: Graph) -> dict[int, Node]:
     """The seed of each random stream that the graph draws from, with the first node that does."""
     return {int(var.name): node for var, node in graph.inputs.items() if var.version == STREAM}

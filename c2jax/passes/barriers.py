@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import jax
 
+from c2jax.ir.analysis import looked_up
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.table import Primitive
 from c2jax.values import Value, is_traced
@@ -25,7 +26,7 @@ BARRIER = Primitive("Barrier", _barrier, transparent=True)
 
 def order_reads_before_updates(graph: Graph, donated: Collection[Var]) -> Graph:
     """Tie each reader of a donated table to that table. Unless its update must wait for them, XLA copies it."""
-    tables = {node.inputs[node.traits.lookup[0]] for node in graph.nodes if node.traits.lookup}.intersection(donated)
+    tables = looked_up(graph).intersection(donated)
 
     def tied(node: Node) -> list[Var]:
         written = {var.name for var in node.outputs}

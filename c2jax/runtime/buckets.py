@@ -111,12 +111,13 @@ class Padder:
 def pad(value: Value, capacity: int) -> Value:
     """Copies of the last row are valid wherever that row is: as ids, and under a logarithm."""
 
-    def extend(rows: np.ndarray) -> np.ndarray:
+    def extend(leaf: Value) -> np.ndarray:
+        rows = np.asarray(leaf)
         padded = np.empty((capacity, *rows.shape[1:]), rows.dtype)
         padded[: len(rows)], padded[len(rows) :] = rows, rows[-1] if len(rows) else 0
         return padded
 
-    return jax.tree.map(lambda rows: extend(np.asarray(rows)), value)
+    return jax.tree.map(extend, value)
 
 
 def unpad(value: Value, size: int) -> Value:

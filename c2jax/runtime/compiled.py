@@ -1,12 +1,13 @@
 """One segment, for one signature, as one `jax.jit` of the interpreter."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 from jax.sharding import NamedSharding
@@ -21,11 +22,18 @@ from c2jax.errors import OperatorError
 from c2jax.ir.analysis import walk
 from c2jax.ir.graph import Graph, Var
 from c2jax.ir.interpret import interpret
+from c2jax.ir.shapes import abstract
 from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import TARGET, Target, platform, targeting
 from c2jax.passes.padding import Axis
 from c2jax.passes.pipeline import specialize
+from c2jax.passes.updates import split_updates
 from c2jax.values import Value, as_broadcast, is_repeated, is_traced
+
+_COUNTS = Var("", role="counts")  # the last input, if any are padded: the real rows of each axis
+
+Finish: TypeAlias = Callable[[list[Value]], list[Value]]
+"""The rest of a call, which cannot fail. It takes the inputs to donate, and gives all outputs."""
 
 
 @dataclass(eq=False)
@@ -49,7 +57,10 @@ class _Computation:
         return outputs, error
 
     def _evaluate(self, values: list[Value]) -> list[Value]:
-        env = interpret(self.graph.nodes, {**dict(zip(self.inputs, values, strict=True)), **self.static})
+        env = {**dict(zip(self.inputs, values, strict=True)), **self.static}
+        if self.axes:
+            env.update(zip((axis.count for axis in self.axes), jnp.unstack(env[_COUNTS]), strict=True))
+        env = interpret(self.graph.nodes, env)
         self.embedded_bytes = bytes_in([x for x in env.values() if not is_traced(x) and not is_repeated(x)])
         outputs = {var: as_broadcast(env[var]) for var in self.segment.outputs}
         if mesh := self.target.mesh:
@@ -74,9 +85,9 @@ class Executable:
     ) -> None:
         """`static` values are compiled in. `layouts` are those of the inputs that lie on the target's mesh."""
         target = TARGET.get()._replace(platform=platform(), split_rows=split_rows(types, layouts))
-        self.segment = segment
+        self.segment, self._types, self._donated = segment, types, donated
         self.graph = choose_kernels(specialize(segment, types, donated, axes, target), library_for(target))
-        inputs = [*donated, *traced, *(axis.count for axis in axes)]
+        inputs = [*donated, *traced, *[_COUNTS] * bool(axes)]
         self._computation = _Computation(segment, self.graph, inputs, static, axes, layouts, target)
         self._options = xla.compiler_options(platform(), segment.nodes)
         self.jitted = jax.jit(self._computation.net, donate_argnums=0, compiler_options=self._options)
@@ -85,23 +96,33 @@ class Executable:
 
     @property
     def embedded_bytes(self) -> int:
-        return self._computation.embedded_bytes
+        split = vars(self).get("_split")
+        return self._computation.embedded_bytes + (split.early.embedded_bytes if split else 0)
 
     def __call__(self, donated: list[Value], traced: list[Value], caller: Graph, checked: bool = False) -> list[Value]:
-        """Inputs that `check` has passed are not checked again."""
+        """Inputs that `begin` has passed are not checked again."""
         if checked:
             return list(self._halves[1](donated, traced))
         values, error = self.jitted(donated, traced)
         self._raise(error, caller)
         return list(values)
 
-    def check(self, donated: list[Value], traced: list[Value], caller: Graph) -> None:
+    def begin(self, donated: list[Value], traced: list[Value], caller: Graph) -> Finish:
         """Raise what a call would, while the donated inputs are still whole."""
+        if self._split:
+            return self._split.begin(donated, traced, caller)
         checks = self._halves[0]
         if self._has_checks is None:
             self._has_checks = bool(jax.tree.leaves(checks.trace(donated, traced).out_info))
         if self._has_checks:
             self._raise(checks(donated, traced), caller)
+        return lambda donated: self(donated, traced, caller, checked=True)
+
+    @cached_property
+    def _split(self) -> "_Split | None":
+        whole = self._computation
+        graphs = None if whole.target.mesh else split_updates(self.segment, self._donated)
+        return graphs and _Split(whole, self._types, self._donated, *graphs)
 
     @cached_property
     def _halves(self) -> tuple[Any, Any]:
@@ -112,6 +133,33 @@ class Executable:
     def _raise(self, error: checkify.Error, caller: Graph) -> None:
         if message := error.get():
             raise OperatorError(_renamed(message.removesuffix(" (`check` failed)"), self.segment, caller))
+
+
+class _Split:
+    """The executables for the two graphs of `split_updates`."""
+
+    def __init__(
+        self, whole: _Computation, types: Mapping[Var, Value], donated: Sequence[Var], early: Graph, late: Graph
+    ) -> None:
+        self._whole, self._types, self._donated, self._late_graph = whole, types, donated, late
+        self._shared = whole.static, whole.axes, whole.layouts
+        self.early = Executable(early, types, [], [var for var in whole.inputs if var != _COUNTS], *self._shared)
+        self._handed_on = [var for var in late.inputs if var not in donated and var not in whole.static]
+        self._late: Executable | None = None
+
+    def begin(self, donated: list[Value], traced: list[Value], caller: Graph) -> Finish:
+        made = dict(zip(self.early.segment.outputs, self.early([], donated + traced, caller), strict=True))
+        env = dict(zip(self._whole.inputs, donated + traced, strict=True)) | made
+        handed_on = [env[var] for var in (*self._handed_on, _COUNTS) if var in env]
+        late = self._late = self._late or Executable(
+            self._late_graph, {**self._types, **abstract(made)}, self._donated, self._handed_on, *self._shared
+        )
+
+        def finish(donated: list[Value]) -> list[Value]:
+            env.update(zip(late.segment.outputs, late(donated, handed_on, caller, checked=True), strict=True))
+            return [env[var] for var in self._whole.segment.outputs]
+
+        return finish
 
 
 def _renamed(message: str, traced: Graph, caller: Graph) -> str:

@@ -1,13 +1,15 @@
-"""Images that a script's net leaves behind channels-last.
+"""Blobs that a script's net leaves behind unfinished, such as images that are still channels-last.
 
 A net leaves every activation and gradient in the workspace, and a script reads few of them, if any. So each is
-transposed back only when it is read. Only a store and its tapes hold such blobs, and never a `Workspace`.
+finished only when it is read. Only a store and its tapes hold such blobs, and never a `Workspace`.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from c2jax.ir.graph import Var
 from c2jax.passes.layout import NHWC
@@ -15,23 +17,26 @@ from c2jax.values import Value, outermost
 
 
 class Deferred:
-    """An NCHW image that is held as NHWC until it is first read."""
+    """An array that is made when it is first read."""
 
-    def __init__(self, image: jax.Array) -> None:
-        self.size, self.dtype = image.size, image.dtype
-        self._held = image, False
+    def __init__(self, make: Callable[[], jax.Array], size: int, dtype: np.dtype) -> None:
+        self.size, self.dtype = size, dtype
+        self._held: jax.Array | Callable[[], jax.Array] = make
 
     def settle(self) -> jax.Array:
-        image, is_nchw = self._held
-        if not is_nchw:
+        if not isinstance(held := self._held, jax.Array):
             with outermost():
-                self._held = (image := jnp.moveaxis(image, -1, 1)), True
-        return image
+                self._held = held = held()
+        return held
 
 
 def deferring(results: Mapping[Var, Value]) -> dict[Var, Value]:
     """A program's results, under the variables that the net has for them."""
-    return {var._replace(role=""): Deferred(x) if var.role == NHWC else x for var, x in results.items()}
+    return dict(_as_nchw(var, x) if var.role == NHWC else (var, x) for var, x in results.items())
+
+
+def _as_nchw(var: Var, image: jax.Array) -> tuple[Var, Deferred]:
+    return var._replace(role=""), Deferred(partial(jnp.moveaxis, image, -1, 1), image.size, image.dtype)
 
 
 def settle(value: Value) -> Value:

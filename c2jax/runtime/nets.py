@@ -20,6 +20,7 @@ from c2jax.kernels.target import TARGET
 from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import NetDef
 from c2jax.runtime import tape
+from c2jax.runtime.bag_gradients import without_bag_gradients
 from c2jax.runtime.cache import BULKY, LINKED_NODE, cached, graph_bytes
 from c2jax.runtime.deferred import Deferred, deferring, settle, settled
 from c2jax.runtime.donation import Ownership, held_once
@@ -170,6 +171,7 @@ def prepare_span(
         graph = cached((whole, outputs), lambda: (replace(whole, outputs=outputs), span.size), bulky=bulky)
     given = gather(graph.inputs, state)
     if isinstance(donate, Ownership):
+        graph, _ = without_bag_gradients(graph, given)
         updated = donate.worth_donating(graph.updates, given)
         return prepare(graph, given, donate=updated, atomic=True, defer=True), given
     return prepare(graph, given, donate=held_once(graph.updates, given) if donate else ()), given
@@ -185,6 +187,9 @@ def _run_span(span: Span, state: State, keep: Collection[str] | None, donate: bo
         results = program(given, donate.before_donating)
         donate.settle(given, results, program.fresh_outputs)
         results = deferring(results)
+        if gradients := without_bag_gradients(span.linked_to(state.tapes), given)[1]:
+            values = given | results
+            results |= {each.rows: each.deferred(values, donate) for each in gradients}
         given |= {
             var: x for var in given if var == Var(var.name) and isinstance(x := state.blobs.get(var.name), Deferred)
         }

@@ -13,12 +13,13 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 from c2jax import limits
+from c2jax.backends.cpu.pages import move_to_huge_pages
 from c2jax.caches import KB, release_free_memory
-from c2jax.ir.analysis import known_while_tracing
+from c2jax.ir.analysis import known_while_tracing, looked_up
 from c2jax.ir.fingerprint import fingerprint
 from c2jax.ir.graph import Graph, Var
 from c2jax.ir.shapes import abstract
-from c2jax.kernels.target import TARGET
+from c2jax.kernels.target import TARGET, platform
 from c2jax.passes.padding import Axis, ragged_axes, why_not_padded
 from c2jax.runtime.buckets import Padder
 from c2jax.runtime.cache import CACHE, executable_bytes
@@ -62,17 +63,21 @@ class Segment:
         inputs, axes = ({**env, **padded}, padder.axes) if padded else (env, ())
         key, executable = self.executable(inputs, axes)
         donated = [inputs[var] for var in self.donated]
-        traced = [inputs[var] for var in self.traced] + [inputs[axis.count] for axis in axes]
+        traced = [inputs[var] for var in self.traced]
+        if axes:
+            traced.append(np.int32([inputs[axis.count] for axis in axes]))  # each transfer has its cost
         if before_donating and donated:
-            executable.check(donated, traced, self.graph)
+            finish = executable.begin(donated, traced, self.graph)
             copies = before_donating(self.donated, inputs)
             with warnings.catch_warnings():  # an operator may write in place and yet change the shape
                 warnings.filterwarnings("ignore", "Some donated buffers were not usable")
-                values = executable([copies.get(v, inputs[v]) for v in self.donated], traced, self.graph, checked=True)
+                values = finish([copies.get(var, inputs[var]) for var in self.donated])
         else:
             values = executable(donated, traced, self.graph)
         if not executable.shared:  # an error in tracing it would have named this net's blobs
             _executables[key], executable.shared = executable, True
+            if self.donated and platform() == "cpu" and not TARGET.get().mesh and looked_up(self.graph):
+                move_to_huge_pages(values[: len(self.donated)])
         outputs = dict(zip(self.graph.outputs, values, strict=True))
         return padder.trim(outputs, padded) if padded else outputs
 

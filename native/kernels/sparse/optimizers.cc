@@ -16,6 +16,11 @@ struct Gradient {
         count(std::clamp<Index>(Integers{call.input("count")}[0], 0, rows.rows)),
         width(rows.floats()) {}
 
+  template <class Rule>
+  void update(std::initializer_list<Table> tables, const Rule& rule) const {
+    update_rows(ids, count, tables, rule, &rows);
+  }
+
   // An output that has a row for each id, or null if the net does not take it.
   float* steps(const Call& call, size_t output) const {
     if (output >= call.outputs.size()) return nullptr;
@@ -39,7 +44,7 @@ KERNEL(sparse_adagrad) {
   const Table param = call.outputs[0], moment = call.outputs[1];
   const float lr = call.real("lr"), epsilon = call.real("epsilon"), *decay = call.input("decay").as();
   const bool rowwise = call.integer("rowwise"), per_id = call.input("decay").size() > 1;
-  update_rows(grad.ids, grad.count, {param, moment}, [=](Index id, Index i) INLINED {
+  grad.update({param, moment}, [=](Index id, Index i) INLINED {
     float *w = param.row(id), *h = moment.row(id);
     const float *g = grad.rows.row(i), shrink = decay ? decay[per_id ? i : 0] : 0;
     const auto decayed = [&](Index j, auto n)
@@ -68,7 +73,7 @@ KERNEL(sparse_adam) {
   const float keep2 = call.real("beta2"), take2 = call.real("beta2", 1);
   const bool rowwise = call.integer("rowwise"), adaptive = call.real("adaptive");
   float* steps = grad.steps(call, 3);
-  update_rows(grad.ids, grad.count, {param, first, second}, [=](Index id, Index i) INLINED {
+  grad.update({param, first, second}, [=](Index id, Index i) INLINED {
     float *w = param.row(id), *m = first.row(id), *v = second.row(id);
     const auto slope = [g = grad.rows.row(i)](Index j, auto n) INLINED { return load(g + j, n); };
     if (rowwise) *v = keep2 * *v + take2 * mean_square(grad.width, slope);
@@ -89,7 +94,7 @@ KERNEL(sparse_adadelta) {
   const Table param = call.outputs[0], moment = call.outputs[1], delta = call.outputs[2];
   const float lr = call.real("lr"), epsilon = call.real("epsilon");
   const float keep = call.real("decay"), take = call.real("decay", 1);
-  update_rows(grad.ids, grad.count, {param, moment, delta}, [=](Index id, Index i) INLINED {
+  grad.update({param, moment, delta}, [=](Index id, Index i) INLINED {
     float *w = param.row(id), *h = moment.row(id), *d = delta.row(id);
     for_vectors(grad.width, [&](Index j, auto n) INLINED {
       const Vec g = load(grad.rows.row(i) + j, n), squares = keep * load(h + j, n) + take * (g * g);
@@ -107,7 +112,7 @@ KERNEL(sparse_momentum) {
   const float lr = call.real("lr"), momentum = call.real("momentum");
   const bool nesterov = call.integer("nesterov");
   float* steps = grad.steps(call, 2);
-  update_rows(grad.ids, grad.count, {param, moment}, [=](Index id, Index i) INLINED {
+  grad.update({param, moment}, [=](Index id, Index i) INLINED {
     float *w = param.row(id), *m = moment.row(id);
     for_vectors(grad.width, [&](Index j, auto n) INLINED {
       const Vec before = momentum * load(m + j, n), after = before + lr * load(grad.rows.row(i) + j, n);
@@ -125,13 +130,12 @@ KERNEL(scatter_weighted_sum) {
   const Table param = call.outputs[0];
   const float scale = call.real("scale"), lr = call.real("lr");
   if (scale != 1) {
-    update_rows(grad.ids, grad.count, {param}, [=](Index id, Index) INLINED {
+    grad.update({param}, [=](Index id, Index) INLINED {
       float* w = param.row(id);
       for_vectors(grad.width, [&](Index j, auto n) INLINED { store(w + j, scale * load(w + j, n), n); });
     });
   }
-  update_rows(grad.ids, grad.count, {param},
-              [=](Index id, Index i) INLINED { add_scaled(param.row(id), grad.rows.row(i), lr, grad.width); });
+  grad.update({param}, [=](Index id, Index i) INLINED { add_scaled(param.row(id), grad.rows.row(i), lr, grad.width); });
 }
 
 }  // namespace c2jax

@@ -45,9 +45,10 @@ struct Table {
 };
 
 // Calls `update(id, i)` for each of the first `count` ids that is in range. A repeated id sees its earlier updates,
-// since all its turns fall to one task, in their order.
+// since all its turns fall to one task, in their order. Row `i` of `per_id` is prefetched too.
 template <class Update>
-void update_rows(Integers ids, Index count, std::initializer_list<Table> tables, const Update& update) {
+void update_rows(Integers ids, Index count, std::initializer_list<Table> tables, const Update& update,
+                 const Table* per_id = nullptr) {
   const Table first = *tables.begin();
   const Index most = threads() > 1 ? 4 * threads() : 1;
   const Index tasks = std::clamp<Index>(count * (first.bytes + 64) / 65536, 1, most);
@@ -69,6 +70,7 @@ void update_rows(Integers ids, Index count, std::initializer_list<Table> tables,
     for (Index turn = begin - kAhead; turn < end; ++turn) {
       if (turn + kAhead < end) {
         for (const Table& table : tables) table.prefetch(ids[turns[turn + kAhead]]);
+        if (per_id) per_id->prefetch(turns[turn + kAhead]);
       }
       if (turn >= begin) update(ids[turns[turn]], turns[turn]);
     }
