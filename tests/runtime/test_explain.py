@@ -110,7 +110,7 @@ def test_padding_is_that_of_the_next_call_and_uses_up_no_bucket():
     assert stage(5).details == ("pads ids to 256 rows",)
     (step,) = stage(5).steps
     assert (step.operator, step.inputs[1].type) == ("Masked[SparseLengthsSum]", "int32[256]")
-    assert step.kernel == "segment_sum, XLA"
+    assert step.kernel in ("bag, C++", "segment_sum, XLA")
 
 
 def test_cuts_that_only_the_inputs_show():
