@@ -10,13 +10,9 @@ import numpy as np
 from c2jax.ir.analysis import walk
 from c2jax.ir.graph import Node
 from c2jax.ops.pullback import PULLBACK
-from c2jax.passes.layout import MATERIALIZE
 
 # Without the second option, YNNPACK takes the convolutions before oneDNN sees them.
 ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
-
-# YNNPACK's reductions are 4 times as fast as XLA's, but they absorb every layer before them that no barrier holds back.
-_REDUCTIONS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 _LEAST_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
@@ -56,7 +52,7 @@ def compiler_options(platform: str, nodes: Sequence[Node] = ()) -> dict[str, Any
     if any(node.op is PULLBACK for node in nodes):
         options |= _LEAST_MEMORY
     if has_onednn():
-        options |= ONEDNN | (_REDUCTIONS if any(node.op is MATERIALIZE for node in nodes) else {})
+        options |= ONEDNN
         options["xla_disable_hlo_passes"] += ",onednn-ops-rewriter"  # its softmax gives numbers where NaN is due
     # Older jaxlibs make one kernel of a small loop, and fail if an operator in it holds a barrier.
     if jax.__version_info__ < (0, 12) and any(node.subgraphs for node in walk(nodes)):

@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,7 +21,7 @@ from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
 from c2jax.ops.pullback import PULLBACK
 from c2jax.ops.registry import built_in
 from c2jax.passes.affine import against_image, is_whole_array
-from c2jax.values import Value, is_float
+from c2jax.values import Value
 
 # The roles of transposed variables: an image, and the filter of a convolution in either order.
 NHWC, _PACKED, _PACKED_NHWC = "NHWC", "packed", "packed NHWC"
@@ -30,15 +29,8 @@ NHWC, _PACKED, _PACKED_NHWC = "NHWC", "packed", "packed NHWC"
 _TRANSPOSE, _PACKED_CONV = built_in("Transpose"), built_in(PACKED_CONV)
 _TO_NHWC, _TO_NCHW = built_in("NCHW2NHWC"), built_in("NHWC2NCHW")  # unlike Transpose, these are rowwise
 
+_STARTS = {*CONVOLUTIONS, "ConvTranspose"}
 _OTHER_OUTPUTS_ARE_NO_IMAGES = {"Concat", "GroupNorm", "InstanceNorm", "SpatialBN"}
-
-
-class _Materialize(Wrapper):
-    """Keeps a result and its gradient in memory. XLA would recompute a whole residual chain for each reader."""
-
-    def call(self, node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
-        y, *others = call(wrapped(node), *inputs, count=count)
-        return [jax.lax.optimization_barrier(y) if is_float(y) else y, *others]
 
 
 class _LegacyBroadcast(Wrapper):
@@ -49,13 +41,13 @@ class _LegacyBroadcast(Wrapper):
         return call(wrapped(node), *inputs, count=count)
 
 
-MATERIALIZE, _LEGACY_BROADCAST = _Materialize("Materialize"), _LegacyBroadcast("LegacyBroadcast")
+_LEGACY_BROADCAST = _LegacyBroadcast("LegacyBroadcast")
 
 
 def channels_last(graph: Graph, ranks: Mapping[Var, int | None], platform: str, defer: bool = False) -> Graph:
     """With `defer`, an intermediate image is output as NHWC, and the caller transposes it if anyone asks for it."""
-    convolutions = [node for node in graph.nodes if node.op.name in CONVOLUTIONS and node.outputs]
-    trains = any(wrapped(node).op.name in CONVOLUTIONS for node in graph.nodes if node.op is PULLBACK)
+    convolutions = [node for node in graph.nodes if node.op.name in _STARTS and node.outputs]
+    trains = any(wrapped(node).op.name in _STARTS for node in graph.nodes if node.op is PULLBACK)
     if not convolutions and not trains:
         return graph
     if platform != "cpu":
@@ -64,7 +56,7 @@ def channels_last(graph: Graph, ranks: Mapping[Var, int | None], platform: str, 
             return _noting(graph, "cuDNN chooses the layouts for training")
         if not graph.constants and 2 * len(results.intersection(graph.outputs)) >= len(results):
             return _noting(graph, "most results of convolutions are outputs, and would have to be transposed back")
-    rewriter = _Rewriter(graph, ranks, materializes=trains)
+    rewriter = _Rewriter(graph, ranks)
     for node in graph.nodes:
         rewriter.add(node)
     return rewriter.finish(defer and platform == "cpu")
@@ -92,8 +84,8 @@ class _Form(NamedTuple):
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, ranks: Mapping[Var, int | None], materializes: bool) -> None:
-        self.graph, self.read, self.materializes = graph, readers(graph), materializes
+    def __init__(self, graph: Graph, ranks: Mapping[Var, int | None]) -> None:
+        self.graph, self.read = graph, readers(graph)
         self.constants, self.notes = dict(graph.constants), list(graph.notes)
         self.ranks = {**ranks, **{var: getattr(value, "ndim", None) for var, value in graph.constants.items()}}
         self.nodes: list[Node] = []
@@ -139,6 +131,8 @@ class _Rewriter:
         name, arguments, traits = node.op.name, node.arguments, node.traits
         if name in CONVOLUTIONS and arguments["activation"] != "Relu":
             return self._packed(node)
+        if name == "ConvTranspose" and arguments["order"] == "NCHW" and (rank := self._filter_rank(node)):
+            return _Form(_with(node, order="NHWC"), {0: NHWC, 1: NHWC}, rank)
         at_hand = [(var, NHWC) in self.transposed for var in node.inputs]
         if not any(at_hand) or not (rank := self.ranks.get(node.inputs[0])):
             return None
@@ -156,17 +150,21 @@ class _Rewriter:
             return self._with_constant(node, rank)
         realigns = arguments.get("broadcast") and (arguments.get("axis") not in (None, -1, 0) or arguments["axis_str"])
         if self._common_rank(node) and not realigns:
-            return _Form(self._materialized(node) if len(node.inputs) == 1 else _aligned(node), every_input, rank)
+            return _Form(_aligned(node), every_input, rank)
         return None
+
+    def _filter_rank(self, conv: Node) -> int | None:
+        rank = self.ranks.get(conv.inputs[1])
+        return rank if rank and rank >= 3 else None
 
     def _packed(self, conv: Node) -> _Form | None:
         w, nchw = conv.inputs[1], conv.arguments["order"] == "NCHW"
-        if (rank := self.ranks.get(w) or 0) < 3:
+        if not (rank := self._filter_rank(conv)):
             self.notes.append("a convolution is not packed: its filter is not known to have 3 or more dimensions")
-        if rank < 3 or not (nchw or w in self.constants):
+        if not rank or not (nchw or w in self.constants):
             return None
         arguments = {name: value for name, value in conv.arguments.items() if name not in ("order", "activation")}
-        packed = self._materialized(_PACKED_CONV(conv.site, conv.inputs, conv.outputs, **arguments))
+        packed = _PACKED_CONV(conv.site, conv.inputs, conv.outputs, **arguments)
         return _Form(packed, {0: NHWC, 1: _PACKED} if nchw else {1: _PACKED_NHWC}, rank, nchw)
 
     def _with_constant(self, node: Node, rank: int) -> _Form | None:
@@ -176,9 +174,6 @@ class _Rewriter:
             return None
         self.constants[aligned := node.outputs[0].derive("operand")] = np.asarray(value).reshape(shape)
         return _Form(_aligned(replace(node, inputs=(node.inputs[0], aligned))), {0: NHWC, 1: NHWC}, rank)
-
-    def _materialized(self, node: Node) -> Node:
-        return MATERIALIZE(node) if self.materializes else node
 
     def _add_pullback(self, node: Node) -> None:
         forward, seeded, varied = wrapped(node), node.arguments["seeded"], node.arguments["varied"]

@@ -70,10 +70,11 @@ def test_an_operator_that_cannot_follow_gets_its_input_back(last, outputs):
         ([op("Relu", "conv", "conv"), op("Sum", "conv x", "y")], "", []),
         ([op("MaxPool", "conv", "y", kernel_h=1, kernel_w=2), op("AveragePool", "y", "y", kernel=2)], "", []),
         ([op("Tanh", "conv", "side"), op("Concat", "conv side", "y sizes", axis=1)], "sizes", []),
+        ([op("ConvTranspose", "conv w bias", "y", kernel=3, stride_h=2, stride_w=1)], "bias_grad", []),
         ([op("LRN", "conv", "y scales", size=3, alpha=0.5, beta=0.75)], "", []),
         ([op("LRN", "conv", "y scales", size=3, alpha=0.5, beta=0.75)], "scales", ["LRN"]),
     ],
-    ids=["SpatialBN", "a residual", "pooling", "Concat", "LRN", "LRN with its scales read"],
+    ids=["SpatialBN", "a residual", "pooling", "Concat", "ConvTranspose", "LRN", "LRN with its scales read"],
 )
 def test_a_gradient_follows_its_forward_operator(layers, outputs, behind):
     graph = graph_of(step(*layers), f"loss w_grad x_grad {outputs}")

@@ -4,6 +4,7 @@ from c2jax.backends.cpu.kernels import (  # noqa: F401
     bags,
     batch_norm,
     convolution,
+    elementwise,
     int8,
     pooling,
     products,
