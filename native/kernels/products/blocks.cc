@@ -41,7 +41,12 @@ void multiply_tiles(Input a, Input panels, Index ahead, Index depth, Index colum
   }
   for (Index column = 0; column < columns; column += kPanel) {
     const float* panel = panels[column / kPanel];
-    UNROLL for (int row = 0; row < Height; ++row) __builtin_prefetch(result.y[row] + column + kPanel - 1, 1);
+    UNROLL for (int row = 0; row < Height; ++row) {
+      for (int at = 0; at < kPanel; at += 16) {
+        __builtin_prefetch(result.y[row] + column + at, 1);
+        if (result.addend.data) __builtin_prefetch(result.addend[row] + column + at);
+      }
+    }
     Tile<Height> tile = {};
     tile.add_product(rows, depth, panel, panel + ahead);
     if (column + kPanel <= columns) {

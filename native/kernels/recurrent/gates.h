@@ -5,8 +5,6 @@
 
 namespace c2jax::recurrent {
 
-constexpr Index kActivationCost = 32;  // in multiplications of a product
-
 // e^x = power * (1 + rest), for x in [-87, 89].
 struct Exponential {
   Vec power, rest;

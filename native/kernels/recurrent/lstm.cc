@@ -21,6 +21,26 @@ struct History {
   Input before(Index step) const { return step ? later.from((step - 1) * batch, 0) : first; }
 };
 
+// Sequences are independent, so threads that share out only rows never wait for each other. But then each reads all
+// weights in each step, which takes enough rows to hide.
+Grid divide(Index batch, Index size, bool has_weights) {
+  constexpr Index kActivationCost = 32;  // in multiplications
+  Grid grid(batch, size, kGates * (kActivationCost + (has_weights ? size : 0)));
+  const Index least_rows = has_weights ? std::clamp<Index>(size / 40, 1, 32) : 1;
+  if (grid.size() > 1 && batch >= least_rows * threads()) grid.down = threads(), grid.across = 1;
+  return grid;
+}
+
+template <class Body>
+void for_steps(Index steps, const Grid& grid, const Body& body) {
+  const Index together = grid.across == 1 ? steps : 1;
+  for (Index first = 0; first < steps; first += together) {
+    parallel_for(grid.size(), [&](Index i) {
+      for (Index step = first; step < first + together; ++step) body(step, grid[i]);
+    });
+  }
+}
+
 }  // namespace
 
 // Gives the hidden states, the cell states, and the gates after activation.
@@ -34,23 +54,27 @@ KERNEL(lstm) {
   const float *bias = call.input("bias").as(), forget_bias = call.real("forget_bias");
   const Running running(call);
 
-  // The four panels of the same units lie together.
-  const Scratch panels(w.data ? kGates * round_up(size, kPanel) * size : 0);
-  parallel_ranges(w.data ? kGates * ceil_div(size, kPanel) : 0, size * kPanel, [&](Index first, Index last) {
-    for (Index panel = first; panel < last; ++panel) {
-      const Index unit = panel / kGates * kPanel;
-      const Input rows = w.from(panel % kGates * size + unit, 0);
-      pack(rows, true, size, std::min<Index>(kPanel, size - unit), &panels[panel * size * kPanel]);
+  // The panels of a block's four gates lie together, in the order of their use.
+  const Grid grid = divide(batch, size, w.data);
+  const Scratch memory(w.data ? kGates * round_up(size, kPanel) * size : 0);
+  const auto panels = [&](Grid::Block block, Index gate) {
+    return &memory[(kGates * block.left + gate * round_up(block.columns, kPanel)) * size];
+  };
+  parallel_ranges(w.data ? grid.across * kGates : 0, size * size / grid.across, [&](Index first, Index last) {
+    for (Index i = first; i < last; ++i) {
+      const Grid::Block block = grid[i / kGates];
+      pack(w.from(i % kGates * size + block.left, 0), true, size, block.columns, panels(block, i % kGates));
     }
   });
 
-  const auto advance = [&](Index step, Grid::Block block) {
+  for_steps(steps, grid, [&](Index step, Grid::Block block) {
     const auto [top, rows, left, columns] = block;
-    const Index start = step * batch + top, width = kGates * round_up(columns, kPanel);
+    const Index start = step * batch + top;
     const Input old_hidden = hiddens.before(step).from(top, 0), old_cell = cells.before(step).from(top, 0);
-    const Scratch memory(w.data ? rows * width : 0);
-    const Output product{memory.data(), width};
-    if (w.data) multiply(old_hidden, &panels[kGates * left * size], rows, size, width, {product});
+    for (int gate = 0; gate < kGates && w.data; ++gate) {
+      const Result sums = Result{gates, inputs}.from(start, gate * size + left);
+      multiply(old_hidden, panels(block, gate), rows, size, columns, sums);
+    }
     for (Index row = 0; row < rows; ++row) {
       const float *x = inputs[start + row] + left, *h = old_hidden[row] + left, *c = old_cell[row] + left;
       float *g = gates[start + row] + left, *new_h = hidden[start + row] + left, *new_c = cell[start + row] + left;
@@ -62,29 +86,25 @@ KERNEL(lstm) {
         });
         continue;
       }
-      for_vectors(columns, [&](Index i, auto n) INLINED {
-        Vec y[kGates];
-        UNROLL for (int gate = 0; gate < kGates; ++gate) {
+      // A loop for each activation, since short chains of operations overlap better.
+      const auto activate = [&](Gate gate, const auto& function) INLINED {
+        for_vectors(columns, [&](Index i, auto n) INLINED {
           const Index at = gate * size + i;
-          Vec sum = load(x + at, n);
-          if (w.data) {
-            const float* part = product[row] + (i / kPanel * kGates + gate) * kPanel + i % kPanel;
-            sum += load(part) + load(bias + left + at, n);
-          }
-          y[gate] = gate == kCandidate ? tanh(sum) : sigmoid(gate == kForget ? sum + forget_bias : sum);
-          store(g + at, y[gate], n);
-        }
-        store(new_c + i, y[kForget] * load(c + i, n) + y[kInput] * y[kCandidate], n);
-      });
-      // A loop of its own, since shorter chains overlap better.
+          store(g + at, function(w.data ? load(g + at, n) + load(bias + left + at, n) : load(x + at, n)), n);
+        });
+      };
+      for (Gate gate : {kInput, kForget, kOutput}) {
+        activate(gate, [shift = gate == kForget ? forget_bias : 0](Vec sum) INLINED { return sigmoid(sum + shift); });
+      }
+      activate(kCandidate, [](Vec sum) INLINED { return tanh(sum); });
       for_vectors(columns, [&](Index i, auto n) INLINED {
-        store(new_h + i, load(g + kOutput * size + i, n) * tanh(load(new_c + i, n)), n);
+        const auto y = [&](Gate gate) INLINED { return load(g + gate * size + i, n); };
+        const Vec next = y(kForget) * load(c + i, n) + y(kInput) * y(kCandidate);
+        store(new_c + i, next, n);
+        store(new_h + i, y(kOutput) * tanh(next), n);
       });
     }
-  };
-
-  const Grid grid(batch, size, kGates * (kActivationCost + (w.data ? size : 0)));
-  for (Index step = 0; step < steps; ++step) parallel_for(grid.size(), [&](Index i) { advance(step, grid[i]); });
+  });
 }
 
 // Gives the gradients of the inputs, over the activated gates, and those of the first hidden and cell states.
@@ -134,17 +154,14 @@ KERNEL(lstm_gradient) {
   };
 
   // A step's product needs all units of the step after it, so each task does that first.
-  const Grid grid(batch, size, kGates * (kActivationCost + (w.data ? size : 0)));
-  for (Index step = steps - 1; step >= (w.data ? -1 : 0); --step) {
-    parallel_for(grid.size(), [&](Index i) {
-      const auto [top, rows, left, columns] = grid[i];
-      if (w.data && step + 1 < steps) {
-        const Output sum = d_hidden.from(top, left);
-        multiply(gates.from((step + 1) * batch + top, 0), &panels[left * depth], rows, depth, columns, {sum, sum});
-      }
-      if (step >= 0) pull_back(step, grid[i]);
-    });
-  }
+  for_steps(steps + bool(w.data), divide(batch, size, w.data), [&](Index done, Grid::Block block) {
+    const auto [top, rows, left, columns] = block;
+    if (done && w.data) {
+      const Output sum = d_hidden.from(top, left);
+      multiply(gates.from((steps - done) * batch + top, 0), &panels[left * depth], rows, depth, columns, {sum, sum});
+    }
+    if (done < steps) pull_back(steps - 1 - done, block);
+  });
 }
 
 }  // namespace c2jax::recurrent
