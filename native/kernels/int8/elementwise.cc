@@ -13,9 +13,10 @@ void generate(const Call& call, const Make& make) {
   parallel_ranges(ceil_div(size, kBlock), kBlock / 2, [&](Index first, Index last) {
     const Make local = make;  // which no store of a byte can alias, so its constants stay in registers
     Level* y = call.outputs[0].as<Level>();
-    const Index begin = first * kBlock;
-    for_levels(std::min(last * kBlock, size) - begin,
-               [&](Index i, auto count) INLINED { write(y + begin + i, local(begin + i, count), count); });
+    const Index end = std::min(last * kBlock, size);
+    Index i = first * kBlock;
+    for (; i + kLevels <= end; i += kLevels) write(y + i, local(i, kLevels));
+    if (i < end) write(y + i, local(i, end - i), end - i);
   });
 }
 
@@ -24,7 +25,7 @@ void generate(const Call& call, const Make& make) {
 KERNEL(int8_quantize) {
   const float *x = call.input("x").as(), factor = call.real("factor");
   const int y_zero = call.integer("y_zero");
-  generate(call, [=](Index i, auto count) INLINED {
+  generate(call, [=](Index i, Index count) INLINED {
     const auto level = [&](Index offset) INLINED {
       constexpr float kRounder = 3 << 22;  // floats of this size are whole numbers
       const Vec steps = read<Vec>(x + i + offset, count - offset) * factor;
@@ -41,7 +42,7 @@ KERNEL(int8_add) {
   const std::uint32_t a_factor = call.integer("factors", 0), b_factor = call.integer("factors", 1);
   const std::uint32_t offset = call.integer("offset");
   const int shift = call.integer("shift"), y_zero = call.integer("y_zero"), lowest = call.integer("lowest");
-  generate(call, [=](Index i, auto count) INLINED {
+  generate(call, [=](Index i, Index count) INLINED {
     const auto level = [&](Index at, Index lanes) INLINED {
       const IntVec sum = IntVec(widen(a + at, lanes) * a_factor + widen(b + at, lanes) * b_factor + offset);
       return (((sum + (sum >> 31)) >> (shift - 1)) + (2 * y_zero + 1)) >> 1;

@@ -54,14 +54,6 @@ INLINE void write(T* to, V v, Index count = sizeof(V) / sizeof(T)) {
   }
 }
 
-// Calls `body(i, count)` for each vector of levels in [0, size). `count` is a constant for whole ones.
-template <class Body>
-INLINE void for_levels(Index size, const Body& body) {
-  Index i = 0;
-  for (; i + kLevels <= size; i += kLevels) body(i, std::integral_constant<Index, kLevels>());
-  if (i < size) body(i, size - i);
-}
-
 // A level in each lane. GCC would convert them one by one.
 INLINE Sums widen(const Level* from) {
 #if defined(__AVX512F__)

@@ -5,27 +5,31 @@
 namespace c2jax {
 namespace {
 
-// Each vector of outputs is `reduce(each_tap, count)`, where `each_tap(body)` calls `body` on the taps in the image.
+// Each vector of outputs is `reduce(each_tap)`. That calls `body(levels, count)` on the taps that lie in the image.
+//
+// A vector may run on into the next pixel, whose own results then overwrite it.
 template <class Reduce>
-void pool(const Sliding& s, const Reduce& reduce) {
-  const Index pixels = s.images * s.down.outputs * s.across.outputs;
-  parallel_ranges(pixels, s.taps() * s.channels / 4, [&, s](Index first, Index last) {
-    for (Index at = first; at < last; ++at) {
-      const Index line = at / s.across.outputs, image = line / s.down.outputs;
-      const Index top = s.down.source(line % s.down.outputs, 0), left = s.across.source(at % s.across.outputs, 0);
-      const Index bottom = std::min(top + s.down.kernel, s.down.size);
-      const Index right = std::min(left + s.across.kernel, s.across.size);
-      const auto vector = [&](Index channel, auto count) INLINED {
-        const auto each_tap = [&](const auto& body) INLINED {
-          for (Index row = std::max<Index>(top, 0); row < bottom; ++row) {
-            for (Index column = std::max<Index>(left, 0); column < right; ++column) {
-              body(s.pixel(image, row, column) + channel);
+void pool(const Sliding& sliding, const Reduce& reduce) {
+  const Index line_size = sliding.across.outputs * sliding.channels;
+  parallel_ranges(sliding.images * sliding.down.outputs, line_size * sliding.taps() / 4, [&](Index first, Index last) {
+    const Sliding s = sliding;  // which no store of a byte can alias
+    const Level *x_end = s.pixel(s.images, 0, 0), *y_end = s.y + last * line_size;
+    for (Index line = first; line < last; ++line) {
+      const Index image = line / s.down.outputs;
+      const Index top = s.down.begin(line % s.down.outputs), bottom = s.down.end(line % s.down.outputs);
+      for (Index output = 0; output < s.across.outputs; ++output) {
+        const Index left = s.across.begin(output), right = s.across.end(output);
+        for (Index channel = 0; channel < s.channels; channel += kLevels) {
+          const auto each_tap = [&](const auto& body) INLINED {
+            for (Index row = top; row < bottom; ++row) {
+              const Level* from = s.pixel(image, row, left) + channel;
+              for (Index column = left; column < right; ++column, from += s.channels) body(from, x_end - from);
             }
-          }
-        };
-        write(s.y + at * s.channels + channel, reduce(each_tap, count), count);
-      };
-      for_levels(s.channels, vector);
+          };
+          Level* to = s.y + line * line_size + output * s.channels + channel;
+          write(to, reduce(each_tap), y_end - to);
+        }
+      }
     }
   });
 }
@@ -34,9 +38,9 @@ void pool(const Sliding& s, const Reduce& reduce) {
 
 KERNEL(int8_max_pool) {
   const Levels lowest = Levels{} + Level(call.integer("lowest"));
-  pool(Sliding(call), [&](const auto& each_tap, auto count) INLINED {
+  pool(Sliding(call), [=](const auto& each_tap) INLINED {
     Levels most = lowest;
-    each_tap([&](const Level* from) INLINED {
+    each_tap([&](const Level* from, Index count) INLINED {
       const Levels levels = read<Levels>(from, count);
       most = levels > most ? levels : most;
     });
@@ -44,25 +48,25 @@ KERNEL(int8_max_pool) {
   });
 }
 
+// The factor is `multiplier / 2**shift`, and no product of it overflows. Ties go away from zero.
 KERNEL(int8_average_pool) {
-  using Doubles = Vector<double, kLanes>;
-  const Sliding sliding(call);
-  const double factor = call.real("factor");
-  const int y_zero = call.integer("y_zero"), lowest = call.integer("lowest");
-  const int most = std::min(256 / factor + 1, 2147483647.0);  // larger sums saturate, and might overflow when scaled
-  const auto level = [&](Sums sums) INLINED {
-    const IntVec sum = IntVec(sums), size = sum < 0 ? IntVec(-sums) : sum;
-    const Doubles scaled = __builtin_convertvector(size > most ? most : size, Doubles) * factor;
-    const IntVec steps = __builtin_convertvector(scaled + 0.5, IntVec);
-    return (sum < 0 ? -steps : steps) + y_zero;
+  const Sums multiplier = Sums{} + std::uint32_t(call.integer("multiplier"));
+  const int shift = call.integer("shift"), y_zero = call.integer("y_zero"), lowest = call.integer("lowest");
+  const std::uint32_t x_zero = call.integer("x_zero");
+  const auto level = [=](Sums sums) INLINED {
+    const auto scaled = [&](Longs x) INLINED {
+      return (multiply_even(Sums(x), multiplier) + (std::uint64_t(1) << (shift - 1))) >> shift;
+    };
+    const Sums sign = Sums(IntVec(sums) >> 31);
+    const Longs size = Longs((sums ^ sign) - sign);
+    return IntVec((Sums(scaled(size) | scaled(size >> 32) << 32) ^ sign) - sign + y_zero);
   };
-  pool(sliding, [&](const auto& each_tap, auto count) INLINED {
+  pool(Sliding(call), [=](const auto& each_tap) INLINED {
     Sums a = {}, b = {};
-    each_tap([&](const Level* from) INLINED {
-      a += widen(from, count) - sliding.x_zero;
-      b += widen(from + kLanes, count - kLanes) - sliding.x_zero;
-    });
-    return saturate(level(a), level(b), lowest);
+    std::uint32_t zeros = 0;
+    each_tap([&](const Level* from, Index count)
+                 INLINED { a += widen(from, count), b += widen(from + kLanes, count - kLanes), zeros += x_zero; });
+    return saturate(level(a - zeros), level(b - zeros), lowest);
   });
 }
 

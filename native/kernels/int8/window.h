@@ -19,6 +19,10 @@ struct Sliding {
 
     Index source(Index output, Index tap) const { return output * stride + tap * dilation - pad; }
     bool is_identity() const { return kernel == 1 && stride == 1 && pad == 0 && outputs == size; }
+    // The part of a window without dilation that lies in the image.
+    Index begin(Index output) const { return std::max<Index>(source(output, 0), 0); }
+    Index end(Index output) const { return std::min(source(output, kernel), size); }
+
     bool holds(Index i) const { return 0 <= i && i < size; }
   };
 

@@ -16,6 +16,7 @@ from tests.nets import net, op
 pytestmark = needs_kernels
 
 zero_points = st.sampled_from([0, 255, 128]) | st.integers(0, 255)
+narrow_groups = st.tuples(st.integers(2, 12), st.integers(1, 5), st.integers(2, 5))
 relus = st.sampled_from(["", "Relu"])
 
 
@@ -51,9 +52,9 @@ def convolve(draw, groups, inputs, outputs, launches):
     check("Int8Conv" + draw(relus), blobs, launches, group=groups, **window, **rounding)
 
 
-@given(st.data(), st.integers(1, 3), st.integers(2, 70), st.integers(1, 140))
-def test_convolution(data, groups, inputs, outputs):
-    convolve(data.draw, groups, inputs, outputs, "int8_convolution")
+@given(st.data(), st.tuples(*(st.integers(*each) for each in [(1, 3), (2, 70), (1, 140)])) | narrow_groups)
+def test_convolution(data, sizes):
+    convolve(data.draw, *sizes, "int8_convolution")
 
 
 @given(st.data(), st.integers(2, 70))
@@ -105,7 +106,7 @@ def test_empty_batches_and_extreme_scales(batch, scale):
     check("Int8Conv", {"x": levels(0, (batch, 3, 3, 2)), "w": levels(1, (2, 1, 1, 2))}, "", Y_scale=scale)
 
 
-@given(st.data(), st.sampled_from(["Max", "Average"]), pairs(3, 9), pairs(1, 3), st.integers(1, 70))
+@given(st.data(), st.sampled_from(["Max", "Average"]), pairs(3, 9), pairs(1, 3), st.integers(4, 70))
 def test_pooling(data, kind, size, kernel, channels):
     draw = data.draw
     window = {

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 
@@ -69,6 +70,22 @@ class Panels(Filters):
         groups, filters, depth = self.matrices
         words = weights.swapaxes(2, 3).reshape(groups, -1, weights.shape[2])
         return words.view(np.uint8)[:, :filters, :depth] ^ np.uint8(128)
+
+
+@dataclass(frozen=True)
+class BlockDiagonal(Panels):
+    """Groups that are too narrow to fill a panel, `merged` at a time. Each has zeros for the others' inputs."""
+
+    merged: int
+
+    def pack(self, library: Library, w: Any) -> tuple[Any, Any]:
+        blocks = w.reshape(self.matrices[0], self.merged, -1, 1, self.shape[-1])
+        diagonal = np.eye(self.merged, dtype=bool).reshape(1, self.merged, 1, self.merged, 1)
+        return super().pack(library, w.__array_namespace__().where(diagonal, blocks, np.uint8(self.zero_point)))
+
+    def levels(self, weights: Array) -> Array:
+        blocks = super().levels(weights).reshape(self.matrices[0], self.merged, -1, self.merged, self.shape[-1])
+        return jnp.stack([blocks[:, i, :, i] for i in range(self.merged)], 1)
 
 
 @dataclass(frozen=True)

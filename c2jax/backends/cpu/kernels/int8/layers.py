@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from c2jax.backends.cpu.kernel import Packed, serves
-from c2jax.backends.cpu.kernels.int8.filters import Filters, Panels, Phases, Taps
+from c2jax.backends.cpu.kernels.int8.filters import BlockDiagonal, Filters, Panels, Phases, Taps
 from c2jax.backends.cpu.kernels.int8.levels import Int8Kernel, can_index
 from c2jax.backends.cpu.library import Library
 from c2jax.errors import OperatorError
@@ -71,7 +71,11 @@ class Convolution(_Layer):
             return None
         if groups == w.shape[0] > 1 and w.shape[3] == 1:
             return Taps(*self.common(w))
-        return Panels(*self.common(w), word_size(self.library), (groups, w.shape[0] // groups, math.prod(w.shape[1:])))
+        filters, depth, word = w.shape[0] // groups, math.prod(w.shape[1:]), word_size(self.library)
+        merged = max((n for n in range(2, 2 * self.library.lanes // filters + 1) if groups % n == 0), default=1)
+        if merged == 1:
+            return Panels(*self.common(w), word, (groups, filters, depth))
+        return BlockDiagonal(*self.common(w), word, (groups // merged, merged * filters, merged * depth), merged)
 
     def window(self, x: Any, w: Any) -> Window:
         return sliding_window(self.arguments, x.shape[1:3], w.shape[1:3])

@@ -14,8 +14,9 @@ from c2jax.values import Int8Tensor
 
 class _Pool(Int8Kernel):
     def supports(self, *inputs: Any) -> bool:
+        """With fewer channels, XLA is faster."""
         (x,) = inputs
-        return super().supports(x) and can_index(x.shape, self.window(x))
+        return super().supports(x) and x.shape[3] >= 4 and can_index(x.shape, self.window(x))
 
     def window(self, x: Int8Tensor) -> Window:
         given = cast(WindowArguments, self.arguments)
@@ -36,11 +37,15 @@ class AveragePool(_Pool):
     name = "int8_average_pool"
 
     def supports(self, *inputs: Any) -> bool:
-        return super().supports(*inputs) and 2**-20 <= self.factor(*inputs) <= 256
+        """Within these bounds, neither the plain function's float64 rounds nor int32 overflows."""
+        (x,) = inputs
+        return super().supports(x) and math.prod(self.window(x).kernel) <= 2**18 and 2**-21 <= self.factor(x) <= 16
 
     def factor(self, x: Int8Tensor) -> float:
         return ratio(x.scale, self.y_scale, math.prod(self.window(x).kernel))
 
     def run(self, *inputs: Any) -> list[Int8Tensor]:
         (x,) = inputs
-        return [Int8Tensor(self.slide("int8_average_pool", x, self.window(x), x.shape[3], factor=self.factor(x)))]
+        mantissa, exponent = math.frexp(self.factor(x))
+        factor = {"multiplier": int(mantissa * 2**31), "shift": 31 - exponent}
+        return [Int8Tensor(self.slide("int8_average_pool", x, self.window(x), x.shape[3], **factor))]
