@@ -15,7 +15,7 @@ namespace c2jax {
   }())                               // TUNE
 using Point = std::array<Index, 3>;  // depth, height, width
 
-enum class Method { kDirect, kWinograd, kDepthwise, kMax, kMean, kMeanWithPadding, kBfloat16 };
+enum class Method { kDirect, kWinograd, kDepthwise, kMax, kMean, kMeanWithPadding, kBfloat16, kSmallGroups };
 
 // A strided view of a batch of images. The channels of a pixel are adjacent.
 struct Images {
@@ -75,7 +75,8 @@ struct Layer {
   Index depth() const { return taps() * inputs(); }
   Index panels() const { return groups * ceil_div(outputs(), kPanel); }
   bool multiplies_panels() const {
-    return method == Method::kDirect || method == Method::kWinograd || method == Method::kBfloat16;
+    return method == Method::kDirect || method == Method::kWinograd || method == Method::kBfloat16 ||
+           method == Method::kSmallGroups;
   }
 
   // Where the window of an output starts, and how far it reaches.
@@ -122,6 +123,7 @@ void slide_rows(const Layer& layer, Range rows, Range channels);
 void run_direct(const Layer& layer);
 void run_bfloat16(const Layer& layer);
 void run_sliding(const Layer& layer);
+void run_small_groups(const Layer& layer);
 void run_winograd(const Layer& layer);
 void run_in_bands(std::span<const Layer> layers, Index band);
 

@@ -78,6 +78,7 @@ KERNEL(layers) {
   if (layers[0].method == Method::kDirect) return run_direct(layers[0]);
   if (layers[0].method == Method::kWinograd) return run_winograd(layers[0]);
   if (layers[0].method == Method::kBfloat16) return run_bfloat16(layers[0]);
+  if (layers[0].method == Method::kSmallGroups) return run_small_groups(layers[0]);
   run_sliding(layers[0]);
 }
 

@@ -37,7 +37,7 @@ class Packed {
   void fill(const Point& first, const Point& size);
 
   Index strip_size() const { return strip_size_; }
-  const float* strip(Index i) const { return &data_[i * strip_size_]; }
+  float* strip(Index i) const { return &data_[i * strip_size_]; }
 
   // A window's tap lies `windows()[i] + taps()[j]` floats into a strip.
   std::span<const int> windows() const { return windows_; }
@@ -62,5 +62,38 @@ class Packed {
   std::vector<int> windows_, taps_;
   std::vector<Run> runs_;
 };
+
+inline Axis axis_of(const Call& call, int i) {
+  return {call.input("dy").shape[i],  call.integer("box", i),       call.integer("size", i),
+          call.integer("strides", i), call.integer("dilations", i), call.integer("pads", i)};
+}
+
+// Calls `body(task, x, dy, is_first)` on each box of each task.
+template <class Body>
+void for_boxes(const Call& call, const Strips& inputs, const Strips& outputs, Index widest, const Body& body) {
+  Axes windows, pixels;
+  Range boxes{0, 1};
+  for (int i = 0; i < 4; ++i) {
+    windows[i] = axis_of(call, i), pixels[i] = {windows[i].output, windows[i].box};
+    boxes.end *= ceil_div(pixels[i].output, pixels[i].box);
+  }
+  const Index slices = call.integer("slices");
+  sum_slices(call.outputs[0], slices, inputs, outputs, widest, [&](const Task& task) {
+    Packed x(call.input("x"), windows, inputs.list(task.groups, task.inputs), inputs.pitch);
+    Packed dy(call.input("dy"), pixels, outputs.list(task.groups, task.outputs), outputs.pitch);
+    const Range slice = boxes.part(task.slice, slices);
+    for (Index box = slice.begin; box < slice.end; ++box) {
+      Point first, size;
+      for (Index i = 3, rest = box; i >= 0; --i) {
+        const Index count = ceil_div(pixels[i].output, pixels[i].box);
+        first[i] = rest % count * pixels[i].box, rest /= count;
+        size[i] = std::min(pixels[i].box, pixels[i].output - first[i]);
+      }
+      x.fill(first, size);
+      dy.fill(first, size);
+      body(task, x, dy, box == slice.begin);
+    }
+  });
+}
 
 }  // namespace c2jax::filter_gradient

@@ -3,9 +3,7 @@
 // Each 4x4 tile of `dy`, and the 6x6 tile of `x` under it, is transformed to 36 points. Their products are summed over
 // the tiles point by point, and only the sums are transformed back.
 #include <array>
-#include <cmath>
 #include <mutex>
-#include <numeric>
 
 #include "products.h"
 #include "scratch.h"
@@ -63,31 +61,29 @@ class Tiles {
   static constexpr Index kPointSize = odd_lines(kMostTiles * Pitch), kStripSize = odd_lines(kPoints * kPointSize);
 
   Tiles(const Tensor& image, std::vector<Range> strips)
-      : image_(image), strips_(std::move(strips)), zeros_(image.shape[4]), data_(strips_.size() * kStripSize) {}
+      : image_(image), strips_(std::move(strips)), data_(strips_.size() * kStripSize) {}
 
   const float* at(Index strip, Index point) const { return &data_[strip * kStripSize + point * kPointSize]; }
 
   void set(Index tile, Index plane, Index top, Index left) const {
     const Index height = image_.shape[2], width = image_.shape[3], channels = image_.shape[4];
-    const float* pixels[Side][Side];
-    for (Index h = top; h < top + Side; ++h) {
-      UNROLL for (int i = 0; i < Side; ++i) {
-        const bool inside = h >= 0 && h < height && left + i >= 0 && left + i < width;
-        pixels[h - top][i] =
-            inside ? image_.as() + ((plane * height + h) * width + left + i) * channels : zeros_.data();
-      }
-    }
+    const Index step = width * channels;
+    const float* corner = image_.as() + ((plane * height + top) * width + left) * channels;
+    std::uint64_t inside = 0, columns = 0;  // a bit for each pixel
+    UNROLL for (int i = 0; i < Side; ++i) columns |= (std::size_t(left + i) < std::size_t(width)) << i;
+    UNROLL for (int i = 0; i < Side; ++i) inside |=
+        std::size_t(top + i) < std::size_t(height) ? columns << i * Side : 0;
     float* strip = &data_[tile * Pitch];
-    const Index below = 4 * width * channels;  // the next row of tiles
     for (const Range range : strips_) {
-      for (Index channel = range.begin; channel < range.end; channel += kLine) {
-        UNROLL for (int i = 0; i < 16; ++i)
-            __builtin_prefetch(pixels[1 + i / 4 - (Side == 4)][1 + i % 4 - (Side == 4)] + below + channel, 0, 2);
-      }
       for_vectors(range.size(), [&](Index i, auto count) INLINED {
+        const float* from = corner + range.begin + i;
+        if (i % kLine == 0) prefetch(from + (Side / 2 + 2) * step + (Side / 2 - 2) * channels, step, channels);
         on_both_axes<Side, 6>(
             [](const auto& line) INLINED { return transform(line); },
-            [&](int row, int column) INLINED { return load(pixels[row][column] + range.begin + i, count); },
+            [&](int row, int column) INLINED {
+              const bool is_inside = inside >> (row * Side + column) & 1;
+              return __builtin_expect(is_inside, 1) ? load(from + row * step + column * channels, count) : Vec{};
+            },
             [&](int row, int column, Vec v) INLINED { store(strip + (row * 6 + column) * kPointSize + i, v); });
       });
       strip += kStripSize;
@@ -95,9 +91,15 @@ class Tiles {
   }
 
  private:
+  // The middle of the tile below.
+  static INLINE void prefetch(const float* corner, Index step, Index channels) {
+    for (int row = 0; row < 4; ++row, corner += step) {
+      UNROLL for (int column = 0; column < 4; ++column) __builtin_prefetch(corner + column * channels, 0, 2);
+    }
+  }
+
   Tensor image_;
   std::vector<Range> strips_;
-  std::vector<float> zeros_;
   Scratch<> data_;
 };
 

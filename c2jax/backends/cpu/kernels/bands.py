@@ -14,6 +14,7 @@ from c2jax.backends.cpu.library import Library, threads
 _BUFFERS, _FILTERS = 48 * 1024, 128 * 1024
 # How many multiplications take as long as a float's copy in the cache, its trip to memory and back, and a launch.
 _MOVE, _STORE, _LAUNCH = 6, 12, 400_000
+_ALONE = Method.WINOGRAD, Method.BFLOAT16, Method.SMALL_GROUPS
 _LONGEST = 8  # layers
 _LEAST_PIXELS = 24  # in a band, to repay the reading of a filter
 
@@ -52,7 +53,7 @@ def _waste(layers: Sequence[Layer]) -> float:
 
 def _band(layers: Sequence[Layer]) -> int:
     """The output rows in a band, or 0 if these layers should not run together."""
-    if any(len(layer.shape) != 4 or layer.method in (Method.WINOGRAD, Method.BFLOAT16) for layer in layers):
+    if any(len(layer.shape) != 4 or layer.method in _ALONE for layer in layers):
         return 0
     batch, height, width, _ = layers[-1].output_shape
     filters = sum(math.prod(layer.filter.shape) for layer in layers if layer.filter)

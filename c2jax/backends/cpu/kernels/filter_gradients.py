@@ -22,6 +22,8 @@ def filter_gradient(library: Library, x: Array, dy: Array, window: Window, group
     is_depthwise = groups == channels and filters < channels * library.lanes
     if is_depthwise and filters > channels:
         x = jnp.repeat(x, filters // channels, axis=-1)
+    # A vector may hold several groups whose channels in and out are the same few.
+    is_depthwise |= channels == filters and channels // groups in (2, 4, 8) and channels // groups < library.lanes
 
     # The kernels take four axes before the channels, and treat the batch as one of them.
     ones = (1,) * (4 - len(window.kernel))

@@ -25,6 +25,7 @@ class Method(IntEnum):
     MEAN = 4
     MEAN_WITH_PADDING = 5
     BFLOAT16 = 6  # direct, on rounded operands
+    SMALL_GROUPS = 7
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def convolution(shape: Shape, filter: View | Packed, window: Window, groups: int
     method = Method.DEPTHWISE if is_narrow(groups, shape[-1] // groups, outputs // groups) else Method.DIRECT
     if groups == 1 and _winograd_pays(shape, outputs, window):
         method = Method.WINOGRAD
+    if outputs == shape[-1] and outputs // groups in (4, 8) and outputs % 16 == 0:  # whole vectors of any width
+        method = Method.SMALL_GROUPS
     return Layer(method, window, shape, outputs, groups, filter, **fused)
 
 

@@ -13,7 +13,7 @@ from c2jax.backends.cpu.kernel import Kernel, Packed, are_float32, serves, unpac
 from c2jax.backends.cpu.kernels.convolution import Panels
 from c2jax.backends.cpu.kernels.filter_gradients import bias_gradient, filter_gradient, has_few_taps
 from c2jax.backends.cpu.kernels.layers import Shape, convolution, fits, run_layers
-from c2jax.backends.cpu.kernels.phases import has_few_phases, stacks_phases, taps_of_phases, transposed_convolution
+from c2jax.backends.cpu.kernels.phases import goes_by_rows, has_few_phases, taps_of_phases, transposed_convolution
 from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.errors import OperatorError
@@ -85,7 +85,9 @@ class TransposedConvolution(Kernel):
             window, outputs = self._window(w), w.shape[self.channel_axis]
         except OperatorError:  # the operator will say so
             return {}
-        if outputs < 4 or not has_few_phases(window) or stacks_phases(self.library, window, self.groups, outputs):
+        if outputs <= 4:  # it would be mostly padding, and narrow groups take no panels
+            return {}
+        if not has_few_phases(window) or goes_by_rows(self.library, window, self.groups, outputs):
             return {}
         layout = PhasePanels(w.shape, self.channel_axis, window.strides, self.groups, 2 * self.library.lanes)
         return {1: Packed(layout.pack(np.asarray(w)), layout)}
