@@ -182,7 +182,8 @@ class _Rewriter:
         fits = form and seeded == (0,) and node.inputs[seed].version and self.ranks.get(node.inputs[seed]) == form.rank
         if not (form and fits and form.node.inputs == forward.inputs):
             self.nodes.append(node)
-            self.ranks |= {y: self.ranks.get(node.inputs[slot]) for y, slot in zip(node.outputs, varied, strict=True)}
+            if not node.arguments["sparse"]:
+                self.ranks |= {y: self.ranks.get(node.inputs[i]) for y, i in zip(node.outputs, varied, strict=True)}
             return
         roles = {**form.roles, **({seed: NHWC} if form.nhwc else {})}
         results = {i: roles[slot] for i, slot in enumerate(varied) if slot in roles}

@@ -190,9 +190,9 @@ def _run_span(span: Span, state: State, keep: Collection[str] | None, donate: bo
         if gradients := without_bag_gradients(span.linked_to(state.tapes), given)[1]:
             values = given | results
             results |= {each.rows: each.deferred(values, donate) for each in gradients}
-        given |= {
-            var: x for var in given if var == Var(var.name) and isinstance(x := state.blobs.get(var.name), Deferred)
-        }
+        # Tapes know a blob by its identity, so this one must hold what the store does.
+        held = {var: state.blobs.get(var.name) for var in given if var == Var(var.name)}
+        given |= {var: x for var, x in held.items() if isinstance(x, Deferred)}
     else:
         results = program(given)
     written = moved | {var.name: value for var, value in results.items()}
