@@ -1,4 +1,4 @@
-// Batch normalization by the statistics of the batch, and its gradient.
+// Batch normalization by the statistics of the batch, and its gradient. A residual and a Relu may follow it.
 #include <cmath>
 #include <limits>
 
@@ -24,6 +24,50 @@ bool moments_about(Channels shape, const float* x, float* center, float* varianc
   return precise;
 }
 
+struct Normalized {
+  const float *x, *center, *inverse, *scale, *bias;
+
+  explicit Normalized(const Call& call)
+      : x(call.input("x").as()),
+        center(call.input("center").as()),
+        inverse(call.input("inverse").as()),
+        scale(call.input("scale").as()),
+        bias(call.input("bias").as()) {}
+
+  INLINE Vec gap(auto lanes) const { return lanes.read(x) - lanes.of(center); }
+  INLINE Vec factor(auto lanes) const { return lanes.of(scale) * lanes.of(inverse); }
+  INLINE Vec operator()(auto lanes) const { return gap(lanes) * factor(lanes) + lanes.of(bias); }
+};
+
+// With `Relu`, the cotangent is that of a Relu's output. Computing its input again is cheaper than reading it.
+template <bool Relu>
+void pull_back(const Call& call) {
+  const Channels shape(call.input("x"), call.integer("axis"));
+  const Normalized normalized(call);
+  const auto seed = [normalized, dy = call.input("dy").as()](auto lanes) INLINED {
+    const Vec given = lanes.read(dy);
+    return Relu ? (normalized(lanes) > 0 ? given : Vec{}) : given;
+  };
+  const ChannelSums<2> sums(shape, [=](auto lanes) INLINED {
+    const Vec dy = seed(lanes);
+    return std::array{dy, dy * normalized.gap(lanes)};
+  });
+  float *dx = call.outputs[0].as(), *dscale = call.outputs[1].as(), *dbias = call.outputs[2].as();
+  const Scratch<> terms(2 * shape.count);
+  float *level = terms.data(), *slope = level + shape.count;
+  for (Index c = 0; c < shape.count; ++c) {
+    const double inverse = normalized.inverse[c];
+    dbias[c] = sums(0, c);
+    dscale[c] = sums(1, c) * inverse;
+    level[c] = sums(0, c) / shape.samples();
+    slope[c] = sums(1, c) / shape.samples() * inverse * inverse;
+  }
+  map_channels(shape, [=](auto lanes) INLINED {
+    const Vec centered = seed(lanes) - lanes.of(level) - normalized.gap(lanes) * lanes.of(slope);
+    lanes.write(dx, centered * normalized.factor(lanes));
+  });
+}
+
 }  // namespace
 
 // The new running mean and variance, and the batch's mean and inverse deviation.
@@ -47,38 +91,17 @@ KERNEL(batch_statistics) {
 }
 
 KERNEL(batch_norm) {
-  const Channels shape(call.input("x"), call.integer("axis"));
-  const float *x = call.input("x").as(), *center = call.input("center").as(), *inverse = call.input("inverse").as();
-  const float *scale = call.input("scale").as(), *bias = call.input("bias").as();
+  const Normalized normalized(call);
+  const float* residual = call.input("residual").as();
+  const Vec low = splat(call.integer("relu") ? 0 : -INFINITY);
   float* y = call.outputs[0].as();
-  map_channels(shape, [=](auto lanes) INLINED {
-    lanes.write(y, (lanes.read(x) - lanes.of(center)) * (lanes.of(scale) * lanes.of(inverse)) + lanes.of(bias));
+  map_channels(Channels(call.input("x"), call.integer("axis")), [=](auto lanes) INLINED {
+    const Vec value = normalized(lanes);
+    lanes.write(y, at_least(residual ? value + lanes.read(residual) : value, low));
   });
 }
 
 // The gradients of x, the scale and the bias.
-KERNEL(batch_norm_gradient) {
-  const Channels shape(call.input("x"), call.integer("axis"));
-  const float *x = call.input("x").as(), *center = call.input("center").as(), *inverse = call.input("inverse").as();
-  const float *scale = call.input("scale").as(), *dy = call.input("dy").as();
-  float *dx = call.outputs[0].as(), *dscale = call.outputs[1].as(), *dbias = call.outputs[2].as();
-  const ChannelSums<2> sums(shape, [=](auto lanes) INLINED {
-    const Vec seed = lanes.read(dy);
-    return std::array{seed, seed * (lanes.read(x) - lanes.of(center))};
-  });
-  const Scratch<> terms(3 * shape.count);
-  float *factor = terms.data(), *level = factor + shape.count, *slope = level + shape.count;
-  for (Index c = 0; c < shape.count; ++c) {
-    dbias[c] = sums(0, c);
-    dscale[c] = sums(1, c) * inverse[c];
-    factor[c] = scale[c] * inverse[c];
-    level[c] = sums(0, c) / shape.samples();
-    slope[c] = sums(1, c) / shape.samples() * inverse[c] * inverse[c];
-  }
-  map_channels(shape, [=](auto lanes) INLINED {
-    const Vec gap = lanes.read(x) - lanes.of(center);
-    lanes.write(dx, (lanes.read(dy) - lanes.of(level) - gap * lanes.of(slope)) * lanes.of(factor));
-  });
-}
+KERNEL(batch_norm_gradient) { call.integer("relu") ? pull_back<true>(call) : pull_back<false>(call); }
 
 }  // namespace c2jax

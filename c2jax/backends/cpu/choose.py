@@ -6,6 +6,7 @@ import c2jax.backends.cpu.kernels  # noqa: F401 (it fills KERNELS)
 from c2jax.backends.cpu.fusion import fuse
 from c2jax.backends.cpu.kernel import KERNELS, native
 from c2jax.backends.cpu.library import Library, active
+from c2jax.backends.cpu.relus import fuse_relus
 from c2jax.ir.graph import Graph, Node
 from c2jax.ir.table import wrapped
 from c2jax.kernels.target import Target, platform
@@ -21,7 +22,7 @@ def choose_kernels(graph: Graph, library: Library | None) -> Graph:
 
 
 def _choose_each(graph: Graph, library: Library) -> Graph:
-    return replace(graph, nodes=tuple(_choose(node, library) for node in graph.nodes))
+    return replace(graph, nodes=tuple(_choose(node, library) for node in fuse_relus(graph).nodes))
 
 
 def _choose(node: Node, library: Library) -> Node:

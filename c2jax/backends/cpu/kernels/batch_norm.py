@@ -18,26 +18,30 @@ class BatchNorm(Kernel):
         return not self.arguments["is_test"] and self.arguments["num_batches"] <= 1 and are_float32(*inputs)
 
     def run(self, *inputs: Any) -> list[Array]:
-        x, scale, bias = inputs[:3]
-        *running, center, inverse = self._statistics(inputs)
-        (y,) = self._launch("batch_norm", [x], x, center=center, inverse=inverse, scale=scale, bias=bias)
-        return [y, *running, center, inverse]
+        return [self.normalize(inputs), *self._statistics(inputs)]
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Array | None]) -> Sequence[Array] | None:
-        (x, scale, bias), (dy, *of_statistics) = inputs[:3], cotangents
-        if dy is None or any(each is not None for each in of_statistics):
-            return None
-        center, inverse = self._statistics(inputs)[2:]
-        like = [x, scale, bias]
-        return self._launch("batch_norm_gradient", like, x, dy=dy, center=center, inverse=inverse, scale=scale)
+        dy, *of_statistics = cotangents
+        return None if dy is None or any(each is not None for each in of_statistics) else self.gradients(inputs, dy)
+
+    def normalize(self, inputs: Sequence[Any], residual: Array | None = None, relu: bool = False) -> Array:
+        return self._launch("batch_norm", inputs[:1], inputs, residual=residual, relu=relu)[0]
+
+    def gradients(self, inputs: Sequence[Any], dy: Array, relu: bool = False) -> Sequence[Array]:
+        """Those of x, the scale and the bias."""
+        return self._launch("batch_norm_gradient", inputs[:3], inputs, dy=dy, relu=relu)
+
+    def _launch(self, kernel: str, like: Sequence[Array], inputs: Sequence[Any], **given: Any) -> Sequence[Array]:
+        (x, scale, bias), (center, inverse) = inputs[:3], self._statistics(inputs)[2:]
+        given |= {"x": x, "center": center, "inverse": inverse, "scale": scale, "bias": bias}
+        return self.library.launch(kernel, [floats(*each.shape) for each in like], axis=self._axis(x), **given)
 
     def _statistics(self, inputs: Sequence[Any]) -> Sequence[Array]:
-        """A launch of its own, so that a gradient which is computed apart repeats only this."""
+        """The operator's last four outputs. XLA merges the repeats of this launch."""
         x, _, _, mean, var = inputs[:5]
         rates = {name: float(self.arguments[name]) for name in ("momentum", "epsilon")}
-        like = [mean, var, floats(mean.size), floats(var.size)]
-        return self._launch("batch_statistics", like, x, mean=mean, var=var, **rates)
+        outputs = [floats(*mean.shape), floats(*var.shape), floats(mean.size), floats(var.size)]
+        return self.library.launch("batch_statistics", outputs, x=x, axis=self._axis(x), mean=mean, var=var, **rates)
 
-    def _launch(self, kernel: str, like: Sequence[Any], x: Array, **given: Any) -> Sequence[Array]:
-        axis = channel_axis(self.arguments["order"], x.ndim)
-        return self.library.launch(kernel, [floats(*each.shape) for each in like], x=x, axis=axis, **given)
+    def _axis(self, x: Array) -> int:
+        return channel_axis(self.arguments["order"], x.ndim)
