@@ -6,14 +6,12 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 
-from c2jax.backends.cpu.kernel import Native, are_float32
+from c2jax.backends.cpu.kernel import Native, are_float32, is_local_array, native
 from c2jax.backends.cpu.kernels.products import FC_WITH_PANELS, panels_for_loop
-from c2jax.backends.cpu.kernels.recurrent import LSTM_LAYER
+from c2jax.backends.cpu.kernels.recurrent import LEAST_STEPS, LSTM_LAYER
 from c2jax.control.scan import Values
 from c2jax.ir.graph import Node, Var
 from c2jax.ir.interpret import apply
-
-_LEAST_STEPS = 3  # that repay packing the weights
 
 
 def with_panels(nodes: Sequence[Node], constants: Values, steps: int) -> tuple[list[Node], Values]:
@@ -28,9 +26,9 @@ def with_panels(nodes: Sequence[Node], constants: Values, steps: int) -> tuple[l
         assert isinstance(node.op, Native)
         panels = node.inputs[1].derive("panels"), node.inputs[1].derive("transposed panels")
         packed.update(zip(panels, panels_for_loop(node.op.library, w), strict=True))
-        return replace(node, op=Native(FC_WITH_PANELS, node.op.library), inputs=(*node.inputs, *panels))
+        return replace(node, op=native(FC_WITH_PANELS, node.op.library), inputs=(*node.inputs, *panels))
 
-    return list(map(rewritten, nodes) if steps >= _LEAST_STEPS else nodes), packed
+    return list(map(rewritten, nodes) if steps >= LEAST_STEPS else nodes), packed
 
 
 def as_lstm_layer(
@@ -41,12 +39,15 @@ def as_lstm_layer(
     links = [node for node in nodes if (node.op.name, len(node.inputs)) in (("JoinRows", 1), ("SplitRows", 2))]
     origins = {node.outputs[0]: node.inputs[0] for node in links if len(node.outputs) == 1}
     others = [node for node in nodes if node not in links]
-    if [node.op.name for node in others] != ["FC", "Sum", "LSTMUnit"] or steps < _LEAST_STEPS:
+    if [node.op.name for node in others] != ["FC", "Sum", "LSTMUnit"] or steps < LEAST_STEPS:
         return None
     fc, add, unit = others
-    states, clock = [origins.get(var, var) for var in unit.inputs[:2]], unit.inputs[3:]
+    states = [origins.get(var, var) for var in unit.inputs[:2]]
+    # Without lengths a net still passes the timestep, which the unit ignores.
+    clock = unit.inputs[3:] if unit.arguments.get("sequence_lengths") or len(unit.inputs) > 4 else ()
     wired = (
-        len(unit.outputs) == len(feedback) == len(add.inputs) == 2
+        len(fc.outputs) == len(add.outputs) == 1
+        and len(unit.outputs) == len(feedback) == len(add.inputs) == 2
         and {var: origins.get(end) for var, end in feedback.items()} == dict(zip(states, unit.outputs, strict=True))
         and origins.get(fc.inputs[0]) == states[0]
         and fc.outputs[0] in add.inputs
@@ -66,7 +67,7 @@ def as_lstm_layer(
         return None
     assert isinstance(unit.op, Native)
     variables = (*unit.inputs[:3], *fc.inputs[1:], *clock)
-    layer = replace(unit, op=Native(LSTM_LAYER, unit.op.library), inputs=variables)
+    layer = replace(unit, op=native(LSTM_LAYER, unit.op.library), inputs=variables)
     after = apply(layer, [*inputs, *((constants | sequences)[var] for var in clock)])
     made = dict(zip(unit.outputs, after, strict=True))
     made |= {var: jnp.concatenate([initial[var][None], x[:-1]]) for var, x in zip(states, after, strict=True)}
@@ -78,4 +79,4 @@ def _is_native(node: Node, op_type: str) -> bool:
 
 
 def _are_float32(*values: object) -> bool:
-    return all(hasattr(x, "dtype") for x in values) and are_float32(*values)
+    return all(map(is_local_array, values)) and are_float32(*values)

@@ -1,6 +1,6 @@
 """The gates of recurrent cells. `RecurrentNetwork`, which loops over a net of them, is control flow."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -120,6 +120,22 @@ def inference_lstm(
     """`torch.nn.LSTM`, with its weights in its order: the last layer's outputs, and each layer's last states."""
     require_same_dtype(x, hidden, cell, *weights)
     require(x.ndim == 3, "its input must have 3 dimensions")
+    shape = {"num_layers": num_layers, "has_biases": has_biases, "bidirectional": bidirectional}
+    return stacked(_layer, x, hidden, cell, *weights, batch_first=batch_first, **shape)
+
+
+def stacked(
+    layer: Callable[..., tuple[Array, ...]],
+    x: Array,
+    hidden: Array,
+    cell: Array,
+    *weights: Array,
+    num_layers: int,
+    has_biases: int,
+    batch_first: bool,
+    bidirectional: int,
+) -> tuple[Array, Array, Array]:
+    """InferenceLSTM, given a function for one direction of one layer."""
     x = x.swapaxes(0, 1) if batch_first else x
     directions, each = 1 + bidirectional, 4 if has_biases else 2
     count = num_layers * directions
@@ -128,7 +144,7 @@ def inference_lstm(
     require(fits, "its states must have the shape [{}, {}, size]", count, x.shape[1])
     runs: list[tuple[Array, ...]] = []
     for i in range(count):
-        runs.append(_layer(x, hidden[i], cell[i], weights[i * each : (i + 1) * each], reverse=i % directions == 1))
+        runs.append(layer(x, hidden[i], cell[i], weights[i * each : (i + 1) * each], reverse=i % directions == 1))
         if len(runs) % directions == 0:
             x = jnp.concatenate([run[0] for run in runs[-directions:]], axis=2)
     _, hiddens, cells = zip(*runs, strict=True)

@@ -91,7 +91,7 @@ class Product(Kernel):
         """The operands, as `product` takes them."""
         raise NotImplementedError
 
-    def supports(self, *inputs: Any) -> bool:
+    def supports(self, *inputs: Any, **_: Any) -> bool:
         return are_float32(*inputs[:2]) and not self._suits_onednn(*inputs[:2])
 
     def multiply(self, a: Array, b: Array, bias: Array | None = None) -> Array:
@@ -124,7 +124,7 @@ class Affine(Product):
     def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
         return _matrix(a, self.arguments["axis"]), _matrix(b, self.arguments["axis_w"])
 
-    def run(self, *inputs: Any) -> list[Array]:
+    def run(self, *inputs: Any, **_: Any) -> list[Array]:
         x, w, bias = inputs
         return [self.multiply(x, w, bias=bias).reshape(*x.shape[: self.arguments["axis"]], -1)]
 
@@ -141,7 +141,7 @@ FC_WITH_PANELS = Primitive(
 
 @serves(FC_WITH_PANELS)
 class AffineWithPanels(Affine):
-    def run(self, *inputs: Any) -> list[Array]:
+    def run(self, *inputs: Any, **_: Any) -> list[Array]:
         x, w, bias, panels, _ = inputs
         if len(rows := _matrix(x, self.arguments["axis"])) <= _FEW_PACKED_ROWS:
             return super().run(x, w, bias)
@@ -161,7 +161,7 @@ class MatMul(Product):
     def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
         return _matrix(a, self.arguments["axis_a"]), _matrix(b, self.arguments["axis_b"])
 
-    def run(self, *inputs: Any) -> list[Array]:
+    def run(self, *inputs: Any, **_: Any) -> list[Array]:
         a, b, like = (*inputs, None)[:3]
         y = self.multiply(a, b)
         return [y if like is None else y.reshape(like.shape)]
@@ -169,16 +169,18 @@ class MatMul(Product):
 
 @serves("BatchMatMul")
 class BatchMatMul(Product):
-    def supports(self, *inputs: Any) -> bool:
-        return all(x.ndim > 1 for x in inputs) and super().supports(*inputs)
+    def supports(self, *inputs: Any, **_: Any) -> bool:
+        a, b = inputs
+        return min(a.ndim, b.ndim) > 1 and (a.shape[:-2] == b.shape[:-2] or self._shares(b)) and super().supports(a, b)
+
+    def _shares(self, b: Array) -> bool:
+        """Whether all rows of `a` meet one matrix. Any other broadcast would take a copy."""
+        return math.prod(b.shape[:-2]) == 1 and not self.transposed[0]
 
     def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
-        if math.prod(b.shape[:-2]) == 1 and not self.transposed[0]:
-            return a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:])
-        batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-        return jnp.broadcast_to(a, (*batch, *a.shape[-2:])), jnp.broadcast_to(b, (*batch, *b.shape[-2:]))
+        return (a.reshape(-1, a.shape[-1]), b.reshape(b.shape[-2:])) if self._shares(b) else (a, b)
 
-    def run(self, *inputs: Any) -> list[Array]:
+    def run(self, *inputs: Any, **_: Any) -> list[Array]:
         a, b = inputs
         batch = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return [self.multiply(a, b).reshape(*batch, _shape(a, self.transposed[0])[-2], -1)]

@@ -12,7 +12,7 @@ from c2jax.backends.cpu.kernels.products import column_sums, product
 from c2jax.backends.cpu.library import floats
 from c2jax.ir.table import Primitive
 from c2jax.ops.math.linear import fc
-from c2jax.ops.nn.recurrent import lstm_unit
+from c2jax.ops.nn.recurrent import lstm_unit, stacked
 
 
 def _lstm_layer(
@@ -27,6 +27,8 @@ def _lstm_layer(
 
     return lax.scan(step, (hidden, cell), (inputs, *clock[1:]))[1]
 
+
+LEAST_STEPS = 3  # that repay packing the weights
 
 LSTM_LAYER = Primitive("LSTMLayer", _lstm_layer)
 
@@ -45,10 +47,10 @@ class Unit(Kernel):
 class GRUUnit(Unit):
     name = "gru"
 
-    def supports(self, *inputs: Any) -> bool:
+    def supports(self, *inputs: Any, **_: Any) -> bool:
         return are_float32(*inputs[:2])
 
-    def run(self, *inputs: Any) -> Sequence[Array]:
+    def run(self, *inputs: Any, **_: Any) -> Sequence[Array]:
         return self._launch("gru_unit", [floats(1, *inputs[1].shape[1:2], inputs[0].shape[-1])], *inputs)
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Array]:
@@ -65,10 +67,10 @@ class LSTMUnit(Unit):
 
     name = "lstm"
 
-    def supports(self, *inputs: Any) -> bool:
+    def supports(self, *inputs: Any, **_: Any) -> bool:
         return are_float32(*inputs[:3])
 
-    def run(self, *inputs: Any) -> Sequence[Array]:
+    def run(self, *inputs: Any, **_: Any) -> Sequence[Array]:
         return self.forward(*inputs[:3], inputs[3:])[:2]
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Array]:
@@ -96,7 +98,7 @@ class LSTMUnit(Unit):
 
 @serves(LSTM_LAYER)
 class LSTMLayer(LSTMUnit):
-    def run(self, *inputs: Any) -> Sequence[Array]:
+    def run(self, *inputs: Any, **_: Any) -> Sequence[Array]:
         return [states[:, None] for states in self.forward(*inputs[:3], inputs[5:], w=inputs[3], bias=inputs[4])[:2]]
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Array]:
@@ -104,3 +106,33 @@ class LSTMLayer(LSTMUnit):
         before = jnp.concatenate([inputs[0], hiddens[:-1]])
         d_gates, before = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (gradients[2], before))
         return [*gradients, product(self.library, d_gates, before, trans_a=True), column_sums(self.library, d_gates)]
+
+
+@serves("InferenceLSTM")
+class InferenceLSTM(Kernel):
+    name = "lstm"
+
+    def supports(self, *inputs: Any, **_: Any) -> bool:
+        return are_float32(*inputs) and inputs[0].shape[bool(self.arguments["batch_first"])] >= LEAST_STEPS
+
+    def run(self, *inputs: Any, **_: Any) -> Sequence[Array]:
+        return stacked(self._layer, *inputs, **self.arguments)
+
+    def _layer(
+        self, x: Array, hidden: Array, cell: Array, weights: Sequence[Array], reverse: bool
+    ) -> tuple[Array, ...]:
+        w_input, w, *biases = map(_in_caffe2_order, weights)
+        first_bias, bias = biases or [None, jnp.zeros(len(w), w.dtype)]
+        order = slice(None, None, -1 if reverse else 1)
+        inputs = product(self.library, lax.collapse(x[order], 0, 2), w_input, trans_b=True, bias=first_bias)
+        outputs = [floats(*x.shape[:2], size) for size in (cell.shape[1], cell.shape[1], len(w))]
+        hiddens, cells, _ = self.library.launch(
+            "lstm", outputs, hidden=hidden, cell=cell, inputs=inputs, w=w, bias=bias
+        )
+        return hiddens[order], hiddens[-1], cells[-1]
+
+
+def _in_caffe2_order(weight: Array) -> Array:
+    """PyTorch has the output gate last."""
+    input_, forget, candidate, output = jnp.split(weight, 4)
+    return jnp.concatenate([input_, forget, output, candidate])

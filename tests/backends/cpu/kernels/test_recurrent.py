@@ -45,7 +45,7 @@ def test_activations_are_accurate_for_tiny_and_huge_gates():
 
 
 def lstm(**arguments):
-    clock = " n timestep" * arguments.get("sequence_lengths", True)
+    clock = " n" * arguments.get("sequence_lengths", True) + " timestep"
     return recurrent(
         [*ELMAN[:2], op("LSTMUnit", "p q g" + clock, "h c", forget_bias=1.0, **arguments)],
         "x h0 c0 w b n",
@@ -63,7 +63,8 @@ def lstm(**arguments):
     [
         (14, 37, {}),
         (5, 3, {"drop_states": True}),
-        pytest.param(1, 256, {"sequence_lengths": False}, marks=pytest.mark.slow),
+        pytest.param(2, 8, {"sequence_lengths": False}, marks=pytest.mark.slow),
+        pytest.param(1, 256, {}, marks=pytest.mark.slow),
         pytest.param(70, 290, {}, marks=pytest.mark.slow),
     ],
 )
@@ -81,3 +82,12 @@ def test_other_cells_pack_their_weights_before_the_first_step():
     blobs = {"x": noise(0, 4, 7, 21), "h0": noise(1, 21), "w": noise(2, 21, 21) / 4, "b": noise(3, 21)}
     graph = graph_of([recurrent(ELMAN)], "all")
     assert_like_plain(graph, blobs, launches="pack_panels packed_product", varied="x h0 w b")
+
+
+@pytest.mark.parametrize("usual", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_inference_lstm(usual):
+    shapes = [(20, 10), (20, 5), *[(20,)] * 2 * usual] * 4
+    blobs = {"x": noise(0, 3, 3, 10), "h": noise(1, 4, 3, 5), "c": noise(2, 4, 3, 5)}
+    blobs |= {f"w{i}": noise(i, *shape) / 3 for i, shape in enumerate(shapes)}
+    arguments = {"num_layers": 2, "bidirectional": True, "has_biases": usual, "batch_first": not usual}
+    assert_like_plain([op("InferenceLSTM", " ".join(blobs), "y hs cs", **arguments)], blobs, launches="lstm")
