@@ -12,13 +12,13 @@ from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.table import OPERATORS, wrapped
 from c2jax.ops.nn.convolution import PACKED_CONV
 from c2jax.ops.pullback import PULLBACK
-from c2jax.passes.layout import MATERIALIZE
+from c2jax.passes.layout import NHWC
 
 _RELU, _SPATIAL_BN, _SUM, _ADD, _CONV = (OPERATORS[name] for name in ("Relu", "SpatialBN", "Sum", "Add", PACKED_CONV))
 
 
 def fuse_relus(graph: Graph) -> Graph:
-    """It takes those after a SpatialBN that trains, and those that are kept in memory anyway."""
+    """It takes those after a SpatialBN that trains, and those between convolutions that have a gradient here."""
     rewriter = _Rewriter(graph)
     for node in graph.nodes:
         if node.op is PULLBACK and not node.host and node.arguments["seeded"] == (0,):
@@ -34,9 +34,11 @@ class _Rewriter:
         self.makers = {node.outputs[0]: node for node in graph.nodes if node.outputs and not node.host}
         self.replaced: dict[Node, Node] = {}
         self.relus: dict[Var, Node] = {}  # by their inputs
+        pullbacks = [node for node in graph.nodes if node.op is PULLBACK]
+        self.differentiated = {n.inputs[0] for n in pullbacks if _is_relu(wrapped(n)) and NHWC in n.inputs[0].role}
         # Neither the gradient of a sum nor, after this pass, that of a Relu needs the values of its forward inputs.
-        for node in graph.nodes:
-            if node.op is PULLBACK and (_is_relu(wrapped(node)) or _is_sum(wrapped(node))):
+        for node in pullbacks:
+            if _is_relu(wrapped(node)) or _is_sum(wrapped(node)):
                 self.read.subtract(node.inputs[: len(wrapped(node).inputs)])
 
     def add_relu(self, relu: Node) -> None:
@@ -46,17 +48,15 @@ class _Rewriter:
         if norms:
             residual = [var for var in terms if var != norms[0].outputs[0]]
             self.replaced[relu] = BATCH_NORM_RELU([norms[0], *sums, relu], *norms[0].inputs, *residual)
-        elif relu.op is not MATERIALIZE:
+        elif relu.inputs[0] not in self.differentiated:
             return
-        elif conv and conv.op is MATERIALIZE and wrapped(conv).op is _CONV:  # `fuse` makes it an epilogue
-            self.replaced |= {node: _unwrapped(node) for node in (conv, relu)}
-        else:
+        elif not conv or conv.op is not _CONV:  # or else `fuse` makes it an epilogue
             self.replaced[relu] = RELU([*sums, relu], *terms)
         self.relus[relu.inputs[0]] = relu
 
     def add_pullback(self, node: Node) -> None:
         forward, seed = wrapped(node), node.inputs[-1]
-        if _is_relu(forward) and (forward.op is MATERIALIZE or node.inputs[0] in self.relus):
+        if _is_relu(forward) and (node.inputs[0] in self.differentiated or node.inputs[0] in self.relus):
             # The output is positive wherever the input is, and the next layer's gradient needs it anyway.
             y = self.relus[node.inputs[0]].outputs[0] if node.inputs[0] in self.relus else node.inputs[0]
             sums, terms = self._terms(seed)
@@ -77,12 +77,8 @@ class _Rewriter:
         return ([node], node.inputs) if node and _is_sum(node) else ([], (var,))
 
 
-def _unwrapped(node: Node) -> Node:
-    return replace(wrapped(node), inputs=node.inputs, outputs=node.outputs) if node.op is MATERIALIZE else node
-
-
 def _is_relu(node: Node) -> bool:
-    return _unwrapped(node).op is _RELU and len(node.inputs) == len(node.outputs) == 1 and not node.host
+    return node.op is _RELU and len(node.inputs) == len(node.outputs) == 1 and not node.host
 
 
 def _is_sum(node: Node) -> bool:
