@@ -16,7 +16,6 @@ from c2jax.passes.layout import channels_last
 from c2jax.passes.padding import Axis, pad
 from c2jax.passes.residuals import share_residuals
 from c2jax.passes.unfuse import unfuse
-from c2jax.values import Value
 
 
 def optimize(
@@ -39,9 +38,7 @@ def optimize(
     return drop_unused_constants(merge_affine(graph))
 
 
-def specialize(
-    segment: Graph, types: Mapping[Var, Value], donated: Collection[Var], axes: Sequence[Axis], target: Target
-) -> Graph:
-    """The passes for one segment and the shapes of its inputs. `axes` are the ragged ones that arrive padded."""
+def specialize(segment: Graph, donated: Collection[Var], axes: Sequence[Axis]) -> Graph:
+    """The passes for one executable of a segment. `axes` are the ragged ones that arrive padded."""
     graph = pad(segment, axes)
     return bound_fusion(order_reads_before_updates(share_residuals(graph), donated))

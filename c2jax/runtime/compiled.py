@@ -86,7 +86,7 @@ class Executable:
         """`static` values are compiled in. `layouts` are those of the inputs that lie on the target's mesh."""
         target = TARGET.get()._replace(platform=platform(), split_rows=split_rows(types, layouts))
         self.segment, self._types, self._donated = segment, types, donated
-        self.graph = choose_kernels(specialize(segment, types, donated, axes, target), library_for(target))
+        self.graph = choose_kernels(specialize(segment, donated, axes), library_for(target))
         inputs = [*donated, *traced, *[_COUNTS] * bool(axes)]
         self._computation = _Computation(segment, self.graph, inputs, static, axes, layouts, target)
         self._options = xla.compiler_options(platform(), segment.nodes)

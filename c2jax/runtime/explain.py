@@ -111,7 +111,7 @@ def _compiled(stage: CompiledStage, env: Env, notes: list[str], why: str) -> Sta
             when = f"to {capacities[fed[0]]} rows" if capacities else "once the number of rows varies"
             details.append(f"pads {', '.join(map(str, fed))} {when}")
     given, target = padded if capacities else given, target._replace(platform=platform())
-    graph = specialize(segment.graph, given, segment.donated, padder.axes if capacities else (), target)
+    graph = specialize(segment.graph, segment.donated, padder.axes if capacities else ())
     graph = choose_kernels(graph, library_for(target))
     notes += graph.notes
     with targeting(target):
