@@ -68,7 +68,7 @@ KERNEL(lstm) {
   });
 
   for_steps(steps, grid, [&](Index step, Grid::Block block) {
-    const auto [top, rows, left, columns] = block;
+    const Index top = block.top, rows = block.rows, left = block.left, columns = block.columns;
     const Index start = step * batch + top;
     const Input old_hidden = hiddens.before(step).from(top, 0), old_cell = cells.before(step).from(top, 0);
     for (int gate = 0; gate < kGates && w.data; ++gate) {
@@ -125,7 +125,7 @@ KERNEL(lstm_gradient) {
   });
 
   const auto pull_back = [&](Index step, Grid::Block block) {
-    const auto [top, rows, left, columns] = block;
+    const Index top = block.top, rows = block.rows, left = block.left, columns = block.columns;
     const bool last = step == steps - 1;
     for (Index row = top; row < top + rows; ++row) {
       const Index at = step * batch + row;
