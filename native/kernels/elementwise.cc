@@ -1,35 +1,39 @@
-// Relu, its gradient, and the sum of two tensors.
+// The sum of one or two tensors: alone, or before Relu or its gradient, where residual connections put one.
 #include "pool.h"
 #include "vec.h"
 
 namespace c2jax {
 namespace {
 
-template <class Function, class... Inputs>
-void map(const Tensor& output, const Function& function, const Inputs*... inputs) {
-  constexpr Index kBlock = 1024;
-  const Index size = output.size();
-  parallel_ranges(ceil_div(size, kBlock), kBlock, [&](Index begin, Index end) {
-    const Index first = begin * kBlock;
-    float* y = output.as();
-    for_vectors(std::min(end * kBlock, size) - first, [=](Index i, auto count) INLINED {
-      store(y + first + i, function(load(inputs + first + i, count)...), count);
+// Stores `finish(sum, i, count)` for each vector of the sum.
+template <class Finish>
+void map_sum(const Call& call, const Finish& shared) {
+  constexpr Index kLine = 16;  // floats in a cache line
+  const Index size = call.outputs[0].size();
+  parallel_ranges(ceil_div(size, kLine), kLine, [&](Index first, Index last) {
+    const Finish finish = shared;  // a copy of its own stays in registers
+    const float *a = call.input("terms", 0).as(), *b = call.input("terms", 1).as();
+    float* result = call.outputs[0].as();
+    for_vectors(std::min(size, last * kLine) - first * kLine, [&](Index offset, Index n) INLINED {
+      const Index i = first * kLine + offset;
+      store(result + i, finish(b ? load(a + i, n) + load(b + i, n) : load(a + i, n), i, n), n);
     });
   });
 }
 
 }  // namespace
 
+KERNEL(add) {
+  map_sum(call, [](Vec x, Index, Index) INLINED { return x; });
+}
+
 KERNEL(relu) {
-  map(call.outputs[0], [](Vec x) { return at_least(x, Vec{}); }, call.input("x").as());
+  map_sum(call, [](Vec x, Index, Index) INLINED { return at_least(x, Vec{}); });
 }
 
 KERNEL(relu_gradient) {
-  map(call.outputs[0], [](Vec y, Vec dy) { return y > 0 ? dy : Vec{}; }, call.input("y").as(), call.input("dy").as());
-}
-
-KERNEL(add) {
-  map(call.outputs[0], [](Vec a, Vec b) { return a + b; }, call.input("a").as(), call.input("b").as());
+  const float* y = call.input("y").as();
+  map_sum(call, [=](Vec dy, Index i, Index n) INLINED { return load(y + i, n) > 0 ? dy : Vec{}; });
 }
 
 }  // namespace c2jax

@@ -6,15 +6,14 @@ their checks, and XLA drops whatever nothing reads any more.
 
 from dataclasses import replace
 
-from c2jax.backends.cpu.kernels.relu import BATCH_NORM_RELU, RELU, RELU_GRADIENT
+from c2jax.backends.cpu.composite import BATCH_NORM_RELU, RELU_GRADIENT, SUM_RELU
 from c2jax.ir.analysis import readers
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.table import OPERATORS, wrapped
-from c2jax.ops.nn.convolution import PACKED_CONV
 from c2jax.ops.pullback import PULLBACK
 from c2jax.passes.layout import NHWC
 
-_RELU, _SPATIAL_BN, _SUM, _ADD, _CONV = (OPERATORS[name] for name in ("Relu", "SpatialBN", "Sum", "Add", PACKED_CONV))
+_RELU, _SPATIAL_BN, _SUM, _ADD = (OPERATORS[name] for name in ("Relu", "SpatialBN", "Sum", "Add"))
 
 
 def fuse_relus(graph: Graph) -> Graph:
@@ -44,20 +43,20 @@ class _Rewriter:
     def add_relu(self, relu: Node) -> None:
         sums, terms = self._terms(relu.inputs[0])
         norms = [node for node in map(self._maker, terms) if node and _trains(node)]
-        conv = self._maker(relu.inputs[0])
         if norms:
             residual = [var for var in terms if var != norms[0].outputs[0]]
             self.replaced[relu] = BATCH_NORM_RELU([norms[0], *sums, relu], *norms[0].inputs, *residual)
         elif relu.inputs[0] not in self.differentiated:
             return
-        elif not conv or conv.op is not _CONV:  # or else `fuse` makes it an epilogue
-            self.replaced[relu] = RELU([*sums, relu], *terms)
+        elif sums:
+            self.replaced[relu] = SUM_RELU([*sums, relu], *terms)
         self.relus[relu.inputs[0]] = relu
 
     def add_pullback(self, node: Node) -> None:
         forward, seed = wrapped(node), node.inputs[-1]
         if _is_relu(forward) and (node.inputs[0] in self.differentiated or node.inputs[0] in self.relus):
             # The output is positive wherever the input is, and the next layer's gradient needs it anyway.
+            # The input then has one reader, so `fuse` can make the Relu a convolution's epilogue.
             y = self.relus[node.inputs[0]].outputs[0] if node.inputs[0] in self.relus else node.inputs[0]
             sums, terms = self._terms(seed)
             self.replaced[node] = RELU_GRADIENT([*sums, replace(node, inputs=(y, seed))], y, *terms)

@@ -15,7 +15,7 @@ from tests.passes.graphs import graph_of, kinds, variables
 
 pytestmark = needs_kernels
 
-BLOBS = {"x": noise(0, 2, 11, 5, 3), "w": noise(1, 11, 11, 1, 1) / 3}
+BLOBS = {"x": noise(0, 2, 11, 41, 37), "w": noise(1, 11, 11, 1, 1) / 3}
 BLOBS |= {name: noise(seed, 11) for seed, name in enumerate(["scale", "bias", "mean", "var"])}
 CONV, RELU = op("Conv", "x w", "conv", kernel=1), op("Relu", "y", "y")
 NORM = op("SpatialBN", "conv scale bias mean var", "y mean var center inverse", is_test=0)

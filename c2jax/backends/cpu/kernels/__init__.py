@@ -10,7 +10,6 @@ from c2jax.backends.cpu.kernels import (  # noqa: F401
     products,
     recurrent,
     regions,
-    relu,
     row_updates,
     transposed_convolution,
     transposition,

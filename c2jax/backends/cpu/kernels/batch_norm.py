@@ -5,7 +5,9 @@ from typing import Any
 
 from jax import Array
 
+from c2jax.backends.cpu.composite import BATCH_NORM_RELU
 from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
+from c2jax.backends.cpu.kernels.elementwise import are_alike, relu_gradient
 from c2jax.backends.cpu.library import floats
 from c2jax.ops.tensors import channel_axis
 
@@ -45,3 +47,24 @@ class BatchNorm(Kernel):
 
     def _axis(self, x: Array) -> int:
         return channel_axis(self.arguments["order"], x.ndim)
+
+
+@serves(BATCH_NORM_RELU)
+class BatchNormRelu(Kernel):
+    name = "batch_norm_relu"
+
+    @property
+    def norm(self) -> BatchNorm:
+        return BatchNorm(self.library, self.arguments["parts"][0])
+
+    def supports(self, *inputs: Any) -> bool:
+        return self.norm.supports(*inputs[:5]) and are_alike(inputs[0], *inputs[5:])
+
+    def run(self, *inputs: Array) -> list[Array]:
+        return [self.norm.normalize(inputs[:5], *inputs[5:], relu=True)]
+
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Array | None]:
+        if len(inputs) == 5:
+            return self.norm.gradients(inputs, cotangents[0], relu=True)
+        of_sum = relu_gradient(self.library, *self.run(*inputs), *cotangents)
+        return [*self.norm.gradients(inputs[:5], of_sum), None, None, of_sum]

@@ -9,39 +9,52 @@ from typing import Any
 
 from jax import Array
 
+from c2jax.backends.cpu.composite import RELU_GRADIENT, SUM_RELU
 from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
-from c2jax.backends.cpu.library import floats
+from c2jax.backends.cpu.library import Library, floats
 
 LEAST_SIZE = 2**15  # XLA runs smaller loops on the calling thread, and fuses them with their neighbours
+
+
+def are_alike(*inputs: Any) -> bool:
+    return all(x is not None and x.shape == inputs[0].shape for x in inputs) and are_float32(*inputs)
+
+
+def relu_gradient(library: Library, y: Array, *terms: Array) -> Array:
+    """The cotangent is the sum of one or two terms."""
+    return library.launch("relu_gradient", [floats(*y.shape)], y=y, terms=terms)[0]
 
 
 class _Elementwise(Kernel):
     name = "elementwise"
 
     def supports(self, *inputs: Any) -> bool:
-        return are_float32(*inputs) and inputs[0].ndim >= 4 and inputs[0].size >= LEAST_SIZE
-
-    def _map(self, kernel: str, **operands: Array) -> Array:
-        return self.library.launch(kernel, [floats(*next(iter(operands.values())).shape)], **operands)[0]
+        return are_alike(*inputs) and inputs[0].ndim >= 4 and inputs[0].size >= LEAST_SIZE
 
 
-@serves("Relu")
+@serves("Relu", SUM_RELU)
 class Relu(_Elementwise):
-    def run(self, *inputs: Any) -> list[Array]:
-        return [self._map("relu", x=inputs[0])]
+    def run(self, *terms: Array) -> Sequence[Array]:
+        return self.library.launch("relu", [floats(*terms[0].shape)], terms=terms)
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array]:
         """By the result, which the next layer's gradient needs anyway. So the input need not be kept."""
-        return [self._map("relu_gradient", y=self.run(*inputs)[0], dy=cotangents[0])]
+        return [relu_gradient(self.library, *self.run(*inputs), *cotangents)] * len(inputs)
+
+
+@serves(RELU_GRADIENT)
+class ReluGradient(_Elementwise):
+    def run(self, *inputs: Array) -> list[Array]:
+        return [relu_gradient(self.library, *inputs)]
 
 
 @serves("Sum")
 class Sum(_Elementwise):
     def supports(self, *inputs: Any) -> bool:
-        return len(inputs) == 2 and inputs[0].shape == inputs[1].shape and super().supports(*inputs)
+        return len(inputs) == 2 and super().supports(*inputs)
 
-    def run(self, *inputs: Any) -> list[Array]:
-        return [self._map("add", a=inputs[0], b=inputs[1])]
+    def run(self, *terms: Array) -> Sequence[Array]:
+        return self.library.launch("add", [floats(*terms[0].shape)], terms=terms)
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array]:
         return [cotangents[0]] * 2

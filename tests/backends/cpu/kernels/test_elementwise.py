@@ -36,4 +36,4 @@ def test_a_training_step_launches_each_forward_kernel_once():
     with jax.enable_x64(True):
         text = segment.executable(given)[1].jitted.lower([], [given[var] for var in segment.traced]).compile().as_text()
     counts = [text.count(f'kernel = "{name}"') for name in ("layers", "batch_statistics", "batch_norm", "relu")]
-    assert counts == [1, 1, 1, 1]
+    assert counts == [1, 1, 1, 0]
