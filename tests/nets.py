@@ -64,10 +64,10 @@ def programs():
     """What XLA made of each executable that is called, with its `as_text` and `memory_analysis`."""
     seen, call = {}, Executable.__call__
 
-    def spy(self, donated, traced, *rest, **options):
+    def spy(self, donated, traced, *rest):
         if self not in seen:
             seen[self] = self.jitted.lower(donated, traced).compile()
-        return call(self, donated, traced, *rest, **options)
+        return call(self, donated, traced, *rest)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Executable, "__call__", spy)

@@ -1,4 +1,4 @@
-"""Split a step that trains embedding tables in two: all that can fail, and then the updates.
+"""Split a step that trains embedding tables in two: the forward and backward passes, and then the updates.
 
 Nobody waits for the second part, so it overlaps with the feeding of the next batch.
 """
@@ -15,8 +15,8 @@ _LINEAR = ("Gather", "SparseLengthsSum", "SparseLengthsMean", "SparseLengthsWeig
 
 
 def split_updates(graph: Graph, donated: Collection[Var]) -> tuple[Graph, Graph] | None:
-    """The first graph keeps every node, for its checks, but no output of it comes from the second."""
-    if looked_up(graph).isdisjoint(donated):
+    """The second graph has every node that writes a donated blob. The first gives it what else it reads."""
+    if not donated or looked_up(graph).isdisjoint(donated):
         return None
     names = {var.name for var in donated}
     final = set(graph.updates.values()).difference(var for node in graph.nodes for var in node.inputs)
@@ -33,9 +33,11 @@ def split_updates(graph: Graph, donated: Collection[Var]) -> tuple[Graph, Graph]
     moved = {*late, *(node for node in graph.nodes if _is_sparse_gradient(node) and wanted.isdisjoint(node.outputs))}
     late = [node for node in graph.nodes if node in moved]
     handed_on = [var for var in free_variables(late) if var not in graph.inputs and var not in graph.constants]
-    early = dict.fromkeys([*(var for var in graph.outputs if var not in made), *handed_on])
-    updated = tuple(var for var in graph.outputs if var in made)
-    return replace(graph, outputs=tuple(early)), replace(graph, nodes=tuple(late), outputs=updated, constants={})
+    outputs = tuple(dict.fromkeys([*(var for var in graph.outputs if var not in made), *handed_on]))
+    return (
+        replace(graph, nodes=tuple(node for node in graph.nodes if node not in moved), outputs=outputs),
+        replace(graph, nodes=tuple(late), outputs=tuple(var for var in graph.outputs if var in made)),
+    )
 
 
 def _is_sparse_gradient(node: Node) -> bool:

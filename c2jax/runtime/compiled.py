@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,10 +19,9 @@ from c2jax.backends.sharded.meshes import kept_layouts, split_rows
 from c2jax.caches import bytes_in
 from c2jax.devices import everywhere
 from c2jax.errors import OperatorError
-from c2jax.ir.analysis import walk
+from c2jax.ir.analysis import free_variables, walk
 from c2jax.ir.graph import Graph, Var
 from c2jax.ir.interpret import interpret
-from c2jax.ir.shapes import abstract
 from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import TARGET, Target, platform, targeting
 from c2jax.passes.padding import Axis
@@ -70,6 +69,31 @@ class _Computation:
         return list(outputs.values())
 
 
+class _Halves:
+    """A computation in two. The first half runs all checks, and only the second takes over the donated inputs."""
+
+    def __init__(self, whole: _Computation, donated: Sequence[Var]) -> None:
+        split = None if whole.target.mesh else split_updates(whole.segment, donated)
+        early, late = split or (Graph((), ()), whole.segment)
+        self.known = (*whole.inputs, *early.outputs)  # after the first half
+        read = {*free_variables(late.nodes), *late.outputs, *whole.layouts, _COUNTS}.difference(donated)
+        self.handed_on = [var for var in self.known if var in read]
+        tuned = partial(_tuned, axes=whole.axes, target=whole.target)
+        self.early = replace(whole, segment=early, graph=tuned(early, ()) if split else early)
+        graph = tuned(late, donated) if split else whole.graph
+        self.late = replace(whole, segment=late, graph=graph, inputs=[*donated, *self.handed_on])
+        # Both halves share one trace of it, and XLA drops from each what only the other needs.
+        self._late_net = jax.jit(self.late.net, inline=True)
+
+    def first(self, donated: list[Value], traced: list[Value]) -> tuple[list[Value], list[checkify.Error]]:
+        made, error = self.early.net([], donated + traced)
+        env = dict(zip(self.known, donated + traced + made, strict=True))
+        return made, [error, self._late_net(donated, [env[var] for var in self.handed_on])[1]]
+
+    def second(self, donated: list[Value], handed_on: list[Value]) -> Any:
+        return self._late_net(donated, handed_on)[0]
+
+
 class Executable:
     """It takes its inputs by position, so it serves every segment that has the same fingerprint."""
 
@@ -85,81 +109,56 @@ class Executable:
     ) -> None:
         """`static` values are compiled in. `layouts` are those of the inputs that lie on the target's mesh."""
         target = TARGET.get()._replace(platform=platform(), split_rows=split_rows(types, layouts))
-        self.segment, self._types, self._donated = segment, types, donated
-        self.graph = choose_kernels(specialize(segment, donated, axes), library_for(target))
+        self.segment, self.graph = segment, _tuned(segment, donated, axes, target)
         inputs = [*donated, *traced, *[_COUNTS] * bool(axes)]
         self._computation = _Computation(segment, self.graph, inputs, static, axes, layouts, target)
-        self._options = xla.compiler_options(platform(), segment.nodes)
-        self.jitted = jax.jit(self._computation.net, donate_argnums=0, compiler_options=self._options)
+        self._halves = _Halves(self._computation, donated) if donated else None
+        self._jit = partial(jax.jit, compiler_options=xla.compiler_options(platform(), segment.nodes))
+        self.jitted = self._jit(self._computation.net, donate_argnums=0)
         self.shared = False  # whether other segments can find it
-        self._has_checks: bool | None = None
+        self._needs_first: bool | None = None
 
     @property
     def embedded_bytes(self) -> int:
-        split = vars(self).get("_split")
-        return self._computation.embedded_bytes + (split.early.embedded_bytes if split else 0)
+        parts = [self._halves.early, self._halves.late] if self._halves else []
+        return sum(each.embedded_bytes for each in (self._computation, *parts))
 
-    def __call__(self, donated: list[Value], traced: list[Value], caller: Graph, checked: bool = False) -> list[Value]:
-        """Inputs that `begin` has passed are not checked again."""
-        if checked:
-            return list(self._halves[1](donated, traced))
+    def __call__(self, donated: list[Value], traced: list[Value], caller: Graph) -> list[Value]:
+        if self._halves and self._halves.early.segment.nodes:
+            return self.begin(donated, traced, caller)(donated)
         values, error = self.jitted(donated, traced)
         self._raise(error, caller)
         return list(values)
 
     def begin(self, donated: list[Value], traced: list[Value], caller: Graph) -> Finish:
         """Raise what a call would, while the donated inputs are still whole."""
-        if self._split:
-            return self._split.begin(donated, traced, caller)
-        checks = self._halves[0]
-        if self._has_checks is None:
-            self._has_checks = bool(jax.tree.leaves(checks.trace(donated, traced).out_info))
-        if self._has_checks:
-            self._raise(checks(donated, traced), caller)
-        return lambda donated: self(donated, traced, caller, checked=True)
+        halves, first, second = self._jitted_halves
+        if self._needs_first is None:
+            self._needs_first = bool(jax.tree.leaves(first.trace(donated, traced).out_info))
+        made, errors = first(donated, traced) if self._needs_first else ([], [])
+        for error in errors:
+            self._raise(error, caller)
+        env = dict(zip(halves.known, donated + traced + made, strict=True))
+
+        def finish(donated: list[Value]) -> list[Value]:
+            updated = second(donated, [env[var] for var in halves.handed_on])
+            env.update(zip(halves.late.segment.outputs, updated, strict=True))
+            return [env[var] for var in self.segment.outputs]
+
+        return finish
 
     @cached_property
-    def _split(self) -> "_Split | None":
-        whole = self._computation
-        graphs = None if whole.target.mesh else split_updates(self.segment, self._donated)
-        return graphs and _Split(whole, self._types, self._donated, *graphs)
-
-    @cached_property
-    def _halves(self) -> tuple[Any, Any]:
-        """The checks, and the values. They share one trace, and XLA drops from each what only the other needs."""
-        net, jit = jax.jit(self._computation.net, inline=True), partial(jax.jit, compiler_options=self._options)
-        return jit(lambda *inputs: net(*inputs)[1]), jit(lambda *inputs: net(*inputs)[0], donate_argnums=0)
+    def _jitted_halves(self) -> tuple[_Halves, Any, Any]:
+        halves = cast(_Halves, self._halves)
+        return halves, self._jit(halves.first), self._jit(halves.second, donate_argnums=0)
 
     def _raise(self, error: checkify.Error, caller: Graph) -> None:
         if message := error.get():
             raise OperatorError(_renamed(message.removesuffix(" (`check` failed)"), self.segment, caller))
 
 
-class _Split:
-    """The executables for the two graphs of `split_updates`."""
-
-    def __init__(
-        self, whole: _Computation, types: Mapping[Var, Value], donated: Sequence[Var], early: Graph, late: Graph
-    ) -> None:
-        self._whole, self._types, self._donated, self._late_graph = whole, types, donated, late
-        self._shared = whole.static, whole.axes, whole.layouts
-        self.early = Executable(early, types, [], [var for var in whole.inputs if var != _COUNTS], *self._shared)
-        self._handed_on = [var for var in late.inputs if var not in donated and var not in whole.static]
-        self._late: Executable | None = None
-
-    def begin(self, donated: list[Value], traced: list[Value], caller: Graph) -> Finish:
-        made = dict(zip(self.early.segment.outputs, self.early([], donated + traced, caller), strict=True))
-        env = dict(zip(self._whole.inputs, donated + traced, strict=True)) | made
-        handed_on = [env[var] for var in (*self._handed_on, _COUNTS) if var in env]
-        late = self._late = self._late or Executable(
-            self._late_graph, {**self._types, **abstract(made)}, self._donated, self._handed_on, *self._shared
-        )
-
-        def finish(donated: list[Value]) -> list[Value]:
-            env.update(zip(late.segment.outputs, late(donated, handed_on, caller, checked=True), strict=True))
-            return [env[var] for var in self._whole.segment.outputs]
-
-        return finish
+def _tuned(segment: Graph, donated: Sequence[Var], axes: Sequence[Axis], target: Target) -> Graph:
+    return choose_kernels(specialize(segment, donated, axes), library_for(target))
 
 
 def _renamed(message: str, traced: Graph, caller: Graph) -> str:

@@ -1,5 +1,6 @@
 """A script's step on embedding tables runs in two parts and stores no sparse gradient, and neither must ever show."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,7 +10,7 @@ from c2jax.compat import current
 from c2jax.compat.python import workspace
 from c2jax.runtime.deferred import Deferred
 from tests.compat.shell import fresh_workspaces  # noqa: F401
-from tests.nets import net, normal, op, programs
+from tests.nets import net, normal, op
 
 pytestmark = pytest.mark.usefixtures("fresh_workspaces")
 
@@ -60,9 +61,12 @@ def test_the_table_stays_where_it_is_and_a_copy_of_it_keeps_its_values():
 
 
 def test_no_table_is_copied():
-    with programs() as compiled:
-        run(step("Mean", op("Cos", "dy", "other")), STATE | batch(1))
-    assert all(each.memory_analysis().temp_size_in_bytes < STATE["table"].nbytes for each in compiled)
+    client = jax.devices()[0].client
+    before = client.live_executables()
+    run(step("Mean", op("Cos", "dy", "other")), STATE | batch(1))
+    memory = [each.get_compiled_memory_stats() for each in client.live_executables() if each not in before]
+    assert max(each.alias_size_in_bytes for each in memory) == 2 * STATE["table"].nbytes
+    assert max(each.temp_size_in_bytes for each in memory) < STATE["table"].nbytes
 
 
 def test_a_gradient_outlives_an_update_of_its_source():
@@ -73,6 +77,6 @@ def test_a_gradient_outlives_an_update_of_its_source():
 
 
 def test_a_check_that_only_the_update_makes_leaves_the_table_whole():
-    with pytest.raises(c2jax.OperatorError, match="ScatterAssign.*out of range"):
+    with pytest.raises(c2jax.OperatorError, match=r"ScatterAssign.*out of range"):
         run(step("Sum", op("ScatterAssign", "moment at dy", "moment")), STATE | batch(1) | {"at": [0, 1, 300]})
     assert_array_equal(workspace.FetchBlob("table"), STATE["table"])

@@ -33,7 +33,7 @@ def test_200_different_batches_compile_a_few_times_and_give_the_unpadded_answer(
             for row, at in zip(rows, fed["ids0"], strict=True):
                 moment[at] += row**2
                 table[at] -= 0.1 * row / (np.sqrt(moment[at]) + 1e-5)
-    assert len(seen) <= 8
+    assert len(seen) <= 2 * 8
     np.testing.assert_allclose(ws.fetch("table0"), table, atol=1e-4)
 
 
@@ -87,7 +87,7 @@ def test_the_joined_gradients_of_a_shared_table_are_padded_too():
     ]
     with compilations() as seen:
         results = [run(net(*step), fed, donate=True) for fed in feeds]
-    assert len(seen) == 2
+    assert len(seen) == 2 * 2  # the updates are compiled apart
     for index in 1, 3:  # a first batch of few lists is not padded
         for name, want in run(net(*step, name=str(index)), feeds[index]).items():
             np.testing.assert_allclose(results[index][name], want, atol=1e-6, strict=True)
