@@ -6,6 +6,7 @@ from c2jax.backends.cpu.kernels import (  # noqa: F401
     convolution,
     elementwise,
     int8,
+    lrn,
     pooling,
     products,
     recurrent,
