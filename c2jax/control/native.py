@@ -12,6 +12,7 @@ from c2jax.backends.cpu.kernels.recurrent import LEAST_STEPS, LSTM_LAYER
 from c2jax.control.scan import Values
 from c2jax.ir.graph import Node, Var
 from c2jax.ir.interpret import apply
+from c2jax.values import Value
 
 
 def with_panels(nodes: Sequence[Node], constants: Values, steps: int) -> tuple[list[Node], Values]:
@@ -19,9 +20,10 @@ def with_panels(nodes: Sequence[Node], constants: Values, steps: int) -> tuple[l
     packed: Values = {}
 
     def rewritten(node: Node) -> Node:
-        if not _is_native(node, "FC") or not _are_float32(w := constants.get(node.inputs[1])) or w.ndim != 2:
+        if not _is_native(node, "FC") or len(node.inputs) != 3 or node.inputs[1] not in constants:
             return node
-        if node.arguments["axis_w"] != 1 or not node.traits.rows:
+        w = constants[node.inputs[1]]
+        if not _are_float32(w) or w.ndim != 2 or node.arguments["axis_w"] != 1 or not node.traits.rows:
             return node
         assert isinstance(node.op, Native)
         panels = node.inputs[1].derive("panels"), node.inputs[1].derive("transposed panels")
@@ -57,9 +59,14 @@ def as_lstm_layer(
     )
     if not wired or not _is_native(fc, "FC") or not _is_native(unit, "LSTMUnit"):
         return None
-    inputs = [*map(initial.get, states), sequences.get(add.inputs[add.inputs[0] == fc.outputs[0]])]
+    inputs: list[Value] = [*map(initial.get, states), sequences.get(add.inputs[add.inputs[0] == fc.outputs[0]])]
     inputs += map(constants.get, fc.inputs[1:])
-    if not _are_float32(*inputs) or fc.arguments["axis"] not in (2, -1) or fc.arguments["axis_w"] != 1:
+    if (
+        not _are_float32(*inputs)
+        or inputs[0].ndim != 3
+        or fc.arguments["axis"] not in (2, -1)
+        or fc.arguments["axis_w"] != 1
+    ):
         return None
     batch, size = np.shape(inputs[0])[-2:]
     shapes = [(1, batch, size), (1, batch, size), (steps, 1, batch, 4 * size), (4 * size, size), (4 * size,)]

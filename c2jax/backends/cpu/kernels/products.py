@@ -20,6 +20,7 @@ from c2jax.ops.tensors import as_matrix, axis_of
 # Up to these numbers of rows, packing the other operand measured slower than reading it as it lies.
 _FEW_DOT_ROWS, _FEW_WEIGHTED_ROWS = 32, 8
 _FEW_PACKED_ROWS = 4  # or even than reading it once it is packed
+_TINY_MATRIX, _MANY_ROWS = 64, 256
 
 
 def product(
@@ -92,7 +93,14 @@ class Product(Kernel):
         raise NotImplementedError
 
     def supports(self, *inputs: Any, **_: Any) -> bool:
-        return are_float32(*inputs[:2]) and not self._suits_onednn(*inputs[:2])
+        if not are_float32(*inputs[:2]):
+            return False
+        (a, b), target = jax.eval_shape(self.matrices, *inputs[:2]), TARGET.get()
+        rows, depth = _shape(a, self.transposed[0])[-2:]
+        if target.precision != "bfloat16":  # many rows times a tiny matrix would leave the tiles mostly empty
+            return math.prod(b.shape[-2:]) > _TINY_MATRIX or a.size <= _MANY_ROWS * depth
+        # Only oneDNN multiplies in bfloat16, and only in c2jax's own programs. Few rows would not repay rounding `b`.
+        return not (rows > _FEW_WEIGHTED_ROWS and target.platform and self.library.can_run("bf16") and has_onednn())
 
     def multiply(self, a: Array, b: Array, bias: Array | None = None) -> Array:
         return product(self.library, *self.matrices(a, b), *self.transposed, bias)
@@ -104,15 +112,6 @@ class Product(Kernel):
         da = product(library, b, dy, trans_b, True) if trans_a else product(library, dy, b, False, not trans_b)
         db = product(library, dy, a, True, trans_a) if trans_b else product(library, a, dy, not trans_a, False)
         return list(to_inputs((da, db)))
-
-    def _suits_onednn(self, a: Array, b: Array) -> bool:
-        """Only oneDNN multiplies in bfloat16, and only in c2jax's own programs. Few rows would not repay rounding."""
-        target = TARGET.get()
-        if target.precision != "bfloat16" or not target.platform or not self.library.can_run("bf16"):
-            return False
-        return (
-            _shape(jax.eval_shape(self.matrices, a, b)[0], self.transposed[0])[-2] > _FEW_WEIGHTED_ROWS and has_onednn()
-        )
 
 
 @serves("FC", "FCTransposed")
@@ -162,9 +161,9 @@ class MatMul(Product):
         return _matrix(a, self.arguments["axis_a"]), _matrix(b, self.arguments["axis_b"])
 
     def run(self, *inputs: Any, **_: Any) -> list[Array]:
-        a, b, like = (*inputs, None)[:3]
+        a, b, *like = inputs
         y = self.multiply(a, b)
-        return [y if like is None else y.reshape(like.shape)]
+        return [y.reshape(like[0].shape) if like else y]
 
 
 @serves("BatchMatMul")

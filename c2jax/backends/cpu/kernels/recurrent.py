@@ -71,23 +71,25 @@ class LSTMUnit(Unit):
         return are_float32(*inputs[:3])
 
     def run(self, *inputs: Any, **_: Any) -> Sequence[Array]:
-        return self.forward(*inputs[:3], inputs[3:])[:2]
+        return self.forward(inputs[:3], inputs[3:])[:2]
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Array]:
-        return self.backward(*inputs[:3], inputs[3:], cotangents)[1:]
+        return self.backward(inputs[:3], inputs[3:], cotangents)[1:]
 
-    def forward(self, hidden: Array, cell: Array, inputs: Array, clock: Sequence[Array], **weights: Array) -> Any:
+    def forward(self, operands: Sequence[Array], clock: Sequence[Array], **weights: Array) -> Any:
         """The hidden states, cell states and activated gates of all steps."""
+        hidden, cell, inputs = operands
         states = floats(len(inputs), inputs.shape[-2], cell.shape[-1])
         outputs = [states, states, floats(*states.shape[:2], inputs.shape[-1])]
         given = {"hidden": hidden, "cell": cell, "inputs": inputs, "forget_bias": float(self.arguments["forget_bias"])}
         return self.library.launch("lstm", outputs, **given, **weights, **self.settings(clock))
 
     def backward(
-        self, hidden: Array, cell: Array, inputs: Array, clock: Sequence[Array], seeds: Sequence[Any], **weights: Array
+        self, operands: Sequence[Array], clock: Sequence[Array], seeds: Sequence[Any], **weights: Array
     ) -> list[Array]:
-        """The hidden states, and then the gradients of the first three arguments."""
-        hiddens, cells, gates = self.forward(hidden, cell, inputs, clock, **weights)
+        """The hidden states, and then the gradients of the operands."""
+        hidden, cell, inputs = operands
+        hiddens, cells, gates = self.forward(operands, clock, **weights)
         given = dict(zip(("d_hidden", "d_cell"), seeds, strict=False), gates=gates, cell=cell, cells=cells)
         outputs: Any = ["gates", hidden, cell]
         gates, *first = self.library.launch(
@@ -99,10 +101,10 @@ class LSTMUnit(Unit):
 @serves(LSTM_LAYER)
 class LSTMLayer(LSTMUnit):
     def run(self, *inputs: Any, **_: Any) -> Sequence[Array]:
-        return [states[:, None] for states in self.forward(*inputs[:3], inputs[5:], w=inputs[3], bias=inputs[4])[:2]]
+        return [states[:, None] for states in self.forward(inputs[:3], inputs[5:], w=inputs[3], bias=inputs[4])[:2]]
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Array]:
-        hiddens, *gradients = self.backward(*inputs[:3], inputs[5:], cotangents, w=inputs[3], bias=inputs[4])
+        hiddens, *gradients = self.backward(inputs[:3], inputs[5:], cotangents, w=inputs[3], bias=inputs[4])
         before = jnp.concatenate([inputs[0], hiddens[:-1]])
         d_gates, before = jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (gradients[2], before))
         return [*gradients, product(self.library, d_gates, before, trans_a=True), column_sums(self.library, d_gates)]
@@ -122,7 +124,7 @@ class InferenceLSTM(Kernel):
         self, x: Array, hidden: Array, cell: Array, weights: Sequence[Array], reverse: bool
     ) -> tuple[Array, ...]:
         w_input, w, *biases = map(_in_caffe2_order, weights)
-        first_bias, bias = biases or [None, jnp.zeros(len(w), w.dtype)]
+        first_bias, bias = biases or [jnp.zeros(len(w), w.dtype)] * 2
         order = slice(None, None, -1 if reverse else 1)
         inputs = product(self.library, lax.collapse(x[order], 0, 2), w_input, trans_b=True, bias=first_bias)
         outputs = [floats(*x.shape[:2], size) for size in (cell.shape[1], cell.shape[1], len(w))]

@@ -1,9 +1,15 @@
+import jax
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.backends.cpu.kernels.compare import assert_like_plain, needs_kernels, noise, spoiled
+from c2jax.backends.cpu.choose import choose_kernels
+from c2jax.backends.cpu.kernels import products
+from c2jax.ir.interpret import interpret
+from c2jax.kernels.target import Target, targeting
+from tests.backends.cpu.kernels.compare import assert_like_plain, builds, needs_kernels, noise, spoiled
 from tests.nets import op
+from tests.passes.graphs import graph_of, variables
 
 pytestmark = needs_kernels
 
@@ -51,3 +57,14 @@ def test_batch_mat_mul(batches, size, trans_a, trans_b):
 def test_mat_mul_takes_the_shape_of_a_third_input():
     blobs = {"a": noise(0, 2, 3, 4), "b": noise(1, 4, 5), "like": noise(2, 3, 10)}
     assert_like_plain([op("MatMul", "a b like", "y", axis_a=2)], blobs, launches="product", varied="a b")
+
+
+@pytest.mark.parametrize("has_instructions", [False, True])
+def test_bfloat16_goes_to_onednn_only_where_the_processor_has_it(monkeypatch, has_instructions):
+    build, given = builds()[0], variables({"a": noise(0, 20, 9), "b": noise(1, 9, 9)})
+    graph = choose_kernels(graph_of([op("MatMul", "a b", "y")], "y"), build)
+    monkeypatch.setattr(build, "can_run", lambda _: has_instructions)
+    monkeypatch.setattr(products, "has_onednn", lambda: True)
+    with targeting(Target(precision="bfloat16", platform="cpu")):
+        text = jax.jit(lambda given: interpret(graph.nodes, given)).lower(given).as_text()
+    assert ("bf16" in text) == has_instructions
