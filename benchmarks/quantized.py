@@ -33,7 +33,8 @@ def quantize(model: c2jax.Model, images: np.ndarray) -> c2jax.Model:
     *layers, softmax = _single_assignment(folded)
     seen = c2jax.Model(NetDef(op=layers), floats)(images, outputs=[op.output[0] for op in layers])
 
-    net, params = NetDef(name=f"{folded.name}_int8", external_output=model.outputs), {}
+    net = NetDef(name=f"{folded.name}_int8", external_output=model.outputs)
+    params: dict[str, Int8Tensor] = {}
     grids = {source: _grid(images)}
 
     def add(kind: str, inputs: list[str], output: str, *given: Any, **more: Any) -> None:

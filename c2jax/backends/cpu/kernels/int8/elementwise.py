@@ -31,5 +31,5 @@ class Add(Int8Kernel):
     def run(self, *xs: Any) -> list[Int8Tensor]:
         factors, shift = fixed_point(xs, self.y_scale)
         offset = -sum(factor * int(x.zero_point) for factor, x in zip(factors, xs, strict=True))
-        terms = {"xs": tuple(x.data for x in xs), "factors": tuple(factors), "offset": offset}
+        terms: dict[str, Any] = {"xs": tuple(x.data for x in xs), "factors": tuple(factors), "offset": offset}
         return [Int8Tensor(self.launch("int8_add", xs[0].shape, shift=shift, **terms))]
