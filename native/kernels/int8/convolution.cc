@@ -88,9 +88,9 @@ class Convolution : Sliding {
 
   void run() const {
     const Index pixels = images * down.outputs * across.outputs, tiles = ceil_div(pixels, kRows);
-    // Threads share out the larger of the two operands. A part of the filters writes whole cache lines.
-    const Index lines = ceil_div(filters_, 64), wanted = filters_ > pixels ? threads() : ceil_div(threads(), tiles);
-    const Index parts = std::min(lines, ceil_div(wanted, groups_));
+    // Threads share out the larger of the two operands.
+    const Index panels = w_.shape[1], wanted = filters_ > pixels ? threads() : ceil_div(threads(), tiles);
+    const Index parts = std::min(ceil_div(panels, 2), ceil_div(wanted, groups_));
     // A block's patches stay in the second-level cache while the panels go by.
     const Index most = std::clamp<Index>((128 << 10) / (kRows * stride_ * sizeof(Word)), kMostTiles / 2, kMostTiles);
     const Index blocks = std::min(tiles, round_up(ceil_div(tiles, most), ceil_div(threads(), parts)));
@@ -104,9 +104,8 @@ class Convolution : Sliding {
         const Index top = tiles * block / blocks * kRows;
         const Index rows = std::min(tiles * (block + 1) / blocks * kRows, pixels) - top;
         make_patches(top, rows, group, gathered.data(), patches.data(), terms);
-        const Index end = std::min(lines * (part + 1) / parts * 64, filters_);
-        for (Index filter = lines * part / parts * 64; filter < end; filter += kPanel) {
-          apply_panel(top, rows, group, filter, patches.data(), terms);
+        for (Index panel = panels * part / parts; panel < panels * (part + 1) / parts; ++panel) {
+          apply_panel(top, rows, group, panel * kPanel, patches.data(), terms);
         }
       }
     });

@@ -34,14 +34,18 @@ class Filters:
 
 @dataclass(frozen=True)
 class Taps(Filters):
-    """Depthwise filters as int32 [taps][channels], counted from the zero point."""
+    """Depthwise filters as int16 [panels][pairs of rows][columns][width][2], counted from the zero point."""
 
     def pack(self, library: Library, w: Any) -> tuple[Any, Any]:
-        taps = w.reshape(len(w), -1).T.astype(np.int32) - self.zero_point
-        return _padded(taps, 1, self.width), taps.sum(0, dtype=np.int32)
+        steps = w.astype(np.int16) - np.int16(self.zero_point)
+        whole = _padded(_padded(steps, 0, self.width), 1, 2)
+        pairs = whole.reshape(-1, self.width, whole.shape[1] // 2, 2, whole.shape[2])
+        return pairs.transpose(0, 2, 4, 1, 3), steps.sum((1, 2, 3), dtype=np.int32)
 
     def levels(self, weights: Array) -> Array:
-        return (weights[:, : self.shape[0]].T + self.zero_point).astype(np.uint8)
+        channels, rows, columns, _ = self.shape
+        whole = weights.transpose(0, 3, 1, 4, 2).reshape(len(weights) * self.width, -1, columns)
+        return (whole[:channels, :rows] + self.zero_point).astype(np.uint8)
 
 
 @dataclass(frozen=True)
