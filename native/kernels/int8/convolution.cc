@@ -172,11 +172,11 @@ class Convolution : Sliding {
   }
 
   void apply_panel(Index top, Index rows, Index group, Index filter, const Word* patches, const Word* terms) const {
-    const Index words = w_.shape[2], bytes = words * kPanel * Dot::kDepth;
+    const Index words = ceil_div(depth_, Dot::kDepth), bytes = w_.shape[2] * Dot::kDepth;
     const Index output = group * filters_ + filter, outputs = groups_ * filters_, count = filters_ - filter;
     const Weight* panel = w_.as<Weight>() + (group * w_.shape[1] + filter / kPanel) * bytes;
     const Requantizer requantize = requantizer_;
-    const Sums starts[] = {requantize.start(output, count), requantize.start(output + kLanes, count - kLanes)};
+    const auto starts = requantize.starts(panel + words * kPanel * Dot::kDepth, output, count);
     Sums sums[kRows][2];
     Level* to = y + top * outputs + output;
     for (Index done = 0; done < rows; done += kRows) {
@@ -194,7 +194,7 @@ class Convolution : Sliding {
   }
 
   Requantizer requantizer_;
-  Tensor w_;  // [groups][panels][words][kPanel]
+  Tensor w_;  // for each group and panel, [words][kPanel] and then each filter's sum
   Word w_zero_;
   Index groups_, filters_, depth_;  // a group's filters, and the levels in a patch
   Index stride_;                    // words from one patch to the next

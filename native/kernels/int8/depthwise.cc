@@ -77,8 +77,8 @@ class Depthwise : Sliding {
   INLINE void filter(const Pixel* band, Index channel, Level* line) const {
     const Index step = channels, count = step - channel, outputs = across.outputs, stride = across.stride;
     const Requantizer requantize = requantizer_;
-    const Sums starts[] = {requantize.start(channel, count), requantize.start(channel + kLanes, count - kLanes)};
-    const std::uint32_t* filters = w_ + channel * pairs_ * across.kernel;
+    const std::uint32_t* filters = w_ + channel * (pairs_ * across.kernel + 1);
+    const auto starts = requantize.starts(filters + pairs_ * across.kernel * kLevels, channel, count);
     const auto tile = [&]<int Pixels>(Index column) INLINED {
       Sums sums[Pixels][2];
       UNROLL for (int p = 0; p < Pixels; ++p) sums[p][0] = starts[0], sums[p][1] = starts[1];
@@ -106,7 +106,7 @@ class Depthwise : Sliding {
   }
 
   Requantizer requantizer_;
-  const std::uint32_t* w_;  // w - w_zero as [vectors of channels][pairs_][columns][kLevels], two rows to a word
+  const std::uint32_t* w_;  // for each `kLevels` channels, w - w_zero as [pairs_][columns][kLevels], and then its sums
   Index pairs_, width_;     // the size of a band
 };
 

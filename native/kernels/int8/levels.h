@@ -1,6 +1,8 @@
 // Vectors of quantized levels: widening them, summing their products exactly, and rounding sums back to levels.
 #pragma once
 
+#include <array>
+
 #include "vec.h"
 
 #if defined(__AVX512F__)
@@ -151,8 +153,7 @@ INLINE Levels saturate(IntVec a, IntVec b, Level lowest) {
 class Requantizer {
  public:
   explicit Requantizer(const Call& call)
-      : w_sums_(call.input("w_sums").as<std::uint32_t>()),
-        bias_(call.input("b").as<std::uint32_t>()),
+      : bias_(call.input("b").as<std::uint32_t>()),
         x_zero_(call.integer("x_zero")),
         multiplier_(Sums{} + std::uint32_t(call.integer("multiplier"))),
         shift_(call.integer("shift") - 1),
@@ -163,9 +164,14 @@ class Requantizer {
   }
 
   // What the sums of `count` outputs start from: the bias, less what x's zero point will add to them.
-  INLINE Sums start(Index output, Index count) const {
-    if (count <= 0) return Sums{};
-    return (bias_ ? read<Sums>(bias_ + output, count) : Sums{}) - read<Sums>(w_sums_ + output, count) * x_zero_;
+  // `w_sums` holds each filter's sum(w - w_zero).
+  INLINE std::array<Sums, 2> starts(const void* w_sums, Index output, Index count) const {
+    std::array<Sums, 2> sums;
+    UNROLL for (int v = 0; v < 2; ++v) {
+      sums[v] = read<Sums>(static_cast<const Level*>(w_sums) + v * sizeof(Sums)) * -x_zero_;
+      if (bias_ && count > v * kLanes) sums[v] += read<Sums>(bias_ + output + v * kLanes, count - v * kLanes);
+    }
+    return sums;
   }
 
   INLINE Levels operator()(Sums a, Sums b) const {
@@ -186,7 +192,7 @@ class Requantizer {
     }(std::make_integer_sequence<int, kLanes>());
   }
 
-  const std::uint32_t *w_sums_, *bias_;
+  const std::uint32_t* bias_;
   std::uint32_t x_zero_;
   Sums multiplier_;
   Longs offset_;

@@ -9,7 +9,7 @@ namespace {
 template <class Word>
 void pack(const Call& call) {
   const Tensor w = call.input("w"), panels = call.outputs[0];
-  const Index filters = w.shape[1], depth = w.shape[2], count = panels.shape[1], words = panels.shape[2];
+  const Index filters = w.shape[1], depth = w.shape[2], count = panels.shape[1], size = panels.shape[2];
   const Index whole = depth / sizeof(Word), rest = depth % sizeof(Word);
   const std::uint32_t zeros = depth * call.integer("w_zero");
   const auto as_signed = [](Word levels) { return Word(levels ^ 0x80808080); };
@@ -17,13 +17,14 @@ void pack(const Call& call) {
     for (Index i = first; i < last; ++i) {
       const Index begin = i / count * filters + i % count * kPanel;
       const Index width = std::min<Index>(kPanel, filters - i % count * kPanel);
-      Word* panel = panels.as<Word>() + i * words * kPanel;
-      if (width < kPanel) std::fill_n(panel, words * kPanel, 0);
+      Word* panel = panels.as<Word>() + i * size;
+      Level* w_sums = reinterpret_cast<Level*>(panel + size) - kPanel * sizeof zeros;
+      if (width < kPanel) std::fill_n(panel, size, 0);
       for (Index filter = 0; filter < width; ++filter) {
         const Level* levels = w.as<Level>() + (begin + filter) * depth;
         Sums sums = {};
         for_vectors(depth, [&](Index k, auto lanes) INLINED { sums += widen(levels + k, lanes); });
-        call.outputs[1].as<std::uint32_t>()[begin + filter] = total(sums) - zeros;
+        write(w_sums + filter * sizeof zeros, total(sums) - zeros);
         if (!rest) continue;
         Word tail = as_signed(0);
         std::memcpy(&tail, levels + depth - rest, rest);
@@ -48,7 +49,7 @@ void pack(const Call& call) {
 
 }  // namespace
 
-// From [groups][filters][depth] to [groups][panels][words][kPanel], and each filter's sum(w - w_zero).
+// From [groups][filters][depth] to panels of [words][kPanel], each followed by its filters' sum(w - w_zero).
 KERNEL(int8_pack) { call.outputs[0].itemsize == 2 ? pack<std::uint16_t>(call) : pack<std::uint32_t>(call); }
 
 }  // namespace c2jax

@@ -141,8 +141,8 @@ def test_packing_can_be_undone(strides, overlap, channels, word):
     w = levels(0, (channels[0], *kernel, channels[1]), 1.0, 7)
     matrices = 1, math.prod(strides) * channels[1], math.prod(taps) * channels[0]
     layout = Phases(w.shape, w.scale, w.zero_point, 16, word, matrices, tuple(strides))
-    panels, sums = layout.pack(builds()[0], w.data)
-    np.testing.assert_array_equal(jax.jit(layout.unpack)((panels, sums)).data, w.data)
+    panels = layout.pack(builds()[0], w.data)
+    np.testing.assert_array_equal(jax.jit(layout.unpack)(panels).data, w.data)
 
 
 def test_packed_weights_serve_the_kernels_and_the_plain_functions():

@@ -15,65 +15,77 @@ from c2jax.values import Int8Tensor
 
 @dataclass(frozen=True)
 class Filters:
-    """Packed filters are their weights, and for each filter the sum of those, counted from the zero point."""
+    """Panels of `width` filters. Each ends with its filters' 32-bit sums, counted from the zero point.
+
+    Those are not an array apart, since each argument adds microseconds to a call.
+    """
 
     shape: tuple[int, ...]
     scale: float
     zero_point: int
-    width: int  # the filters that a kernel applies at once
+    width: int
 
-    def pack(self, library: Library, w: Any) -> tuple[Any, Any]:
+    @property
+    def outputs(self) -> int:
         raise NotImplementedError
 
-    def levels(self, weights: Array) -> Array:
+    def pack(self, library: Library, w: Any) -> Any:
+        raise NotImplementedError
+
+    def levels(self, panels: Array) -> Array:
         raise NotImplementedError
 
     def unpack(self, data: Any) -> Int8Tensor:
-        return Int8Tensor(self.levels(data[0]).reshape(self.shape), self.scale, self.zero_point)
+        return Int8Tensor(self.levels(data).reshape(self.shape), self.scale, self.zero_point)
 
 
 @dataclass(frozen=True)
 class Taps(Filters):
-    """Depthwise filters as int16 [panels][pairs of rows][columns][width][2], counted from the zero point."""
+    """Depthwise filters. A panel is int16 [pairs of rows][columns][width][2], counted from the zero point."""
 
-    def pack(self, library: Library, w: Any) -> tuple[Any, Any]:
-        steps = w.astype(np.int16) - np.int16(self.zero_point)
-        whole = _padded(_padded(steps, 0, self.width), 1, 2)
-        pairs = whole.reshape(-1, self.width, whole.shape[1] // 2, 2, whole.shape[2])
-        return pairs.transpose(0, 2, 4, 1, 3), steps.sum((1, 2, 3), dtype=np.int32)
+    @property
+    def outputs(self) -> int:
+        return self.shape[0]
 
-    def levels(self, weights: Array) -> Array:
+    def pack(self, library: Library, w: Any) -> Any:
+        steps = _padded(_padded(w.astype(np.int16) - np.int16(self.zero_point), 0, self.width), 1, 2)
+        pairs = steps.reshape(-1, self.width, steps.shape[1] // 2, 2, steps.shape[2])
+        sums = pairs.sum((2, 3, 4), dtype=np.int32).view(np.int16)
+        return w.__array_namespace__().concat([pairs.transpose(0, 2, 4, 1, 3).reshape(len(pairs), -1), sums], axis=1)
+
+    def levels(self, panels: Array) -> Array:
         channels, rows, columns, _ = self.shape
-        whole = weights.transpose(0, 3, 1, 4, 2).reshape(len(weights) * self.width, -1, columns)
-        return (whole[:channels, :rows] + self.zero_point).astype(np.uint8)
+        pairs = panels[:, : -2 * self.width].reshape(len(panels), -1, columns, self.width, 2)
+        steps = pairs.transpose(0, 3, 1, 4, 2).reshape(len(panels) * self.width, -1, columns)
+        return (steps[:channels, :rows] + self.zero_point).astype(np.uint8)
 
 
 @dataclass(frozen=True)
 class Panels(Filters):
-    """Filters as [groups][panels][words][width]. A word holds `word` weights, each the signed byte `level - 128`."""
+    """Each group has its own panels, of [words][width]. A word holds `word` weights as the signed `level - 128`."""
 
     word: int
     matrices: tuple[int, int, int]  # the groups, the filters of each, and the weights of a filter
 
-    def pack(self, library: Library, w: Any) -> tuple[Any, Any]:
-        w, (groups, filters, depth) = w.reshape(self.matrices), self.matrices
-        shape, dtype = (
-            (groups, math.ceil(filters / self.width), math.ceil(depth / self.word), self.width),
-            f"u{self.word}",
-        )
-        if not isinstance(w, np.ndarray):
-            types = ShapeDtypeStruct(shape, dtype), ShapeDtypeStruct((groups, filters), np.uint32)
-            panels, sums = library.launch("int8_pack", types, w=w, w_zero=self.zero_point)
-            return panels, sums
-        signed = _padded(_padded(w ^ np.uint8(128), 1, self.width), 2, self.word)
-        words = np.ascontiguousarray(signed).view(dtype)
-        zeros = np.uint32(depth * self.zero_point % 2**32)
-        return words.reshape(*shape[:2], self.width, -1).swapaxes(2, 3), w.sum(2, dtype=np.uint32) - zeros
+    @property
+    def outputs(self) -> int:
+        return self.matrices[0] * self.matrices[1]
 
-    def levels(self, weights: Array) -> Array:
-        groups, filters, depth = self.matrices
-        words = weights.swapaxes(2, 3).reshape(groups, -1, weights.shape[2])
-        return words.view(np.uint8)[:, :filters, :depth] ^ np.uint8(128)
+    def pack(self, library: Library, w: Any) -> Any:
+        w, (groups, filters, depth), dtype = w.reshape(self.matrices), self.matrices, f"u{self.word}"
+        shape = groups, math.ceil(filters / self.width), math.ceil((depth + 4) / self.word) * self.width
+        if not isinstance(w, np.ndarray):
+            return library.launch("int8_pack", [ShapeDtypeStruct(shape, dtype)], w=w, w_zero=self.zero_point)[0]
+        signed = _padded(_padded(w ^ np.uint8(128), 1, self.width), 2, self.word)
+        words = np.ascontiguousarray(signed).view(dtype).reshape(*shape[:2], self.width, -1).swapaxes(2, 3)
+        sums = _padded(w.sum(2, dtype=np.uint32) - np.uint32(depth * self.zero_point % 2**32), 1, self.width)
+        sums = np.ascontiguousarray(sums).view(dtype)
+        return np.concatenate([each.reshape(*shape[:2], -1) for each in (words, sums)], 2)
+
+    def levels(self, panels: Array) -> Array:
+        (groups, filters, depth), count = self.matrices, math.ceil(self.matrices[2] / self.word)
+        words = panels.reshape(*panels.shape[:2], -1, self.width)[:, :, :count].swapaxes(2, 3)
+        return words.reshape(groups, -1, count).view(np.uint8)[:, :filters, :depth] ^ np.uint8(128)
 
 
 @dataclass(frozen=True)
@@ -82,13 +94,13 @@ class BlockDiagonal(Panels):
 
     merged: int
 
-    def pack(self, library: Library, w: Any) -> tuple[Any, Any]:
+    def pack(self, library: Library, w: Any) -> Any:
         blocks = w.reshape(self.matrices[0], self.merged, -1, 1, self.shape[-1])
         diagonal = np.eye(self.merged, dtype=bool).reshape(1, self.merged, 1, self.merged, 1)
         return super().pack(library, w.__array_namespace__().where(diagonal, blocks, np.uint8(self.zero_point)))
 
-    def levels(self, weights: Array) -> Array:
-        blocks = super().levels(weights).reshape(self.matrices[0], self.merged, -1, self.merged, self.shape[-1])
+    def levels(self, panels: Array) -> Array:
+        blocks = super().levels(panels).reshape(self.matrices[0], self.merged, -1, self.merged, self.shape[-1])
         return jnp.stack([blocks[:, i, :, i] for i in range(self.merged)], 1)
 
 
@@ -98,12 +110,12 @@ class Phases(Panels):
 
     strides: tuple[int, ...]
 
-    def pack(self, library: Library, w: Any) -> tuple[Any, Any]:
+    def pack(self, library: Library, w: Any) -> Any:
         return super().pack(library, phase_filters(Int8Tensor(w, self.scale, self.zero_point), self.strides).data)
 
-    def levels(self, weights: Array) -> Array:
+    def levels(self, panels: Array) -> Array:
         (inputs, height, width, outputs), (down, across) = self.shape, self.strides
-        phases = super().levels(weights).reshape(down, across, outputs, math.ceil(height / down), -1, inputs)
+        phases = super().levels(panels).reshape(down, across, outputs, math.ceil(height / down), -1, inputs)
         whole = phases[:, :, :, ::-1, ::-1].transpose(5, 3, 0, 4, 1, 2)
         return whole.reshape(inputs, whole.shape[1] * down, -1, outputs)[:, :height, :width]
 

@@ -53,12 +53,12 @@ class _Layer(Int8Kernel):
         return super().supports(*inputs) and 2**-21 <= factor < 0.5
 
     def convolve(self, x: Int8Tensor, w: Any, bias: Array | None, window: Window) -> Array:
-        (weights, sums), layout = w.data, w.layout
+        layout = w.layout
         mantissa, exponent = math.frexp(product_ratio(x.scale, layout.scale, self.y_scale))
-        given = {"w": weights, "w_sums": sums, "b": bias, "multiplier": int(mantissa * 2**31), "shift": -exponent}
+        given = {"w": w.data, "b": bias, "multiplier": int(mantissa * 2**31), "shift": -exponent}
         if isinstance(layout, Taps):
-            return self.slide("int8_depthwise", x, window, sums.size, **given)
-        return self.slide("int8_convolution", x, window, sums.size, w_zero=layout.zero_point, **given)
+            return self.slide("int8_depthwise", x, window, layout.outputs, **given)
+        return self.slide("int8_convolution", x, window, layout.outputs, w_zero=layout.zero_point, **given)
 
 
 @serves("Int8Conv", "Int8ConvRelu")
