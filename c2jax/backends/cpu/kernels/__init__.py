@@ -5,6 +5,7 @@ from c2jax.backends.cpu.kernels import (  # noqa: F401
     batch_norm,
     convolution,
     elementwise,
+    group_norm,
     int8,
     lrn,
     pooling,

@@ -2,27 +2,10 @@
 #include <cmath>
 #include <limits>
 
-#include "channels.h"
+#include "moments.h"
 
 namespace c2jax {
 namespace {
-
-// One pass, which moves `center` to the mean. It says whether the mean was near enough for the variance to be precise.
-bool moments_about(Channels shape, const float* x, float* center, float* variance) {
-  constexpr double kMostCancellation = 8;
-  const ChannelSums<2> sums(shape, [=](auto lanes) INLINED {
-    const Vec gap = lanes.read(x) - lanes.of(center);
-    return std::array{gap, gap * gap};
-  });
-  bool precise = true;
-  for (Index c = 0; c < shape.count; ++c) {
-    const double shift = sums(0, c) / shape.samples(), spread = sums(1, c) / shape.samples() - shift * shift;
-    variance[c] = std::max(spread, 0.);
-    if (std::isfinite(center[c])) center[c] += shift;
-    if (std::isfinite(shift)) precise &= std::isfinite(spread) && shift * shift <= kMostCancellation * spread;
-  }
-  return precise;
-}
 
 struct Normalized {
   const float *x, *center, *inverse, *scale, *bias;
@@ -77,8 +60,7 @@ KERNEL(batch_statistics) {
   float *mean = call.outputs[0].as(), *var = call.outputs[1].as();
   float *center = call.outputs[2].as(), *inverse = call.outputs[3].as();
   const Scratch<> variance(shape.count);
-  std::fill_n(center, shape.count, 0);
-  if (!moments_about(shape, x, center, variance.data())) moments_about(shape, x, center, variance.data());
+  moments(shape, x, 1, center, variance.data());
 
   const float momentum = call.real("momentum"), epsilon = call.real("epsilon");
   const double n = shape.samples();
