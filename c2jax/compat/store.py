@@ -163,6 +163,9 @@ class Store:
 
     def _absorb(self, changes: State) -> None:
         for name, value in changes.blobs.items():
+            if name in self.values and name not in self.views:  # as in every step of training but the first
+                self.values[name] = value
+                continue
             if view := self.view(name):
                 value = settle(value)
             kept = view and isinstance(value, jax.Array) and view.write(value)

@@ -16,7 +16,7 @@ from c2jax.kernels.segments import per_row, take
 from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.optim import optimizers
 from c2jax.ops.optim.optimizers import adagrad_rule, adam_rule
-from c2jax.ops.ragged import Count
+from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Float, Int, Weight, scalar
 
@@ -52,7 +52,7 @@ def at_indices(
         require(len(table) == len(param), "its state needs {} rows, not {}", len(param), len(table))
     if count is not None:
         count = count * math.prod(indices.shape[1:])
-    require_in_range(ids, len(param), where=count is None or jnp.arange(len(ids)) < count)
+    require_in_range(ids, len(param), where=is_real(len(ids), count))
     if grad is None:
         return update_rows(rule, tables, ids, count=count)
     shape = (len(ids), *param.shape[1:])

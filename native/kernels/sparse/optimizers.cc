@@ -16,8 +16,8 @@ struct Gradient {
         count(std::clamp<Index>(Integers{call.input("count")}[0], 0, rows.rows)),
         width(rows.floats()) {}
 
-  template <class Rule>
-  void update(std::initializer_list<Table> tables, const Rule& rule) const {
+  template <size_t N, class Rule>
+  void update(const Table (&tables)[N], const Rule& rule) const {
     update_rows(ids, count, tables, rule, &rows);
   }
 

@@ -1,7 +1,6 @@
 // Ids, and the rows of tables that they pick.
 #pragma once
 
-#include <initializer_list>
 #include <numeric>
 
 #include "pool.h"
@@ -46,33 +45,37 @@ struct Table {
 
 // Calls `update(id, i)` for each of the first `count` ids that is in range. A repeated id sees its earlier updates,
 // since all its turns fall to one task, in their order. Row `i` of `per_id` is prefetched too.
-template <class Update>
-void update_rows(Integers ids, Index count, std::initializer_list<Table> tables, const Update& update,
+template <size_t N, class Update>
+void update_rows(Integers ids, Index count, const Table (&tables)[N], const Update& update,
                  const Table* per_id = nullptr) {
-  const Table first = *tables.begin();
-  const Index most = threads() > 1 ? 4 * threads() : 1;
+  struct Turn {
+    Index id, i;
+  };
+  constexpr Index kUpdatesAhead = kAhead / 2;  // an update has more to fetch than a read, and takes longer
+  const Table first = tables[0];
+  const Index most = threads() > 1 ? 2 * threads() : 1;
   const Index tasks = std::clamp<Index>(count * (first.bytes + 64) / 65536, 1, most);
   // Neighbours stay together, since short rows share a cache line.
   const auto task_of = [&](Index id) { return std::uint32_t(id >> 4) * 0x9e3779b1u * std::uint64_t(tasks) >> 32; };
 
   std::vector<Index> ends(tasks + 1);
   for (Index i = 0; i < count; ++i) {
-    if (first.has(ids[i])) ++ends[task_of(ids[i]) + 1];
+    if (const Index id = ids[i]; first.has(id)) ++ends[task_of(id) + 1];
   }
   std::partial_sum(ends.begin(), ends.end(), ends.begin());
-  Scratch<Index> turns(count);
+  Scratch<Turn> turns(count);
   for (Index i = 0; i < count; ++i) {
-    if (first.has(ids[i])) turns[ends[task_of(ids[i])]++] = i;
+    if (const Index id = ids[i]; first.has(id)) turns[ends[task_of(id)]++] = {id, i};
   }
 
   parallel_for(tasks, [&](Index task) {
     const Index begin = task ? ends[task - 1] : 0, end = ends[task];
-    for (Index turn = begin - kAhead; turn < end; ++turn) {
-      if (turn + kAhead < end) {
-        for (const Table& table : tables) table.prefetch(ids[turns[turn + kAhead]]);
-        if (per_id) per_id->prefetch(turns[turn + kAhead]);
-      }
-      if (turn >= begin) update(ids[turns[turn]], turns[turn]);
+    const Update local = update;  // so that no store to a row can change what it captured
+    for (Index turn = begin; turn < end; ++turn) {
+      const Turn later = turns[std::min(turn + kUpdatesAhead, end - 1)];
+      UNROLL for (const Table& table : tables) table.prefetch(later.id);
+      if (per_id) per_id->prefetch(later.i);
+      local(turns[turn].id, turns[turn].i);
     }
   });
 }
