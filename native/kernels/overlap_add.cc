@@ -1,8 +1,21 @@
 // Adds up the windows along each row of an image. `windows` is [rows, windows, groups, pitch], and the first floats of
 // its last axis are [taps, channels of a group].
 #include "pool.h"
+#include "vec.h"
 
 namespace c2jax {
+namespace {
+
+INLINE void add(const float* from, Index from_step, float* to, Index to_step, Index count, Index channels) {
+  for (; channels >= kLanes; channels -= kLanes, from += kLanes, to += kLanes) {
+    for (Index i = 0; i < count; ++i) store(to + i * to_step, load(to + i * to_step) + load(from + i * from_step));
+  }
+  for (; channels; --channels, ++from, ++to) {
+    for (Index i = 0; i < count; ++i) to[i * to_step] += from[i * from_step];
+  }
+}
+
+}  // namespace
 
 KERNEL(overlap_add) {
   const Tensor windows = call.input("windows"), image = call.outputs[0];
@@ -31,11 +44,9 @@ KERNEL(overlap_add) {
       for (Index x = 0; bias && x < width; ++x) std::copy_n(bias, channels, sums + x * channels);
       for (const Term& term : terms) {
         for (Index group = 0; group < groups; ++group) {
-          for (Index channel = 0; channel < per_group; ++channel) {
-            const float* from = source + term.from + group * pitch + channel;
-            float* to = sums + term.to + group * per_group + channel;
-            for (Index i = 0; i < term.count; ++i) to[i * stride * channels] += from[i * groups * pitch];
-          }
+          const float* from = source + term.from + group * pitch;
+          float* to = sums + term.to + group * per_group;
+          add(from, groups * pitch, to, stride * channels, term.count, per_group);
         }
       }
     }
