@@ -1,4 +1,6 @@
 // Packs a filter that is no constant, for the length of one call.
+#include <numeric>
+
 #include "layer.h"
 #include "pool.h"
 
@@ -69,7 +71,12 @@ void pack_filter(const Layer& layer, const FilterView& filter, float* packed) {
     }
     return;
   }
-  const std::vector<Index> rows = inverse_of(offsets);
+  std::vector<Index> rows = inverse_of(offsets);
+  if (rows.empty() && filter.input_step == 1 && filter.output_step != 1 &&
+      layer.taps() > 1) {  // then those of one tap are adjacent
+    rows.resize(layer.inputs());
+    std::iota(rows.begin(), rows.end(), 0);
+  }
   const Index per_group = layer.panels() / layer.groups, size = layer.depth() * kPanel;
   parallel_ranges(layer.panels(), size, [&](Index begin, Index end) {
     for (Index panel = begin; panel < end; ++panel) {
@@ -78,8 +85,11 @@ void pack_filter(const Layer& layer, const FilterView& filter, float* packed) {
         const Index count = std::clamp<Index>(layer.outputs() - output, 0, kLanes);
         const float* source = filter.data + panel / per_group * filter.group_step + output * filter.output_step;
         float* destination = packed + panel * size + column;
-        rows.empty() ? gather_columns(source, filter.output_step, count, offsets, destination)
-                     : transpose_columns(source, filter.output_step, count, rows, destination);
+        if (rows.empty()) gather_columns(source, filter.output_step, count, offsets, destination);
+        for (size_t k = 0; k < offsets.size() && !rows.empty(); k += rows.size()) {
+          const Index first = rows.size() < offsets.size() ? offsets[k] : 0;
+          transpose_columns(source + first, filter.output_step, count, rows, destination + k * kPanel);
+        }
       }
     }
   });

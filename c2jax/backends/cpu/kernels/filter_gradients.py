@@ -6,6 +6,7 @@ from functools import cache
 import jax.numpy as jnp
 from jax import Array
 
+from c2jax.backends.cpu.kernels.layers import suits_winograd
 from c2jax.backends.cpu.library import Library, floats
 from c2jax.kernels.window import Window
 
@@ -35,8 +36,8 @@ def filter_gradient(library: Library, x: Array, dy: Array, window: Window, group
     boxes = math.prod(-(-n // extent) for n, extent in zip(output, box, strict=True))
     name = "depthwise_filter_gradient" if is_depthwise else "filter_gradient"
     tiles = math.prod(output[:2]) * -(-output[2] // 4) * -(-output[3] // 4)
-    is_plain_3x3 = size == (1, 1, 3, 3) and strides == dilations == (1, 1, 1, 1) and x.shape[1] == dy.shape[1]
-    if is_plain_3x3 and min(channels, filters) >= 16 * groups and tiles >= 8 and math.prod(output) >= 8 * tiles:
+    pays = min(channels, filters) >= 16 * groups and tiles >= 8 and math.prod(output) >= 8 * tiles
+    if pays and suits_winograd(window.kernel, window.strides, window.dilations) and not any(map(any, window.pads[:-2])):
         name = "winograd_filter_gradient"
     (dw,) = library.launch(
         name,

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from c2jax.backends.cpu.kernel import Packed
-from c2jax.backends.cpu.kernels.layers import Shape, convolution, run_layers
+from c2jax.backends.cpu.kernels.layers import Shape, convolution, run_layers, suits_winograd
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, floats
 from c2jax.kernels.window import Window
@@ -45,7 +45,9 @@ def transposed_convolution(
     `w` is that one's filter, as [groups, outputs per group, *kernel, inputs per group]. Or else it holds each phase's
     own filter, by the first of its taps.
     """
-    if isinstance(w, View) and goes_by_rows(library, window, groups, shape[-1]):
+    if isinstance(w, View) and (
+        goes_by_rows(library, window, groups, shape[-1]) or _rows_pay(library, x, window, groups, shape)
+    ):
         return _by_rows(library, x, _dense(w), window, shape, bias)
     return _by_phases(library, x, w, window, groups, shape, bias)
 
@@ -59,6 +61,16 @@ def goes_by_rows(library: Library, window: Window, groups: int, channels: int) -
     """Whether the phases are many, or the channels of the result would leave most of a vector empty, as a stem's do."""
     is_narrow = groups == 1 and 2 * channels <= library.lanes and window.kernel[-1] > 1
     return is_narrow or math.prod(map(min, window.kernel, window.strides)) > _MANY_PHASES
+
+
+def _rows_pay(library: Library, x: Array, window: Window, groups: int, shape: Shape) -> bool:
+    """Whether rows spare many products, with padding or in empty lanes. Adding a window costs as much as 64 of them."""
+    if groups > 1 or suits_winograd(window.kernel, window.strides, window.dilations):
+        return False
+    (width, channels), taps, lanes = shape[-2:], window.kernel[-1], library.lanes
+    depth = x.shape[-1] * math.prod(window.kernel[:-1]) / math.prod(window.strides[:-1])
+    by_rows = x.shape[-2] * math.ceil(taps * channels / lanes) * (1 + 64 / depth)
+    return by_rows < 0.8 * width * taps / window.strides[-1] * math.ceil(channels / lanes)
 
 
 def taps_of_phases(kernel: int, period: int) -> list[slice]:

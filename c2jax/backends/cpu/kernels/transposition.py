@@ -1,12 +1,13 @@
-"""Images from one layout to the other."""
+"""Images and filters from one layout to the other."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 from jax import Array
 
-from c2jax.backends.cpu.kernel import Kernel, serves
+from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
 from c2jax.backends.cpu.library import Library, floats
 
 
@@ -35,3 +36,34 @@ class Transposition(Kernel):
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array]:
         return [(channels_first if self.node.op.name == "NCHW2NHWC" else channels_last)(self.library, *cotangents)]
+
+
+@serves("Transpose")
+class FilterTransposition(Kernel):
+    """[outputs, inputs, *kernel] to [*kernel, inputs, outputs] or back, which a training step does to every filter."""
+
+    name = "transpose"
+
+    def supports(self, w: Any) -> bool:
+        axes = tuple(self.arguments["axes"])
+        return are_float32(w) and w.size >= 1 << 14 and w.ndim > 2 and axes in (_packing(w.ndim), _unpacking(w.ndim))
+
+    def run(self, w: Array) -> list[Array]:
+        return [self._moved(w, tuple(self.arguments["axes"]) == _packing(w.ndim))]
+
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array]:
+        return [self._moved(cotangents[0], tuple(self.arguments["axes"]) != _packing(inputs[0].ndim))]
+
+    def _moved(self, w: Array, packs: bool) -> Array:
+        """XLA is quick to move the inputs, since it copies whole rows for that."""
+        if packs:
+            return jnp.moveaxis(channels_last(self.library, w[None])[0], 0, -2)
+        return channels_first(self.library, jnp.moveaxis(w, -2, 0)[None])[0]
+
+
+def _packing(rank: int) -> tuple[int, ...]:
+    return *range(2, rank), 1, 0
+
+
+def _unpacking(rank: int) -> tuple[int, ...]:
+    return rank - 1, rank - 2, *range(rank - 2)

@@ -73,3 +73,9 @@ def test_a_constant_filter_is_packed_by_phases(kernel, stride, group):
         found = [jax.tree.leaves(jax.jit(with_gradients(function_of(g), ["x"]))(given)) for g in (packed, graph)]
         for got, want in zip(*found, strict=True):
             np.testing.assert_allclose(got, want, atol=1e-4)
+
+
+def test_padding_and_adj_may_shift_a_clip_in_time():
+    window = {"kernels": [1, 3, 3], "pads": [1, 1, 1, 0, 1, 1], "adjs": [1, 0, 0]}
+    blobs = {"x": noise(0, 1, 3, 8, 8, 16), "w": noise(1, 16, 1, 3, 3, 16)}
+    check(op("ConvTranspose", "x w", "y", order="NHWC", **window), blobs)

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
@@ -14,3 +15,9 @@ pytestmark = needs_kernels
 def test_transposition(op_type, batch, size):
     blobs = {"x": noise(0, batch, *size)}
     assert_like_plain([op(op_type, "x", "y")], blobs, launches="transpose" if batch else "", varied="x", tolerance=0)
+
+
+@pytest.mark.parametrize("axes", [(2, 1, 0), (2, 3, 1, 0), (3, 2, 0, 1), (4, 3, 0, 1, 2)])
+def test_a_filter(axes):
+    blobs = {"w": noise(0, *(67, 45, 7, 2, 3)[: len(axes)])}
+    assert_like_plain([op("Transpose", "w", "y", axes=axes)], blobs, launches="transpose", varied="w", tolerance=0)
