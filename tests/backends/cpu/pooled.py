@@ -64,10 +64,9 @@ def bits():
         ws = c2jax.run(model.net, ws)
     tower(predictor, True)
     predict = c2jax.Model(predictor.net.Proto(), {str(name): ws[name] for name in map(str, predictor.GetAllParams())})
-    blobs = {name: ws.fetch(name) for name in ws if "mutex" not in name} | {
-        "answer": predict(X, outputs=["image"])["image"]
-    }
-    return {"workers": len(workers()), "blobs": {n: digest(x) for n, x in blobs.items() if isinstance(x, np.ndarray)}}
+    blobs = {name: x for name in ws if "mutex" not in name and isinstance(x := ws.fetch(name), np.ndarray)}
+    blobs["answer"] = predict(X, outputs=["image"])["image"]
+    return {"workers": len(workers()), "blobs": {name: digest(x) for name, x in blobs.items()}}
 
 
 def on_one_core():

@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,3 +109,9 @@ def test_kernels_that_are_older_than_their_sources_are_left_out(changed, request
     forget()
     with pytest.warns(UserWarning, match="sources have changed"):
         assert re.match("not active.*pip install", info())
+
+
+def test_no_two_kernels_share_a_name():
+    """One would be launched with the other's operands."""
+    sources = "".join(path.read_text("utf-8") for path in (Path(__file__).parents[3] / "native").rglob("*.cc"))
+    assert set(Counter(re.findall(r"^KERNEL\((\w+)\)", sources, re.MULTILINE)).values()) == {1}
