@@ -9,12 +9,9 @@ import numpy as np
 
 from c2jax.ir.analysis import walk
 from c2jax.ir.graph import Node
-from c2jax.ops.pullback import PULLBACK
 
 # Without the second option, YNNPACK takes the convolutions before oneDNN sees them.
 ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
-
-_LEAST_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 _CPU: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it: 10% on MobileNetV2
@@ -49,8 +46,6 @@ def compiler_options(platform: str, nodes: Sequence[Node] = ()) -> dict[str, Any
     if platform != "cpu":
         return dict(_GPU) if platform in ("gpu", "cuda", "rocm") else None
     options = dict(_CPU)
-    if any(node.op is PULLBACK for node in nodes):
-        options |= _LEAST_MEMORY
     if has_onednn():
         options |= ONEDNN
         options["xla_disable_hlo_passes"] += ",onednn-ops-rewriter"  # its softmax gives numbers where NaN is due
