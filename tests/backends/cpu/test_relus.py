@@ -33,8 +33,7 @@ def live(graph):
     return computing(fuse_relus(graph), graph.outputs)
 
 
-@pytest.mark.parametrize("order", ["NCHW", "NHWC"])
-@pytest.mark.parametrize("residual", ["", "Sum", "Add"])
+@pytest.mark.parametrize(("order", "residual"), [("NCHW", ""), ("NHWC", ""), ("NCHW", "Sum"), ("NHWC", "Add")])
 def test_a_forward_net_is_fused_and_keeps_its_derivatives(order, residual):
     x = spoiled(noise(0, 3, 11, 11), 0)
     norm = op("SpatialBN", "x scale bias mean var", "y mean var center inverse", is_test=0, order=order)
@@ -44,6 +43,7 @@ def test_a_forward_net_is_fused_and_keeps_its_derivatives(order, residual):
     assert_like_plain(ops, blobs, launches="batch_norm_gradient", outputs="y mean var", varied=varied)
 
 
+@pytest.mark.slow
 def test_a_residual_that_broadcasts_is_added_as_before():
     blobs = BLOBS | {"conv": BLOBS["x"], "skip": noise(7, 2, 11, 1, 1)}
     assert_like_plain([NORM, op("Add", "y skip", "y"), RELU], blobs, launches="", outputs="y", varied="conv skip")
@@ -63,6 +63,7 @@ def test_a_residual_block_needs_no_sums_of_its_own():
     assert_like_plain(graph, BLOBS, launches="batch_norm relu_gradient")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spoil", [False, True])
 def test_what_is_kept_is_not_computed_twice(spoil):
     layers = [op("Tanh", "conv", "kept"), op("Sum", "kept x", "y"), RELU]

@@ -61,7 +61,7 @@ class BatchNormRelu(Kernel):
         return self.norm.supports(*inputs[:5]) and are_alike(inputs[0], *inputs[5:])
 
     def run(self, *inputs: Array) -> list[Array]:
-        return [self.norm.normalize(inputs[:5], *inputs[5:], relu=True)]
+        return [self.norm.normalize(inputs[:5], inputs[5] if len(inputs) > 5 else None, relu=True)]
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> Sequence[Array | None]:
         if len(inputs) == 5:

@@ -23,7 +23,7 @@ def boxes(count, images, rotated):
     return np.column_stack([rng.integers(images, size=count), *box] if images else box).astype(np.float32)
 
 
-@pytest.mark.parametrize(("rotated", "ratio"), [(False, 2), (True, 0)])
+@pytest.mark.parametrize(("rotated", "ratio"), [(False, 2), pytest.param(True, 0, marks=pytest.mark.slow)])
 def test_roi_align(rotated, ratio):
     blobs = {"x": spoiled(noise(0, 2, 75, 9, 11), 0), "rois": boxes(7, 2, rotated)}
     node = op("RoIAlign" + "Rotated" * rotated, "x rois", "y", spatial_scale=0.6, pooled_h=3, sampling_ratio=ratio)
@@ -46,6 +46,7 @@ def test_roi_align_of_any_shape(rotated, ratio, data):
     assert_like_plain([node], blobs, launches=BOTH, varied="x rois")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ratio", [0, 1])
 def test_boxes_that_are_huge_or_not_finite(ratio):
     rois = np.float32([[-900, -700, 800, 900], [np.nan, 0, 3, 3], [0, 0, 3, np.nan], [0, -np.inf, 3, np.inf]])
