@@ -13,6 +13,7 @@ from c2jax.ops.optim.optimizers import adam_correction
 from c2jax.ops.optim.sparse_optimizers import decays_by_use
 
 _NOT_FLOAT32 = ("indices", "iteration", "counter", "count")
+_LEAST_SCATTERED = 8  # floats in a row; XLA scatters shorter ones faster
 
 
 class _RowUpdate(Kernel):
@@ -20,7 +21,9 @@ class _RowUpdate(Kernel):
 
     def supports(self, *inputs: Any) -> bool:
         given = by_name(self.node, inputs)
-        return are_ids(given["indices"]) and are_float32(*(x for name, x in given.items() if name not in _NOT_FLOAT32))
+        tensors = [x for name, x in given.items() if name not in _NOT_FLOAT32]
+        # XLA's scalar loop is the faster for rows of one number.
+        return are_ids(given["indices"]) and are_float32(*tensors) and given["param"].size > len(given["param"])
 
     def launch(
         self, kernel: str, tables: Sequence[Array], given: dict[str, Any], with_steps: bool = False, **settings: Any
@@ -51,8 +54,8 @@ class Adagrad(_RowUpdate):
         given, decay = by_name(self.node, inputs), self.real("weight_decay")
         halflife = self.arguments.get("counter_halflife", 0)
         decays = decays_by_use(given["param"], given["indices"], given["lr"], given.get("counter"), decay, halflife)
-        settings = {"epsilon": self.real("epsilon"), "decay": decays or decay or None, "rowwise": self.rowwise}
-        return self.launch("sparse_adagrad", inputs[:2], given, **settings)
+        settings: dict[str, Any] = {"epsilon": self.real("epsilon"), "decay": decays or decay or None}
+        return self.launch("sparse_adagrad", inputs[:2], given, rowwise=self.rowwise, **settings)
 
 
 @serves("SparseAdam", "RowWiseSparseAdam")
@@ -100,4 +103,5 @@ class ScatterWeightedSum(_RowUpdate):
         return self.launch("scatter_weighted_sum", [data], given, scale=scale)
 
     def supports(self, *inputs: Any) -> bool:
-        return are_ids(inputs[2]) and are_float32(*inputs[:2], *inputs[3:-1])
+        data, scale, ids, *pairs, _ = inputs
+        return are_ids(ids) and are_float32(data, scale, *pairs) and data.size >= _LEAST_SCATTERED * len(data)

@@ -40,7 +40,9 @@ def some_ids(*shape):
     return np.random.default_rng(0).integers(ROWS, size=shape)
 
 
-@pytest.mark.parametrize(("kernel", "update"), COMMON)
+@pytest.mark.parametrize(
+    ("kernel", "update"), COMMON + [pytest.param(*each, marks=pytest.mark.slow) for each in OTHERS]
+)
 def test_repeated_ids_among_padding(kernel, update):
     """There are enough of them for several threads."""
     assert_like_plain(*padded([update], blobs_for(some_ids(400, 2), [37])), launches=kernel)
@@ -53,7 +55,7 @@ def test_every_update(kernel, update, count, row, id_type, step, spoil):
     blobs = blobs_for(some_ids(count).astype(id_type), row, step)
     if spoil:
         blobs["grad"] = spoiled(blobs["grad"], 3)
-    assert_like_plain([update], blobs, launches=kernel if count else "")
+    assert_like_plain([update], blobs, launches=kernel if count and np.prod(row) > 3 else "")
 
 
 def test_bad_ids():
