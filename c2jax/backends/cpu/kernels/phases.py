@@ -102,7 +102,7 @@ def _by_phases(
             part = w[tuple(each.start for each in taps)]
         layer = convolution(x.shape, part, Window(kernel, (1,) * rank, dilations, pads), groups, bias=bias)
         into = run_layers(library, x, [layer], View.of(into)[:, *pixels, :])
-    return into  # type: ignore[no-any-return]
+    return into
 
 
 def _phases(size: int, windows: int, kernel: int, stride: int, dilation: int, pads: tuple[int, int]) -> list[_Phase]:
@@ -122,9 +122,8 @@ def _by_rows(library: Library, x: Array, w: Array, window: Window, shape: Shape,
     groups, taps = len(w), window.kernel[-1]
     w = w.reshape(*w.shape[:-2], 1, -1)
     w = jnp.pad(w, [*[(0, 0)] * (w.ndim - 1), (0, -w.shape[-1] % library.lanes)])
-    upright = Window(
-        *((*each[:-1], 1) for each in (window.kernel, window.strides, window.dilations)), (*window.pads[:-1], (0, 0))
-    )
+    kernel, strides, dilations = ((*each[:-1], 1) for each in (window.kernel, window.strides, window.dilations))
+    upright = Window(kernel, strides, dilations, (*window.pads[:-1], (0, 0)))
     windows = _by_phases(
         library, x, View.of(w), upright, groups, (*shape[:-2], x.shape[-2], groups * w.shape[-1]), None
     )
