@@ -72,10 +72,10 @@ using Kernel = void (*)(const Call&);
 bool register_kernel(std::string_view name, Kernel kernel);
 Kernel find_kernel(std::string_view name);
 
-// Defines the kernel that Python launches by this name.
+// Defines the kernel that Python launches by this name. Two of one name do not link.
 #define KERNEL(name)                                                           \
-  static void name##_kernel(const Call&);                                      \
+  void name##_kernel(const Call&);                                             \
   static const bool name##_registered = register_kernel(#name, name##_kernel); \
-  static void name##_kernel(const Call& call)
+  void name##_kernel(const Call& call)
 
 }  // namespace c2jax

@@ -53,7 +53,7 @@ class Fusion:
         leaves, tree = jax.tree.flatten(inputs)
 
         def bind(leaves: Sequence[Array]) -> dict[Var, Value]:
-            return dict(zip(self.graph.inputs, tree.unflatten(leaves), strict=True))
+            return dict(zip(self.graph.inputs, jax.tree.unflatten(tree, leaves), strict=True))
 
         def apart(*leaves: Array) -> list[Array]:
             return [interpret(self.graph.nodes, bind(leaves))[self.graph.outputs[0]]]
@@ -91,7 +91,8 @@ class Fusion:
         }
         if not self.concat:
             return self._run_chain(self.chains[0], env)
-        chains, y = {chain[-1].outputs[0]: chain for chain in self.chains}, floats(*types[self.concat.outputs[0]].shape)
+        chains = {chain[-1].outputs[0]: chain for chain in self.chains}
+        y: Any = floats(*types[self.concat.outputs[0]].shape)
         starts = accumulate((types[var].shape[-1] for var in self.concat.inputs), initial=0)
         for var, start in zip(self.concat.inputs, starts, strict=False):
             into = View.of(y)[*[slice(None)] * (y.ndim - 1), start : start + types[var].shape[-1]]

@@ -1,7 +1,7 @@
 """What a native kernel declares, and the operator that calls it in place of the plain function."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -120,6 +120,28 @@ def serves(*operators: str | Operator) -> Callable[[K], K]:
     return decorate
 
 
+@dataclass(frozen=True)
+class _Operands:
+    """How a node's inputs map to a flat list of arrays, which may have others after them."""
+
+    tree: Any
+    static: Mapping[int, Value]
+
+    @classmethod
+    def flatten(cls, inputs: Sequence[Value], static: Collection[int]) -> tuple[list[Any], "_Operands"]:
+        leaves, tree = jax.tree.flatten([None if i in static else x for i, x in enumerate(inputs)])
+        return leaves, cls(tree, {i: inputs[i] for i in static})
+
+    def rebuilt(self, leaves: Sequence[Any]) -> list[Value]:
+        return [self.static.get(i, x) for i, x in enumerate(self.tree.unflatten(leaves[: self.tree.num_leaves]))]
+
+    def by_leaf(self, gradients: Sequence[Value], count: int) -> list[Array | None]:
+        found: list[Array | None] = []
+        for child, gradient in zip(self.tree.children(), gradients, strict=False):
+            found += (jax.tree.leaves(gradient) or [None] * child.num_leaves)[: child.num_leaves]
+        return found + [None] * (count - len(found))
+
+
 class Native(Operator):
     """An operator that uses its kernel for the inputs that the kernel supports."""
 
@@ -132,41 +154,33 @@ class Native(Operator):
 
     def call(self, node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
         node = replace(node, op=self.plain)
-        kernel, takes = KERNELS[self.plain](self.library, node), len(inputs) + node.traits.counted
-        leaves, tree = jax.tree.flatten(
-            [None if i in node.traits.static else x for i, x in enumerate((*inputs, count))]
-        )
-
-        def assemble(leaves: Sequence[Any]) -> list[Value]:
-            given = tree.unflatten(leaves[: tree.num_leaves])
-            return [inputs[i] if i in node.traits.static else x for i, x in enumerate(given)]
+        kernel = KERNELS[self.plain](self.library, node)
+        given = [*inputs, count] if node.traits.counted else inputs
+        leaves, operands = _Operands.flatten(given, node.traits.static)
 
         def define(*leaves: Array) -> list[Value]:
-            *given, count = assemble(leaves)
-            return list(self.plain.call(node, *map(unpacked, given), count=count))
+            values = operands.rebuilt(leaves)
+            count = values.pop() if node.traits.counted else None
+            return list(self.plain.call(node, *map(unpacked, values), count=count))
 
         def run(*leaves: Array) -> list[Array]:
-            return jax.tree.leaves(kernel.run(*assemble(leaves)[:takes])[: len(node.outputs)])
+            return jax.tree.leaves(kernel.run(*operands.rebuilt(leaves))[: len(node.outputs)])
 
         def pull_back(leaves: Sequence[Array], cotangents: Sequence[Array | None]) -> list[Array | None] | None:
-            if (gradients := kernel.pull_back(assemble(leaves)[:takes], cotangents)) is None:
-                return None
-            by_slot, found = dict(enumerate(map(jax.tree.leaves, gradients))), []
-            for slot, child in enumerate(tree.children()):
-                found += (by_slot.get(slot) or [None] * child.num_leaves)[: child.num_leaves]
-            return found + [None] * len(leaves[len(found) :])
+            gradients = kernel.pull_back(operands.rebuilt(leaves), cotangents)
+            return None if gradients is None else operands.by_leaf(gradients, len(leaves))
 
         if not all(map(is_local_array, leaves)):
-            return define(*leaves)
+            return self.plain.call(node, *map(unpacked, inputs), count=count)
         traced, results = jax.make_jaxpr(define, return_shape=True)(*leaves)
-        if kernel.supports(*[*inputs, count][:takes]):
+        if kernel.supports(*given):
             plain, closed_over = _after_checks(traced, leaves)
             has_gradient = type(kernel).pull_back is not Kernel.pull_back
             with names.kernel(kernel.name):
                 outputs = accelerated(plain, run, pull_back if has_gradient else None, *leaves, *closed_over)
         else:
             outputs = jax.core.eval_jaxpr(traced.jaxpr, traced.consts, *leaves)
-        return jax.tree.structure(results).unflatten(outputs)
+        return jax.tree.unflatten(jax.tree.structure(results), outputs)
 
 
 native = cache(Native)  # fingerprints know an operator by its identity

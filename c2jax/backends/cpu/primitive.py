@@ -100,10 +100,10 @@ def _transpose(
     leaves, tree = jax.tree.flatten((args, [None if isinstance(dy, ad.Zero) else dy for dy in cotangents]))
 
     def plain(*leaves: Array) -> Sequence[Array]:
-        return linear.vjp(*tree.unflatten(leaves))
+        return linear.vjp(*jax.tree.unflatten(tree, leaves))
 
     def native(*leaves: Array) -> Sequence[Array]:
-        args, cotangents = tree.unflatten(leaves)
+        args, cotangents = jax.tree.unflatten(tree, leaves)
         if not pull_back or (found := pull_back(args, cotangents)) is None:
             return []
         return [jnp.zeros_like(args[i]) if (dx := found[i]) is None else dx for i in linear.varied]
@@ -127,7 +127,7 @@ def _batch_tangent(operands: Sequence[Array], axes: Sequence[int | None], *, lin
 
 
 def _jvp_tangent(operands: Sequence[Array], tangents: Sequence[Any], *, linear: _Linearized, **_: Any) -> Any:
-    second, moving = _Linearized.along(linear, tangents)
+    second, moving = _Linearized.along(linear.__call__, tangents)
     return second.jvp(operands, moving)
 
 

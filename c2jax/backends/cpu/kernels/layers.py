@@ -137,7 +137,7 @@ def _joined(parts: Sequence[Shape]) -> Shape:
 
 
 def _memory(filter: View | Packed | None) -> Array | None:
-    return filter.array if isinstance(filter, View) else filter and filter.data
+    return filter.array if isinstance(filter, View) else filter.data if filter else None
 
 
 def _needs_packing(layer: Layer) -> bool:
