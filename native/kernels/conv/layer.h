@@ -8,11 +8,6 @@
 
 namespace c2jax {
 
-#define tune(n, d)                                    \
-  ([] {                                               \
-    static Index v = getenv(n) ? atol(getenv(n)) : d; \
-    return v;                                         \
-  }())                               // TUNE
 using Point = std::array<Index, 3>;  // depth, height, width
 
 enum class Method { kDirect, kWinograd, kDepthwise, kMax, kMean, kMeanWithPadding, kBfloat16, kSmallGroups };
