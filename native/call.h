@@ -58,7 +58,7 @@ struct Call {
 
   Tensor input(std::string_view name, size_t i = 0) const {
     auto positions = integers(name);
-    return i < positions.size() && positions[i] >= 0 ? inputs[positions[i]] : Tensor{};
+    return i < positions.size() && positions[i] >= 0 ? inputs.at(positions[i]) : Tensor{};
   }
 
   float real(std::string_view name, size_t i = 0) const {

@@ -42,7 +42,9 @@ INLINE Vec load(const float* from) {
 }
 
 INLINE void store(float* to, Vec v) {
-  using Unaligned = float __attribute__((vector_size(4 * kLanes), aligned(4)));  // memcpy would alias everything
+  // Clang drops the alignment from a `using`, and memcpy would alias everything.
+  typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
+  static_assert(alignof(Unaligned) == 4);
   *reinterpret_cast<Unaligned*>(to) = v;
 }
 

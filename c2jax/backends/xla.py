@@ -14,10 +14,8 @@ from c2jax.ir.graph import Node
 ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
 
 _CPU: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,  # where the processor has it: 10% on MobileNetV2
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has it
     "xla_disable_hlo_passes": "cse_barrier_expander",  # or some jaxlibs drop optimization barriers too early
-    # glibc keeps freed blocks of under 32 MiB for the next call. It maps larger ones afresh, and each page then faults.
-    "xla_multiheap_size_constraint_per_heap": 30 * 2**20,
 }
 
 # Scatters otherwise add in whatever order their threads come, and kernels are chosen by timing them. Either would

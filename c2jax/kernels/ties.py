@@ -30,12 +30,19 @@ def tangent_among(y: Array, xs: Sequence[Array], dxs: Sequence[Array], whole: bo
     return total if whole else total * share(reduce(jnp.add, ((x == y).astype(jnp.int32) for x in xs)), total.dtype)
 
 
+def keeping_nan(x: Array, y: Array, axes: tuple[int, ...] | None = None) -> Array:
+    """`y`, a maximum or minimum of `x`. Older jaxlibs skip a NaN in a large reduction."""
+    if jax.__version_info__ >= (0, 12) or not jnp.issubdtype(x.dtype, jnp.floating):
+        return y
+    return jnp.where(jnp.isnan(x).any(axes), jnp.nan, y)
+
+
 @partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3))
 def extreme(x: Array, axes: tuple[int, ...], largest: bool, whole: bool) -> Array:
     """The maximum or minimum over `axes`. That of nothing is the dtype's limit."""
     limits = jnp.finfo(x.dtype) if jnp.issubdtype(x.dtype, jnp.floating) else jnp.iinfo(x.dtype)
     of_nothing = None if x.size else jnp.asarray(limits.min if largest else limits.max, x.dtype)
-    return (jnp.max if largest else jnp.min)(x, axes, initial=of_nothing)
+    return keeping_nan(x, (jnp.max if largest else jnp.min)(x, axes, initial=of_nothing), axes)
 
 
 @extreme.defjvp

@@ -87,7 +87,7 @@ def test_64_bit_values_stay_exact_without_a_global_setting():
 
 
 def test_profiles_show_the_operator():
-    assert "FC/dot_general" in jax.jit(as_function(MLP)).lower(BLOBS).as_text(debug_info=True)
+    assert "jit(function)/FC/" in jax.jit(as_function(MLP)).lower(BLOBS).as_text(debug_info=True)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from c2jax.kernels import subnormals
 from c2jax.kernels.precision import matmul_precision
-from c2jax.kernels.ties import materialized
+from c2jax.kernels.ties import keeping_nan, materialized
 from c2jax.ops.aten.operator import aten
 from c2jax.ops.checks import require
 from c2jax.ops.elementwise import clamp, magnitude
@@ -178,7 +178,7 @@ def _extreme(
     if other is not None:
         return _binary(jnp.maximum if largest else jnp.minimum, self, other)
     if dim is None:
-        return (jnp.max if largest else jnp.min)(materialized(self))
+        return keeping_nan(self, (jnp.max if largest else jnp.min)(materialized(self)))
     indices = (jnp.argmax if largest else jnp.argmin)(self, dim, keepdims=True)
     values = jnp.take_along_axis(self, indices, dim)
     return (values, indices) if keepdim else (values.squeeze(dim), indices.squeeze(dim))

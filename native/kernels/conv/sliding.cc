@@ -25,6 +25,7 @@ struct Max {
 };
 
 constexpr int kStrip = 7;
+constexpr Index kSummed = 256;  // terms of a mean in one partial sum. A single sum over a large image would drift
 
 // Some adjacent outputs in a row, and the pixels that they read.
 struct Strip {
@@ -64,7 +65,7 @@ struct Slider {
 
   template <class Count>
   static INLINE void reduce(const Layer& layer, const Strip& strip, Index channel, Count count) {
-    Tile<Outputs, 1> tile;
+    Tile<Outputs, 1> tile, totals = {};
     tile.each([](Vec& y, int, int) INLINED { y = splat(std::is_same_v<Reduce, Max> ? -INFINITY : -0.f); });
     const float* const* sources = strip.sources;
     const Index step = layer.out.channels;
@@ -88,9 +89,12 @@ struct Slider {
         };
         add_segment(tile, weight, [&](int i) INLINED { return load(sources[i] + channel, count); });
       }
+      if (std::is_same_v<Reduce, Sum> && segment % kSummed == kSummed - 1) {
+        totals.each([&](Vec& total, int i, int) INLINED { total += std::exchange(tile.sums[i][0], Vec{}); });
+      }
     }
     if constexpr (std::is_same_v<Reduce, Sum>) {
-      tile.each([&](Vec& y, int i, int) INLINED { y /= divisor(layer, strip, i); });
+      tile.each([&](Vec& y, int i, int) INLINED { y = (y + totals.sums[i][0]) / divisor(layer, strip, i); });
     }
     layer.finish(tile, strip.count, strip.pixel, channel, count, [&](Index i) { return strip.destinations[i]; });
   }

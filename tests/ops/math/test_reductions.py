@@ -70,3 +70,10 @@ def test_nan_is_the_maximum_only_when_it_comes_first():
 def test_refusals(call, message):
     with pytest.raises(OperatorError, match=message):
         call()
+
+
+@pytest.mark.parametrize("reduce", [ops.reduce_max, ops.reduce_min])
+def test_an_extreme_of_many_keeps_a_nan(reduce):
+    x = np.ones((2, 5000), np.float32)
+    x[0, 7] = np.nan
+    np.testing.assert_array_equal(jax.jit(lambda x: reduce(x, axes=[1], keepdims=False))(x), [np.nan, 1])

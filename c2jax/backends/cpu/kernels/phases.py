@@ -6,6 +6,7 @@ stride 1, with those taps reversed, and no inserted zero is multiplied.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -14,12 +15,12 @@ import numpy as np
 from jax import Array
 
 from c2jax.backends.cpu.kernel import Packed
-from c2jax.backends.cpu.kernels.layers import Shape, convolution, run_layers, suits_winograd
+from c2jax.backends.cpu.kernels.layers import Shape, convolution, fits, run_layers, suits_winograd
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, floats
 from c2jax.kernels.window import Window
 
-_MANY_PHASES, _MOST_LAUNCHES = 16, 256
+_MANY_PHASES, _MOST_LAUNCHES, _MOST_OVERLAP = 16, 256, 16
 
 
 class _Phase(NamedTuple):
@@ -53,19 +54,28 @@ def transposed_convolution(
 
 
 def has_few_phases(window: Window) -> bool:
-    """Whether its transpose takes few enough launches to compile quickly."""
-    return math.prod(map(min, window.kernel[:-1], window.strides)) <= _MOST_LAUNCHES
+    """Whether its transpose takes few enough launches to compile quickly, and the kernels take their windows."""
+    launched = window.kernel[:-1] if _rows_fit(window) else window.kernel
+    axes = zip(window.kernel, window.strides, window.dilations, window.pads, strict=True)
+    reaches = [(k - 1) * dilation + stride + sum(map(abs, pads)) for k, stride, dilation, pads in axes]
+    widest = replace(window, pads=tuple((reach, reach) for reach in reaches))
+    return math.prod(map(min, launched, window.strides)) <= _MOST_LAUNCHES and fits(widest)
+
+
+def _rows_fit(window: Window) -> bool:
+    """By rows, a pixel is stored once for each window that covers it."""
+    return window.kernel[-1] <= _MOST_OVERLAP * window.strides[-1]
 
 
 def goes_by_rows(library: Library, window: Window, groups: int, channels: int) -> bool:
     """Whether the phases are many, or the channels of the result would leave most of a vector empty, as a stem's do."""
     is_narrow = groups == 1 and 2 * channels <= library.lanes and window.kernel[-1] > 1
-    return is_narrow or math.prod(map(min, window.kernel, window.strides)) > _MANY_PHASES
+    return _rows_fit(window) and (is_narrow or math.prod(map(min, window.kernel, window.strides)) > _MANY_PHASES)
 
 
 def _rows_pay(library: Library, x: Array, window: Window, groups: int, shape: Shape) -> bool:
     """Whether rows spare many products, with padding or in empty lanes. Adding a window costs as much as 64 of them."""
-    if groups > 1 or suits_winograd(window.kernel, window.strides, window.dilations):
+    if groups > 1 or not _rows_fit(window) or suits_winograd(window.kernel, window.strides, window.dilations):
         return False
     (width, channels), taps, lanes = shape[-2:], window.kernel[-1], library.lanes
     depth = x.shape[-1] * math.prod(window.kernel[:-1]) / math.prod(window.strides[:-1])

@@ -4,11 +4,21 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from c2jax.backends.cpu.choose import choose_kernels
 from c2jax.backends.cpu.kernels.filter_gradients import filter_gradient
 from c2jax.kernels.window import Window
-from tests.backends.cpu.kernels.compare import assert_like_plain, builds, needs_kernels, noise, spoiled
+from tests.backends.cpu.kernels.compare import (
+    assert_like_plain,
+    builds,
+    function_of,
+    needs_kernels,
+    noise,
+    spoiled,
+    with_gradients,
+)
 from tests.backends.cpu.kernels.test_convolution import convolutions, layer, three_by_three
 from tests.nets import op
+from tests.passes.graphs import graph_of, variables
 
 pytestmark = needs_kernels
 
@@ -88,3 +98,17 @@ def test_a_huge_value_that_meets_no_gradient_spoils_nothing(build):
     expected = np.asarray(gradient(x, dy))
     x[0, 5, 5] = 1e8
     np.testing.assert_allclose(gradient(x, dy), expected, rtol=0, atol=1e-3)
+
+
+def test_a_long_filter_takes_little_memory():
+    graph = graph_of([op("ConvTranspose", "x w", "y", kernels=[1025])], "y")
+    blobs = variables({"x": noise(0, 1, 1, 16000), "w": noise(1, 1, 1, 1025)})
+    compiled = jax.jit(function_of(choose_kernels(graph, builds()[0]))).lower(blobs).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 2**20
+
+
+def test_a_reach_beyond_the_kernels_takes_the_plain_gradient():
+    graph = graph_of([op("Conv", "x w", "y", kernels=[3], dilations=[600_000], group=8, order="NHWC")], "y")
+    blobs = variables({"x": jax.ShapeDtypeStruct((1, 1_200_004, 8), np.float32), "w": noise(1, 8, 3, 1)})
+    lowered = jax.jit(with_gradients(function_of(choose_kernels(graph, builds()[0])), ["x"])).lower(blobs)
+    assert lowered.as_text().count('kernel = "layers"') == 1

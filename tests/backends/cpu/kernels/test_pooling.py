@@ -49,3 +49,8 @@ def test_padding_takes_no_share_of_a_maximum(window, lowest):
     blobs = {"x": np.full((1, 4, 3, 5), lowest, np.float32)}
     ops = [op("MaxPool", "x", "y", order="NHWC", **window)]
     assert_like_plain(ops, blobs, launches="share_among_maxima", varied="x")
+
+
+def test_the_mean_of_a_large_image_does_not_drift():
+    ops = [op("AveragePool", "x", "y", order="NHWC", global_pooling=1)]
+    assert_like_plain(ops, {"x": np.full((1, 500, 500, 4), 0.1, np.float32)}, launches="layers", tolerance=2e-5)
