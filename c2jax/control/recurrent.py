@@ -30,6 +30,7 @@ from c2jax.ops.checks import require
 from c2jax.ops.control.scopes import Scope
 from c2jax.proto import OperatorDef
 from c2jax.runtime.cache import cached, graph_bytes
+from c2jax.runtime.deferred import settle
 from c2jax.runtime.prepare import execute
 from c2jax.values import Value, describe, is_float, on_host, outermost
 from c2jax.workspace import Workspace, unwrap
@@ -320,7 +321,9 @@ def _latest_run(workspace: Workspace, name: str) -> tuple[Recurrence, Frame]:
         for node in tape.nodes:
             marks = [tape.values.get(var) for var in node.outputs if var.name == name and node.site.type == TYPE]
             if marks and marks[0] is not None and marks[0] is state.blobs.get(name):
-                inputs = execute(Graph(tuple(needed(tape.nodes, node.inputs, tape.values)), node.inputs), tape.values)
+                graph = Graph(tuple(needed(tape.nodes, node.inputs, tape.values)), node.inputs)
+                read = {var: settle(x) for var, x in tape.values.items() if var in graph.inputs or var in node.inputs}
+                inputs = execute(graph, read)
                 return _recurrence(node), frame_of(node, [inputs[var] for var in node.inputs])
     raise OperatorError(f"{name!r} must come from a {TYPE} that has just run, in a net without gradient operators")
 

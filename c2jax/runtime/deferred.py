@@ -1,7 +1,7 @@
 """Blobs that a script's net leaves behind unfinished, such as images that are still channels-last.
 
 A net leaves every activation and gradient in the workspace, and a script reads few of them, if any. So each is
-finished only when it is read. Only a store and its tapes hold such blobs, and never a `Workspace`.
+finished only when it is read. Only a store and tapes hold such values. The blobs of a `Workspace` are finished.
 """
 
 from collections.abc import Callable, Mapping

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import c2jax
 from c2jax.compat import current
-from c2jax.compat.python import core, workspace
+from c2jax.compat.python import core, recurrent, workspace
 from c2jax.compat.transforms import TRANSFORMS
 from c2jax.proto import TensorProto
 from c2jax.proto.caffe2_pb2 import PlanDef
@@ -305,3 +305,29 @@ def test_a_python_operators_state_goes_with_its_net():
     workspace.ResetWorkspace()
     gc.collect()
     assert not readers
+
+
+def test_a_reset_frees_the_blobs_at_once():
+    workspace.FeedBlob("x", ONES)
+    workspace.CreateNet(DOUBLE)
+    workspace.RunNet("double")
+    blob = weakref.ref(current.store().peek("x"))
+    gc.disable()
+    try:
+        workspace.ResetWorkspace()
+        assert blob() is None
+    finally:
+        gc.enable()
+
+
+def test_the_steps_of_a_loop_over_an_unread_image_can_be_fetched():
+    for name, value in {"x": normal(3, 2, 4), "w": normal(2, 2, 1), "h0": normal(1, 2, 4)}.items():
+        workspace.FeedBlob(name, value)
+    workspace.RunNetOnce(net(op("Conv", "x w", "c", kernels=[1]), op("Relu", "c", "r")))
+    step, loop = core.Net("step"), core.Net("loop")
+    step.AddExternalOutput(step.Sum([step.AddExternalInput("now"), step.AddExternalInput("before")], "h"))
+    recurrent.recurrent_net(loop, step, [("now", "c")], [("before", "h0")], {"before": "h"}, scope="rnn")
+    workspace.RunNetOnce(loop)
+    steps = loop.Proto().op[-1].output[-1]
+    workspace.RunOperatorOnce(core.CreateOperator("RecurrentNetworkBlobFetcher", [steps], ["names"], prefix="p"))
+    assert_allclose(workspace.FetchBlob("p_now1"), workspace.FetchBlob("c")[1:2])

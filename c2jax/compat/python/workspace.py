@@ -101,6 +101,7 @@ def ResetWorkspace(root_folder: str | None = None) -> bool:
     """Drop all blobs and nets. The files that nets name lie in `root_folder`, which is made if it is missing."""
     if root_folder is not None:
         os.makedirs(root_folder, exist_ok=True)
+    current.store().nets.clear()  # each refers back to its store, whose blobs would wait for the cycle collector
     current.stores[current.name] = Store(RootFolder() if root_folder is None else os.fspath(root_folder))
     return True
 
