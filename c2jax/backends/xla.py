@@ -1,14 +1,16 @@
 """What c2jax asks of XLA's compiler."""
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr
 
 from c2jax.ir.analysis import walk
 from c2jax.ir.graph import Node
+from c2jax.kernels.names import equations
 
 # Without the second option, YNNPACK takes the convolutions before oneDNN sees them.
 ONEDNN: dict[str, Any] = {"xla_cpu_experimental_onednn_custom_call": True, "xla_cpu_experimental_ynn_fusion_type": ""}
@@ -17,6 +19,8 @@ _CPU: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,  # where the processor has it
     "xla_disable_hlo_passes": "cse_barrier_expander",  # or some jaxlibs drop optimization barriers too early
 }
+
+_HEAP = 30 * 2**20
 
 # Scatters otherwise add in whatever order their threads come, and kernels are chosen by timing them. Either would
 # break the promise that training resumes bit for bit.
@@ -51,3 +55,36 @@ def compiler_options(platform: str, nodes: Sequence[Node] = ()) -> dict[str, Any
     if jax.__version_info__ < (0, 12) and any(node.subgraphs for node in walk(nodes)):
         options["xla_disable_hlo_passes"] += ",small-while-loop-hoisting"
     return options
+
+
+class Jit:
+    """`jax.jit` for inputs of one type, with the options that suit their trace. JAX traces the function only once."""
+
+    def __init__(self, function: Callable[..., Any], platform: str, nodes: Sequence[Node], **settings: Any) -> None:
+        self._jit, self._options = partial(jax.jit, function, **settings), compiler_options(platform, nodes)
+        self._jitted = None if platform == "cpu" else self._jit(compiler_options=self._options)
+
+    def __call__(self, *args: Any) -> Any:
+        return self._for(args)(*args)
+
+    def trace(self, *args: Any) -> Any:
+        return self._for(args).trace(*args)
+
+    def lower(self, *args: Any) -> Any:
+        return self.trace(*args).lower()
+
+    def _for(self, args: Sequence[Any]) -> Any:
+        if self._jitted is None:
+            options = (self._options or {}) | _heap_options(self._jit().trace(*args).jaxpr.jaxpr)
+            self._jitted = self._jit(compiler_options=options)
+        return self._jitted
+
+
+def _heap_options(jaxpr: Jaxpr) -> dict[str, Any]:
+    """glibc keeps freed blocks of under 32 MiB for the next call. It maps larger ones afresh, and their pages fault.
+
+    So XLA divides its temporaries into such blocks, unless one array would not fit: it prints a warning for each.
+    """
+    types = [var.aval for each in equations(jaxpr) for var in (*each.invars, *each.outvars)]
+    sizes = [x.size * max(x.dtype.itemsize, 4) for x in types if isinstance(x, jax.core.ShapedArray)]
+    return {"xla_multiheap_size_constraint_per_heap": _HEAP} if max(sizes, default=0) <= _HEAP // 2 else {}

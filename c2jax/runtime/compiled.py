@@ -113,7 +113,7 @@ class Executable:
         inputs = [*donated, *traced, *[_COUNTS] * bool(axes)]
         self._computation = _Computation(segment, self.graph, inputs, static, axes, layouts, target)
         self._halves = _Halves(self._computation, donated) if donated else None
-        self._jit = partial(jax.jit, compiler_options=xla.compiler_options(platform(), segment.nodes))
+        self._jit = partial(xla.Jit, platform=platform(), nodes=segment.nodes)
         self.jitted = self._jit(self._computation.net, donate_argnums=0)
         self.shared = False  # whether other segments can find it
         self._needs_first: bool | None = None
