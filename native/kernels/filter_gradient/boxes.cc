@@ -84,7 +84,7 @@ void Packed::find_runs(Index first, Index size) {
 // Here and in `clear`, a vector may reach into the next pixel, which is written later.
 void Packed::copy(const float* from, Index step, Index count, float* to) const {
   const Index pitch = pitch_, strip_size = strip_size_, vectors = ceil_div(pitch, kLanes);
-  if (step == pitch && image_.shape[4] == pitch && strips_.size() == 1) {
+  if (step == pitch && image_.shape[4] == pitch && strips_.size() == 1 && strips_[0].begin == 0) {
     std::memcpy(to, from, count * pitch * sizeof(float));
     return;
   }

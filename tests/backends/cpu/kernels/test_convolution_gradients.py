@@ -112,3 +112,10 @@ def test_a_reach_beyond_the_kernels_takes_the_plain_gradient():
     blobs = variables({"x": jax.ShapeDtypeStruct((1, 1_200_004, 8), np.float32), "w": noise(1, 8, 3, 1)})
     lowered = jax.jit(with_gradients(function_of(choose_kernels(graph, builds()[0])), ["x"])).lower(blobs)
     assert lowered.as_text().count('kernel = "layers"') == 1
+
+
+@pytest.mark.parametrize("filters", [4, 8, 16])
+def test_groups_whose_filters_together_fill_one_vector(filters):
+    blobs = {"x": noise(0, 1, 5, 5, 300), "w": noise(1, filters, 1, 1, 150)}
+    conv = op("Conv", "x w", "y", kernel=1, group=2, order="NHWC")
+    assert_like_plain([conv], blobs, launches="filter_gradient", varied="w")
