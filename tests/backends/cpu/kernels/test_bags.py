@@ -26,7 +26,10 @@ def bag(op_type, last=""):
 
 
 def float_bags(op_type, lengths, row, id_type, spoil):
-    blobs, weighted = bags(lengths, id_type), "Weighted" in op_type
+    weighted = "Weighted" in op_type
+    # Errors are relative to the largest result. A lone weight's gradient is one sum, which may nearly cancel.
+    lengths = [5, *lengths] if weighted else lengths
+    blobs = bags(lengths, id_type)
     table = noise(0, ROWS if op_type.startswith("Sparse") else sum(lengths), *row)
     blobs["table"] = spoiled(table, 2) if spoil else table
     if "Positional" in op_type:
