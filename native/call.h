@@ -15,6 +15,13 @@ using Index = std::int64_t;
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 constexpr Index round_up(Index a, Index b) { return ceil_div(a, b) * b; }
 
+struct Range {
+  Index begin, end;
+
+  Index size() const { return end - begin; }
+  Range part(Index i, Index parts) const { return {begin + size() * i / parts, begin + size() * (i + 1) / parts}; }
+};
+
 // A dense, row-major array. An operand that the binding left out has no data.
 struct Tensor {
   void* data = nullptr;

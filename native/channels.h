@@ -149,11 +149,6 @@ class ChannelSums {
     for (int t = 0; t < Terms; ++t) sums[t * pitch_] = sum_of(total[t]);
   }
 
-  static INLINE IntVec lane_numbers() {
-    return []<int... Lane>(std::integer_sequence<int, Lane...>)
-               INLINED { return IntVec{Lane...}; }(std::make_integer_sequence<int, kLanes>());
-  }
-
   Channels shape_;
   Index blocks_, pitch_;
   Scratch<double> totals_;

@@ -29,6 +29,11 @@ constexpr int kLanes = 4, kRegisters = 32;
 constexpr int kLanes = 4, kRegisters = 16;
 #endif
 
+constexpr int kLine = 16;  // the floats in a cache line
+
+// Buffers that lie an odd number of cache lines apart do not compete for the cache's sets.
+constexpr Index odd_lines(Index floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
+
 using Vec = float __attribute__((vector_size(4 * kLanes)));
 using IntVec = std::int32_t __attribute__((vector_size(4 * kLanes)));  // what a comparison gives
 using Words = std::uint32_t __attribute__((vector_size(4 * kLanes)));

@@ -59,6 +59,11 @@ def as_matrix(x: Array, axis: int) -> Array:
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
+def matrix_at(x: Array, axis: int) -> Array:
+    """`as_matrix` for an operand of a product, whose `axis` must be one that it has."""
+    return as_matrix(x, axis_of(axis, x.ndim))
+
+
 def as_examples(x: Array) -> Array:
     """A matrix with one row for each example. A vector is a single example."""
     return as_matrix(x, 1 if x.ndim > 1 else 0)

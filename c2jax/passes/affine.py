@@ -54,8 +54,10 @@ def merge_affine(graph: Graph) -> Graph:
     read, first_reader = readers(graph), {node.inputs[0]: node for node in reversed(graph.nodes) if node.inputs}
     constants, absorbed, nodes = dict(graph.constants), set[Node](), []
     for node in graph.nodes:
-        if node in absorbed or not (found := _normalization(node, constants)):
-            nodes += [] if node in absorbed else [node]
+        if node in absorbed:
+            continue
+        if not (found := _normalization(node, constants)):
+            nodes.append(node)
             continue
         (scale, shift), (y,) = found, node.outputs
         # Only the layout pass gives an operand that role, once it has aligned it with an image of the same rank.

@@ -20,6 +20,7 @@ from c2jax.ops.broadcasting import aligned_shape
 from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
 from c2jax.ops.pullback import PULLBACK
 from c2jax.ops.registry import built_in
+from c2jax.ops.tensor.shapes import stated_axis
 from c2jax.passes.affine import against_image, is_whole_array
 from c2jax.values import Value
 
@@ -140,7 +141,7 @@ class _Rewriter:
         if traits.ordered and arguments["order"] == "NCHW" and at_hand[0]:
             return _Form(_with(node, order="NHWC"), {0: NHWC}, rank)
         if name == "Concat" and all(at_hand) and self._common_rank(node) and not arguments["add_axis"]:
-            axis = arguments["axis"] if arguments["axis"] is not None else 3 if arguments["order"] == "NHWC" else 1
+            axis = stated_axis(arguments["axis"], arguments["order"])
             if not -rank <= axis < rank:
                 return None
             return _Form(_with(node, axis=_axes(NHWC, rank).index(axis % rank), order=None), every_input, rank)

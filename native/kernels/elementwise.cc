@@ -8,7 +8,6 @@ namespace {
 // Stores `finish(sum, i, count)` for each vector of the sum.
 template <class Finish>
 void map_sum(const Call& call, const Finish& shared) {
-  constexpr Index kLine = 16;  // floats in a cache line
   const Index size = call.outputs[0].size();
   parallel_ranges(ceil_div(size, kLine), kLine, [&](Index first, Index last) {
     const Finish finish = shared;  // a copy of its own stays in registers

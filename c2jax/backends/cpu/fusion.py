@@ -25,6 +25,7 @@ from c2jax.ir.interpret import call, interpret
 from c2jax.ir.table import OPERATORS, Primitive
 from c2jax.kernels import names
 from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
+from c2jax.ops.tensor.shapes import stated_axis
 from c2jax.values import Value
 
 Chain = tuple[Node, ...]  # each node's output is read by the next, and by nothing else
@@ -177,8 +178,7 @@ def _is_channels_last_inference(node: Node) -> bool:
 
 
 def _axis(concat: Node) -> int:
-    axis: int | None = concat.arguments["axis"]
-    return axis if axis is not None else 3 if concat.arguments["order"] == "NHWC" else 1
+    return stated_axis(concat.arguments["axis"], concat.arguments["order"])
 
 
 def _call_plain(node: Node, *inputs: Value) -> Sequence[Value]:

@@ -85,7 +85,7 @@ class Kernel:
     def pack(self, *constants: Any, **_: Any) -> Mapping[int, Packed]:
         """Some inputs, by position, in the form that the other methods then get. What is no constant is None here.
 
-        This comes before the operator has seen its inputs, so they may be wrong.
+        This comes before the operator has seen its inputs, so they may be wrong. An `OperatorError` packs nothing.
         """
         return {}
 

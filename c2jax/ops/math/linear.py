@@ -11,7 +11,7 @@ from c2jax.kernels.segments import per_row
 from c2jax.kernels.target import on_cpu
 from c2jax.ops.checks import require, require_in_range, require_same_dtype
 from c2jax.ops.registry import operator, past_first_axis
-from c2jax.ops.tensors import Float, Int, Weight, as_matrix, axis_of
+from c2jax.ops.tensors import Float, Int, Weight, as_matrix, matrix_at
 
 __all__ = [
     "batch_mat_mul",
@@ -26,10 +26,6 @@ __all__ = [
     "row_mul",
     "square_root_divide",
 ]
-
-
-def _matrix(x: Array, axis: int) -> Array:
-    return as_matrix(x, axis_of(axis, x.ndim))
 
 
 def _product(a: Array, b: Array, trans_a: bool, trans_b: bool) -> Array:
@@ -60,7 +56,7 @@ def _add_to_rows_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]
 
 def _affine(x: Array, w: Array, b: Array, axis: int, axis_w: int, *, outputs_first: bool) -> Array:
     require_same_dtype(x, w, b)
-    rows, w = _matrix(x, axis), _matrix(w, axis_w)
+    rows, w = matrix_at(x, axis), matrix_at(w, axis_w)
     outputs, features = w.shape if outputs_first else w.shape[::-1]
     message = "its weights take {} features, but its input has {} from axis {} on; check the input's size"
     require(rows.shape[1] == features, message, features, rows.shape[1], axis)
@@ -94,7 +90,7 @@ def mat_mul(
     trans_b: bool = False,
 ) -> Array:
     """a @ b, each flattened to a matrix at its axis and then transposed if asked, in the shape of `like`."""
-    y = _product(_matrix(a, axis_a), _matrix(b, axis_b), trans_a, trans_b)
+    y = _product(matrix_at(a, axis_a), matrix_at(b, axis_b), trans_a, trans_b)
     if like is None:
         return y
     require(like.size == y.size, "its third input must have the product's {} elements", y.size)
@@ -123,7 +119,7 @@ def batch_mat_mul(
 def elementwise_linear(x: Float, w: Weight, b: Weight, *, axis: int = 1) -> Array:
     """x * w + b, with one weight and one bias for each element of the dimensions from `axis` on."""
     require_same_dtype(x, w, b)
-    rows = _matrix(x, axis)
+    rows = matrix_at(x, axis)
     require(w.shape == b.shape == rows.shape[1:], "its weights and bias must be vectors of {}", rows.shape[1])
     return (rows * w[None] + b[None]).reshape(x.shape)
 
@@ -161,7 +157,7 @@ def concat_batch_mat_mul_batch_gather_op(indices: Int, *xs: Float) -> Array:
 def fb_gemm_pack(w: Weight, *, axis_w: int = 1) -> Array:
     """FC's weights as FbFCPacked takes them: a float16 matrix, held within its finite range."""
     most = float(jnp.finfo(jnp.float16).max)
-    return jnp.clip(_matrix(w, axis_w), -most, most).astype(jnp.float16)
+    return jnp.clip(matrix_at(w, axis_w), -most, most).astype(jnp.float16)
 
 
 @operator("FbGemmPackTranspose", differentiable=False)

@@ -287,4 +287,9 @@ def _repeat(x: Array, repeats: list[int]) -> Array:
 def joint_axis(axis: int | None, order: Order | None, ndim: int) -> int:
     """The axis of Concat and Split. To them NHWC means axis 3, whatever the rank."""
     require(axis is None or order is None, "it has both 'axis' and 'order'; drop one")
-    return axis_of(axis if axis is not None else 3 if order == "NHWC" else 1, ndim)
+    return axis_of(stated_axis(axis, order), ndim)
+
+
+def stated_axis(axis: int | None, order: Order | None) -> int:
+    """The axis that Concat's or Split's arguments name, which may be negative or out of range."""
+    return axis if axis is not None else 3 if order == "NHWC" else 1

@@ -103,13 +103,6 @@ struct Layer {
                      float* const* destinations) const;
 };
 
-struct Range {
-  Index begin, end;
-
-  Index size() const { return end - begin; }
-  Range part(Index i, Index parts) const { return {begin + size() * i / parts, begin + size() * (i + 1) / parts}; }
-};
-
 // Each of these computes a part of a layer on the calling thread. Pixels and rows count through the whole batch.
 void multiply_pixels(const Layer& layer, Range pixels, Range panels);
 void slide_rows(const Layer& layer, Range rows, Range channels);

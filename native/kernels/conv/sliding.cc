@@ -178,7 +178,6 @@ void slide_rows(const Layer& layer, Range rows, Range channels) {
 }
 
 void run_sliding(const Layer& layer) {
-  constexpr Index kLine = 16;  // floats in a cache line
   const Index rows = layer.out.rows(), channels = layer.out.channels;
   const Index cost = layer.out.size[2] * layer.taps();  // of one channel in one row
   if (rows >= 2 * threads()) {

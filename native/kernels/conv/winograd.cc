@@ -19,9 +19,6 @@ constexpr float b = std::numbers::sqrt2, a = b / 2, aa = 0.5, bb = 2;
 constexpr float kPoints[] = {0, a, -a, b, -b};
 constexpr Index kChunk = 32;  // input channels, such that six planes of the filter stay in the level 1 cache
 
-// Planes that lie an odd number of cache lines apart fall into different sets of the cache.
-constexpr Index odd_lines(Index floats) { return round_up(floats, 16) | 16; }
-
 constexpr Index kPlane = odd_lines(kChunk * kPanel);
 
 INLINE void transform_input(Vec* d, int step) {

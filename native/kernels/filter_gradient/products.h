@@ -9,18 +9,6 @@
 
 namespace c2jax::filter_gradient {
 
-constexpr int kLine = 16;  // the floats in a cache line
-
-// Buffers that lie an odd number of cache lines apart do not compete for the cache's sets.
-constexpr Index odd_lines(Index floats) { return (ceil_div(floats, kLine) | 1) * kLine; }
-
-struct Range {
-  Index begin, end;
-
-  Index size() const { return end - begin; }
-  Range part(Index i, Index parts) const { return {begin + size() * i / parts, begin + size() * (i + 1) / parts}; }
-};
-
 // An image's channels, with each group cut into strips. A strip is packed as [pixel][pitch].
 struct Strips {
   Index channels, per_group, pitch;

@@ -1,7 +1,6 @@
 """The gradients of a convolution's filter and bias, which are sums over the pixels of channels-last images."""
 
 import math
-from functools import cache
 
 import jax.numpy as jnp
 from jax import Array
@@ -74,7 +73,6 @@ def _slices(most: int, size: int) -> int:
     return 1 << max(min(most, _MOST_SLICES, _MOST_PARTIALS // size), 1).bit_length() - 1
 
 
-@cache
 def _box(
     output: tuple[int, ...], kernel: tuple[int, ...], strides: tuple[int, ...], dilations: tuple[int, ...]
 ) -> tuple[int, ...]:

@@ -59,7 +59,7 @@ def fits(window: Window) -> bool:
 def run_layers(library: Library, x: Array, layers: Sequence[Layer], into: View | None = None, band: int = 0) -> Array:
     """The last layer's output. With `into`, the array of that view instead, in which the output has been written.
 
-    Several layers run together over bands of so many output rows. They must be 2-D, and use no Winograd or bfloat16.
+    Several layers run together over bands of so many output rows. `bands.py` says which may.
     """
     shapes = list(accumulate(layers, lambda _, layer: layer.output_shape, initial=x.shape))
     into = into or View.of(floats(*shapes[-1]))

@@ -15,7 +15,7 @@ from c2jax.backends.xla import has_onednn
 from c2jax.ir.table import Primitive
 from c2jax.kernels.target import TARGET
 from c2jax.ops.math.linear import fc
-from c2jax.ops.tensors import as_matrix, axis_of
+from c2jax.ops.tensors import matrix_at
 
 # Up to these numbers of rows, packing the other operand measured slower than reading it as it lies.
 _FEW_DOT_ROWS, _FEW_WEIGHTED_ROWS = 32, 8
@@ -75,10 +75,6 @@ def _packed_product(library: Library, a: Array, panels: Array, columns: int, bia
     return library.launch("packed_product", [floats(1, len(a), columns)], a=a, b=panels, bias=bias)[0][0]
 
 
-def _matrix(x: Array, axis: int) -> Array:
-    return as_matrix(x, axis_of(axis, x.ndim))
-
-
 class Product(Kernel):
     """The product of an operator's first two inputs."""
 
@@ -121,7 +117,7 @@ class Affine(Product):
         return False, self.node.op.name != "FCTransposed"
 
     def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
-        return _matrix(a, self.arguments["axis"]), _matrix(b, self.arguments["axis_w"])
+        return matrix_at(a, self.arguments["axis"]), matrix_at(b, self.arguments["axis_w"])
 
     def run(self, *inputs: Any, **_: Any) -> list[Array]:
         x, w, bias = inputs
@@ -142,7 +138,7 @@ FC_WITH_PANELS = Primitive(
 class AffineWithPanels(Affine):
     def run(self, *inputs: Any, **_: Any) -> list[Array]:
         x, w, bias, panels, _ = inputs
-        if len(rows := _matrix(x, self.arguments["axis"])) <= _FEW_PACKED_ROWS:
+        if len(rows := matrix_at(x, self.arguments["axis"])) <= _FEW_PACKED_ROWS:
             return super().run(x, w, bias)
         y = _packed_product(self.library, rows, panels, len(w), bias=bias)
         return [y.reshape(*x.shape[: self.arguments["axis"]], -1)]
@@ -158,7 +154,7 @@ class AffineWithPanels(Affine):
 @serves("MatMul")
 class MatMul(Product):
     def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
-        return _matrix(a, self.arguments["axis_a"]), _matrix(b, self.arguments["axis_b"])
+        return matrix_at(a, self.arguments["axis_a"]), matrix_at(b, self.arguments["axis_b"])
 
     def run(self, *inputs: Any, **_: Any) -> list[Array]:
         a, b, *like = inputs

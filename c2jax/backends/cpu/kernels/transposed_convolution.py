@@ -16,7 +16,6 @@ from c2jax.backends.cpu.kernels.layers import Shape, convolution, fits, run_laye
 from c2jax.backends.cpu.kernels.phases import goes_by_rows, has_few_phases, taps_of_phases, transposed_convolution
 from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
 from c2jax.backends.cpu.kernels.views import View
-from c2jax.errors import OperatorError
 from c2jax.kernels.window import Window
 from c2jax.ops.nn.windows import per_axis, stated_window
 
@@ -81,10 +80,7 @@ class TransposedConvolution(Kernel):
     def pack(self, x: Any, w: Any, b: Any = None) -> dict[int, Packed]:
         if w is None or not are_float32(w) or w.ndim < 3 or self.groups < 1 or len(w) % self.groups:
             return {}
-        try:
-            window, outputs = self._window(w), w.shape[self.channel_axis]
-        except OperatorError:  # the operator will say so
-            return {}
+        window, outputs = self._window(w), w.shape[self.channel_axis]
         if outputs <= 4:  # it would be mostly padding, and narrow groups take no panels
             return {}
         if not has_few_phases(window) or goes_by_rows(self.library, window, self.groups, outputs):
