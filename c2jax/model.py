@@ -33,7 +33,7 @@ from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
 from c2jax.runtime.safety import require_safe
 from c2jax.runtime.segment import Shortcut
-from c2jax.values import Value, admit, describe, is_float, is_traced, is_wide, release
+from c2jax.values import Value, admit, describe, from_numpy, is_float, is_traced, is_wide, release
 from c2jax.workspace import State, Workspace, advanced, unused_stream, unwrap, wrap
 
 
@@ -137,14 +137,22 @@ class Model:
         Any blob can be named in `outputs`. The result is a dict of arrays, except that arrays in, with no
         `outputs` and a model that has just one, give that array.
         """
-        fed, names = self._bind(inputs, outputs)
-        values = self._run(fed, names)
+        names, by_name = self._wanted(outputs), _by_name(inputs)
+        keys, arrays = (list(inputs[0]), list(inputs[0].values())) if by_name else (None, list(inputs))
+        with limits.enforced():
+            signature = names, keys, _signature(arrays)
+            latest, shortcut = self._latest
+            if shortcut and signature == latest:
+                values = shortcut([from_numpy(x, copy=True) for x in arrays])
+            else:
+                values, shortcut = self._run(self._bind(inputs), names, arrays)
+                self._latest = signature, shortcut
         results = dict(zip(names, map(release, values), strict=True))
-        return results if _by_name(inputs) or outputs is not None or len(names) != 1 else results[names[0]]
+        return results if by_name or outputs is not None or len(names) != 1 else results[names[0]]
 
     def plan(self, *inputs: Any, outputs: Iterable[str] | None = None) -> Plan:
         """What a call with these arguments would do. A `jax.ShapeDtypeStruct` may stand for an array."""
-        fed, names = self._bind(inputs, outputs, shapes=True)
+        fed, names = self._bind(inputs, shapes=True), self._wanted(outputs)
         with limits.enforced():
             return explain(*self._prepare(fed, names))[0]
 
@@ -170,10 +178,11 @@ class Model:
         options = {"inputs": self._inputs, "tune": self._target.tune, "precision": self._target.precision}
         return _unpickle, (self._net.SerializeToString(), params, options | {"allow": self._allow})
 
-    def _bind(
-        self, inputs: Sequence[Any], outputs: Iterable[str] | None, shapes: bool = False
-    ) -> tuple[dict[str, Value], Sequence[str]]:
-        """The blobs that a call feeds, and those that it asks for."""
+    def _wanted(self, outputs: Iterable[str] | None) -> Sequence[str]:
+        return self._outputs if outputs is None else as_names(outputs)
+
+    def _bind(self, inputs: Sequence[Any], shapes: bool = False) -> dict[str, Value]:
+        """The blobs that a call feeds."""
         if not _by_name(inputs) and len(inputs) != len(self._inputs):
             raise BlobError(
                 f"Model {self._net.name!r} takes the inputs {listing(self._inputs)}, but was given {len(inputs)}. "
@@ -187,11 +196,9 @@ class Model:
                 f"Model {self._net.name!r} has no input {stray!r}{near(stray, self._inputs)}. "
                 f"Its inputs are {listing(self._inputs)}."
             )
-        return fed, self._outputs if outputs is None else as_names(outputs)
+        return fed
 
     def _admit(self, name: str, value: Any, shapes: bool) -> Value:
-        if _is_borrowed(value) and not self._target.mesh:
-            return value
         narrows = name in self._meet_float32 and is_float(value) and value.dtype.itemsize == 8
         if shapes and isinstance(value, jax.ShapeDtypeStruct):
             return value.update(dtype=np.float32) if narrows else value
@@ -208,22 +215,17 @@ class Model:
         unweighted = {var for node in nodes if node.subgraphs or weights.isdisjoint(node.inputs) for var in node.inputs}
         return {var.name for node in nodes for var in node.inputs if not var.version and var not in unweighted}
 
-    def _run(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
-        borrowed = [x for x in fed.values() if _is_borrowed(x)]
-        with limits.enforced():
-            settings = jax.config.jax_default_device, limits.compiled_in()
-            signature = (outputs, settings, *fed, *(x.shape for x in borrowed))
-            latest, shortcut = self._latest
-            if shortcut and len(borrowed) == len(fed) and signature == latest:
-                values = shortcut(borrowed)
-            else:
-                program, given = self._program_and_inputs(fed, outputs)
-                values = list(map(program(given).__getitem__, program.graph.outputs))
-                self._latest = signature, program.shortcut(given) if len(borrowed) == len(given) else None
-        if not borrowed:
-            return values
-        # The caller may change a borrowed array once this call returns.
-        return [_apart_from(borrowed, *each) for each in zip(outputs, jax.block_until_ready(values), strict=True)]
+    def _run(
+        self, fed: Mapping[str, Value], outputs: Sequence[str], arrays: Sequence[Any]
+    ) -> tuple[list[Value], Shortcut | None]:
+        """Also a shortcut for the next call, if the program takes just the caller's NumPy `arrays`, as they are."""
+        program, given = self._program_and_inputs(fed, outputs)
+        results = program(given)
+        is_plain = len(given) == len(arrays) and all(
+            type(x) is np.ndarray and isinstance(blob, jax.Array) and x.dtype == blob.dtype
+            for x, blob in zip(arrays, given.values(), strict=True)
+        )
+        return [results[var] for var in program.graph.outputs], program.shortcut(given) if is_plain else None
 
     def _program_and_inputs(self, fed: Mapping[str, Value], outputs: Sequence[str]) -> tuple[Program, dict[Var, Value]]:
         program, given = self._prepare(fed, outputs)
@@ -276,9 +278,10 @@ class Model:
         return f" Weights such as {min(unfilled)!r} come from the model's init net: load that too." if unfilled else ""
 
 
-def _is_borrowed(value: Any) -> bool:
-    """A call hands float32 NumPy arrays to XLA as they are: copying an image costs a tenth of a small model."""
-    return type(value) is np.ndarray and value.dtype == np.float32
+def _signature(arrays: Sequence[Any]) -> Any:
+    """All that decides which executable runs on NumPy inputs."""
+    types = [type(x) is np.ndarray and (x.shape, x.dtype) for x in arrays]
+    return types, jax.config.jax_default_device, limits.compiled_in()
 
 
 def _by_name(inputs: Sequence[Any]) -> bool:
@@ -290,14 +293,7 @@ def program_for(
 ) -> tuple[Program, dict[Var, Value]]:
     """What a call would run, and on which values."""
     with limits.enforced():
-        return model._program_and_inputs(*model._bind([inputs], outputs))
-
-
-def _apart_from(borrowed: Sequence[np.ndarray], name: str, value: Value) -> Value:
-    """An output that shares no memory with the inputs. On a CPU, JAX may hand an input or a view of one through."""
-    on_cpu = isinstance(value, jax.Array) and not is_traced(value) and next(iter(value.devices())).platform == "cpu"
-    shared = (on_cpu or isinstance(value, np.ndarray)) and any(np.may_share_memory(value, x) for x in borrowed)
-    return admit(name, np.asarray(value)) if shared else value
+        return model._program_and_inputs(model._bind([inputs]), model._wanted(outputs))
 
 
 def _unpickle(net: bytes, params: Workspace, options: dict[str, Any]) -> Model:

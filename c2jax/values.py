@@ -148,12 +148,12 @@ def admit(name: str, value: Any) -> Value:
     if is_strings(value):
         return value
     if isinstance(value, np.ndarray):
-        return _from_numpy(value, copy=True)
+        return from_numpy(value, copy=True)
     with outermost():
         return jax.device_put(value, may_alias=False)
 
 
-def _from_numpy(array: np.ndarray, copy: bool = False) -> jax.Array:
+def from_numpy(array: np.ndarray, copy: bool = False) -> jax.Array:
     """`jax.device_put`, less the 80 us that it spends on its arguments. A recommender feeds 50 blobs a step."""
     require_own_threads()
     device = pxla.get_default_device()
@@ -202,7 +202,7 @@ def adopt(value: Value) -> Value:
     if isinstance(value, Int8Tensor):
         return replace(value, data=adopt(value.data))
     if isinstance(value, np.ndarray | np.generic) and not is_strings(value):
-        return _from_numpy(np.asarray(value))
+        return from_numpy(np.asarray(value))
     return value
 
 

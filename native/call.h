@@ -49,6 +49,7 @@ struct Call {
 
   std::vector<Tensor> inputs, outputs;
   std::vector<Setting> settings;
+  std::span<const Index> starts;  // of each input, if some are parts of one array. The shape is then that of the whole
 
   std::span<const Index> integers(std::string_view name) const {
     for (const Setting& setting : settings) {
@@ -65,7 +66,10 @@ struct Call {
 
   Tensor input(std::string_view name, size_t i = 0) const {
     auto positions = integers(name);
-    return i < positions.size() && positions[i] >= 0 ? inputs.at(positions[i]) : Tensor{};
+    if (i >= positions.size() || positions[i] < 0) return {};
+    Tensor tensor = inputs.at(positions[i]);
+    if (!starts.empty()) tensor.data = tensor.as<char>() + starts[positions[i]] * tensor.itemsize;
+    return tensor;
   }
 
   float real(std::string_view name, size_t i = 0) const {

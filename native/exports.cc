@@ -60,19 +60,27 @@ void run(Kernel kernel, const Call& call) {
 void run(Kernel kernel, const Call& call) { kernel(call); }
 #endif
 
-ffi::Error dispatch(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, ffi::Dictionary attributes) {
-  Call call;
-  Kernel kernel = nullptr;
+// Each name ends in a space, and has in `values` a count and then so many integers. XLA's own dictionary of attributes
+// would take microseconds to read.
+std::vector<Call::Setting> settings_of(std::string_view names, std::span<const Index> values) {
+  std::vector<Call::Setting> settings;
+  settings.reserve(std::ranges::count(names, ' '));
+  while (!names.empty()) {
+    settings.push_back({names.substr(0, names.find(' ')), values.subspan(1, values[0])});
+    names.remove_prefix(settings.back().name.size() + 1);
+    values = values.subspan(1 + values[0]);
+  }
+  return settings;
+}
+
+ffi::Error dispatch(ffi::RemainingArgs inputs, ffi::RemainingRets outputs, std::string_view name,
+                    std::string_view names, ffi::Span<const Index> values) {
+  Call call = {.settings = settings_of(names, {values.begin(), values.size()})};
+  call.starts = call.integers("starts");
+  call.inputs.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) call.inputs.push_back(tensor_of(*inputs.get<ffi::AnyBuffer>(i)));
   for (size_t i = 0; i < outputs.size(); ++i) call.outputs.push_back(tensor_of(**outputs.get<ffi::AnyBuffer>(i)));
-  for (auto it = attributes.begin(); it != attributes.end(); ++it) {
-    if (*it == "kernel") {
-      kernel = find_kernel(*attributes.get<std::string_view>(*it));
-    } else {
-      auto values = *attributes.get<ffi::Span<const Index>>(*it);
-      call.settings.push_back({*it, {values.begin(), values.size()}});
-    }
-  }
+  const Kernel kernel = find_kernel(name);
   if (!kernel) return ffi::Error::Internal("c2jax's native kernels are older than its Python code. Reinstall c2jax.");
   for (const Tensor& output : call.outputs) prefer_huge_pages(output);
   try {
@@ -97,7 +105,12 @@ Kernel find_kernel(std::string_view name) {
 #pragma GCC visibility push(default)
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(c2jax_call, c2jax::dispatch,
-                              xla::ffi::Ffi::Bind().RemainingArgs().RemainingRets().Attrs());
+                              xla::ffi::Ffi::Bind()
+                                  .RemainingArgs()
+                                  .RemainingRets()
+                                  .Attr<std::string_view>("kernel")
+                                  .Attr<std::string_view>("names")
+                                  .Attr<xla::ffi::Span<const c2jax::Index>>("values"));
 
 extern "C" void c2jax_set_threads(int count) { c2jax::set_threads(count); }
 

@@ -33,11 +33,11 @@ struct Tile {
     }
   }
 
-  // Adds the outer product of the column `left(row)` and one row of a panel.
+  // Adds the outer product of the column `left(row)` and one row of a panel, or of two that lie `apart`.
   template <bool Pairs = false, class Left>
-  INLINE void add_outer(const Left& left, const float* right) {
+  INLINE void add_outer(const Left& left, const float* right, Index apart = 0) {
     Vec columns[Vectors];
-    UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = load(right + v * kLanes);
+    UNROLL for (int v = 0; v < Vectors; ++v) columns[v] = load(right + v / 2 * apart + v % 2 * kLanes);
     UNROLL for (int row = 0; row < Rows; ++row) {
       const Vec x = splat(left(row));
       UNROLL for (int v = 0; v < Vectors; ++v) {
@@ -46,12 +46,12 @@ struct Tile {
     }
   }
 
-  // Adds `rows[row][:depth] @ panel[:depth]`. Meanwhile it prefetches `depth / 4` cache lines from `ahead` on.
+  // Adds `rows[row][:depth] @ panel[:depth]`. Meanwhile it prefetches a quarter of a panel, from `ahead` on.
   INLINE void add_product(const float* const* rows, Index depth, const float* panel, const float* ahead) {
     const float* left[Rows];
     UNROLL for (int row = 0; row < Rows; ++row) left[row] = rows[row];
     // Unrolled, it is no faster: GCC then passes the sums from register to register, and spills some.
-    for (Index k = 0; k < depth; ++k, panel += kPanel, ahead += 4) {
+    for (Index k = 0; k < depth; ++k, panel += kPanel, ahead += kPanel / 4) {
       __builtin_prefetch(ahead, 0, 2);
       add_outer([&](int row) { return left[row][k]; }, panel);
     }

@@ -185,6 +185,21 @@ def test_no_output_shares_the_callers_memory(kind, tune):
     assert not np.any(results)
 
 
+def test_a_repeated_call_goes_by_names_layouts_and_types():
+    model, x, y = Model(net(op("Sub", "x y", "z"), outputs="z"), {}), normal(3, 4), normal(3, 4, seed=1)
+    strided, wide = normal(4, 6).T[::-2], np.arange(12).reshape(3, 4) << 40
+    swapped = x.astype(x.dtype.newbyteorder())
+    for inputs in [
+        {"x": x, "y": y},
+        {"y": x, "x": y},
+        {"y": strided, "x": y},
+        {"y": swapped, "x": y},
+        {"x": wide, "y": -wide},
+    ]:
+        for _ in range(2):
+            np.testing.assert_array_equal(model(inputs)["z"], inputs["x"] - inputs["y"], strict=True)
+
+
 def test_a_model_with_fused_convolutions_answers_as_its_net_does():
     params, x = {"w3": normal(2, 2, 3, 3) / 4, "w1": normal(2, 2, 1, 1), "column": normal(2, 1, 1)}, normal(2, 2, 3, 3)
     fused = net(

@@ -43,20 +43,22 @@ class _Computation:
     graph: Graph  # the segment, specialized
     inputs: Sequence[Var]
     static: Mapping[Var, np.ndarray]
+    sharing: Mapping[Var, Var]
     axes: Sequence[Axis]
     layouts: Mapping[Var, NamedSharding]
     target: Target
     embedded_bytes: int = 0  # of the constants in its trace
 
-    def net(self, donated: list[Value], traced: list[Value]) -> tuple[list[Value], checkify.Error]:
+    def net(self, donated: list[Value], traced: list[Value]) -> tuple[list[Value], checkify.Error | None]:
         with targeting(self.target), as_default_precision():
             checked = checkify.checkify(self._evaluate)
             uses_onednn = self.target.platform == "cpu" and xla.has_onednn()
             error, outputs = (with_barriers(checked) if uses_onednn else checked)(donated + traced)
-        return outputs, error
+        return outputs, error if jax.tree.leaves(error) else None
 
     def _evaluate(self, values: list[Value]) -> list[Value]:
         env = {**dict(zip(self.inputs, values, strict=True)), **self.static}
+        env |= {var: replace(self.segment.constants[var], data=env[first].data) for var, first in self.sharing.items()}
         if self.axes:
             env.update(zip((axis.count for axis in self.axes), jnp.unstack(env[_COUNTS]), strict=True))
         env = interpret(self.graph.nodes, env)
@@ -85,7 +87,7 @@ class _Halves:
         # Both halves share one trace of it, and XLA drops from each what only the other needs.
         self._late_net = jax.jit(self.late.net, inline=True)
 
-    def first(self, donated: list[Value], traced: list[Value]) -> tuple[list[Value], list[checkify.Error]]:
+    def first(self, donated: list[Value], traced: list[Value]) -> tuple[list[Value], list[checkify.Error | None]]:
         made, error = self.early.net([], donated + traced)
         env = dict(zip(self.known, donated + traced + made, strict=True))
         return made, [error, self._late_net(donated, [env[var] for var in self.handed_on])[1]]
@@ -104,14 +106,18 @@ class Executable:
         donated: Sequence[Var],
         traced: Sequence[Var],
         static: Mapping[Var, np.ndarray],
+        sharing: Mapping[Var, Var],
         axes: Sequence[Axis],
         layouts: Mapping[Var, NamedSharding],
     ) -> None:
-        """`static` values are compiled in. `layouts` are those of the inputs that lie on the target's mesh."""
+        """`static` values are compiled in. Each constant in `sharing` gets its array from another.
+
+        `layouts` are those of the inputs that lie on the target's mesh.
+        """
         target = TARGET.get()._replace(platform=platform(), split_rows=split_rows(types, layouts))
         self.segment, self.graph = segment, _tuned(segment, donated, axes, target)
         inputs = [*donated, *traced, *[_COUNTS] * bool(axes)]
-        self._computation = _Computation(segment, self.graph, inputs, static, axes, layouts, target)
+        self._computation = _Computation(segment, self.graph, inputs, static, sharing, axes, layouts, target)
         self._halves = _Halves(self._computation, donated) if donated else None
         self._jit = partial(xla.Jit, platform=platform(), nodes=segment.nodes)
         self.jitted = self._jit(self._computation.net, donate_argnums=0)
@@ -152,8 +158,8 @@ class Executable:
         halves = cast(_Halves, self._halves)
         return halves, self._jit(halves.first), self._jit(halves.second, donate_argnums=0)
 
-    def _raise(self, error: checkify.Error, caller: Graph) -> None:
-        if message := error.get():
+    def _raise(self, error: checkify.Error | None, caller: Graph) -> None:
+        if error is not None and (message := error.get()):
             raise OperatorError(_renamed(message.removesuffix(" (`check` failed)"), self.segment, caller))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from c2jax.backends.cpu.choose import library_for
-from c2jax.backends.cpu.packing import pack_weights
+from c2jax.backends.cpu.packing import join_small_weights, pack_weights
 from c2jax.backends.sharded.placement import Placer
 from c2jax.caches import MB, bytes_in
 from c2jax.ir.graph import Graph, Var
@@ -47,6 +47,8 @@ def prepare(
             )
             if library := library_for(target):
                 optimized = pack_weights(optimized, library)
+                if not target.device:  # to which each weight would take its own copy of them all
+                    optimized = join_small_weights(optimized)
             elif target.precision == "bfloat16":
                 optimized = round_filters(optimized)
         constants = Placer(optimized.nodes)({var: adopt(x) for var, x in optimized.constants.items()}, target)

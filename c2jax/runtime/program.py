@@ -8,6 +8,7 @@ from typing import TypeAlias
 import jax
 
 from c2jax.backends.cpu.choose import choose_kernels, library_for
+from c2jax.backends.cpu.packing import separated
 from c2jax.backends.sharded.placement import Placer, following, gathered_on
 from c2jax.backends.sharded.replicas import Replicas, Replicated, find_replicas, is_pinned
 from c2jax.errors import NeedsValuesError, OperatorError
@@ -53,12 +54,17 @@ class Program:
             raise
         return results
 
-    def _trace(self, env: Values) -> dict[Var, Value]:
+    def _trace(self, env: dict[Var, Value]) -> dict[Var, Value]:
         """In the caller's own trace, nothing is cut or compiled."""
         require_own_threads()
         with targeting(self.target), as_default_precision():
-            results = interpret_in_trace(choose_kernels(share_residuals(self.graph), library_for(self.target)), env)
+            graph = choose_kernels(share_residuals(self.graph), library_for(self.target))
+            results = interpret_in_trace(graph, env | self._separate_weights)
         return {var: adopt(value) for var, value in results.items()}
+
+    @cached_property
+    def _separate_weights(self) -> dict[Var, Value]:
+        return separated(self.graph.constants)
 
     def _run(self, env: dict[Var, Value], given: Values, before_donating: BeforeDonating | None) -> dict[Var, Value]:
         with targeting(target := self.target_for(given)):

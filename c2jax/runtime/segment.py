@@ -13,6 +13,7 @@ import numpy as np
 from jax.sharding import NamedSharding
 
 from c2jax import limits
+from c2jax.backends.cpu.packing import sharing
 from c2jax.backends.cpu.pages import move_to_huge_pages
 from c2jax.caches import KB, release_free_memory
 from c2jax.ir.analysis import known_while_tracing, looked_up
@@ -46,7 +47,9 @@ class Segment:
         self.static = [var for var in graph.inputs if var in known]
         self.static_constants = {var: np.array(value) for var, value in graph.constants.items() if var in known}
         self.donated = [var for var in graph.inputs if var not in known and updates.get(var) in outputs]
-        apart = known.union(self.donated)
+        # An array that holds several weights is passed once, unless a call may come in two halves.
+        self.sharing = {} if self.donated else sharing({v: x for v, x in graph.constants.items() if v not in known})
+        apart = known.union(self.donated, self.sharing)
         self.traced = [var for var in (*graph.inputs, *graph.constants) if var not in apart]
         self.varying = [*graph.inputs, *(var for var, value in graph.constants.items() if on_host(value))]
         # JAX pairs donated inputs with outputs of the same shape, in order. Weights must not outlive their model.
@@ -126,7 +129,9 @@ class Segment:
                 release_free_memory()
                 types = self._types(env, axes)
                 static = {var: types[var] for var in (*self.static, *self.static_constants)}
-                executable = Executable(self.graph, types, self.donated, self.traced, static, axes, self._layouts(env))
+                executable = Executable(
+                    self.graph, types, self.donated, self.traced, static, self.sharing, axes, self._layouts(env)
+                )
             self._retire()
             self._latest = key, executable
             return self._latest
@@ -144,8 +149,8 @@ class Segment:
 
     @cached_property
     def _fingerprint(self) -> bytes:
-        constants = [repr(type_key(value)) for value in self.graph.constants.values()]
-        return fingerprint(self.graph, self.donated, constants, list(self.static_constants.values()))
+        constants = [repr((type_key(x), jax.tree.structure(x))) for x in self.graph.constants.values()]
+        return fingerprint(self.graph, self.donated, constants, self.sharing, list(self.static_constants.values()))
 
     @cached_property
     def _bytes(self) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from c2jax.backends.cpu.kernel import are_float32, is_local_array, plain_of, unpacked
+from c2jax.backends.cpu.kernel import are_float32, is_local_array, plain_of
 from c2jax.backends.cpu.kernels.bands import run_chain
 from c2jax.backends.cpu.kernels.convolution import Convolution
 from c2jax.backends.cpu.kernels.epilogues import EPILOGUES, followed_by, identity
@@ -18,6 +18,7 @@ from c2jax.backends.cpu.kernels.layers import Layer, Shape, fits
 from c2jax.backends.cpu.kernels.pooling import POOLINGS, Pooling
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, floats
+from c2jax.backends.cpu.packed import unpacked
 from c2jax.backends.cpu.primitive import accelerated
 from c2jax.ir.analysis import readers
 from c2jax.ir.graph import Graph, Node, Var

@@ -1,10 +1,9 @@
 """What a native kernel declares, and the operator that calls it in place of the plain function."""
 
-import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 import numpy as np
@@ -13,54 +12,13 @@ from jax.experimental import checkify
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from c2jax.backends.cpu.library import Library
+from c2jax.backends.cpu.packed import Packed, unpacked
 from c2jax.backends.cpu.primitive import Function, accelerated
 from c2jax.ir.graph import Node
 from c2jax.ir.table import OPERATORS, Operator
 from c2jax.ir.traits import Traits
 from c2jax.kernels import names
-from c2jax.values import DeviceObject, Value, is_traced
-
-
-class Layout(Protocol):
-    """How a weight is packed. It must be hashable."""
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """That of the weight."""
-
-    def unpack(self, data: Any) -> Value:
-        """The weight, for the plain function."""
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Packed(DeviceObject):
-    """A constant weight, laid out for its kernel."""
-
-    data: Any  # arrays
-    layout: Layout = field(metadata={"static": True})
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.layout.shape
-
-    @property
-    def dtype(self) -> np.dtype:
-        return jax.tree.leaves(self.data)[0].dtype
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-def unpacked(value: Value) -> Value:
-    return value.layout.unpack(value.data) if isinstance(value, Packed) else value
-
-
-def unpacked_with_gradient(value: Value) -> tuple[Value, Callable[[Array], Value]]:
-    """Also what turns a gradient of the weight into one of `value`."""
-    weight, pull = jax.vjp(unpacked, value)
-    return weight, lambda gradient: pull(gradient)[0]
+from c2jax.values import Value, is_traced
 
 
 @dataclass(frozen=True)
@@ -72,6 +30,8 @@ class Kernel:
     """
 
     name: ClassVar[str]  # as plans and profiles show it
+    reads_parts: ClassVar[bool] = False
+    """Whether what it packs may lie in one array with other weights. Its C++ must then not ask for their shapes."""
     library: Library
     node: Node
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, ShapeDtypeStruct
 
 from c2jax.backends.cpu.builds import find_builds
+from c2jax.backends.cpu.packed import Packed
 from c2jax.errors import DeviceError, listing
 
 _BEST_FIRST = ("avx512", "avx2", "emulated512", "baseline")
@@ -39,23 +40,29 @@ class Library:
     def launch(self, kernel: str, outputs: Sequence[ShapeDtypeStruct | str], /, **given: Any) -> Sequence[Array]:
         """Call a C++ kernel. An output that is the name of an operand is that operand, updated in place.
 
-        A keyword is an integer, an operand (an array, a float or None), or a tuple of one of those two kinds.
+        A keyword is an integer, an operand (an array, a packed one, a float or None), or a tuple of one of those kinds.
+        None may be called `starts`, which says where the operands begin in their arrays.
         """
         operands: list[Any] = []
+        starts: list[int] = []
 
         def setting(value: Any) -> int:
             if value is None or isinstance(value, int | np.integer):
                 return -1 if value is None else int(value)
+            starts.append(value.part.start if isinstance(value, Packed) and value.part else 0)
+            value = value.data if isinstance(value, Packed) else value
             operands.append(np.float32(value) if isinstance(value, float) else value)
             return len(operands) - 1
 
         listed = {name: x if isinstance(x, tuple) else (x,) for name, x in given.items() if x is not None}
-        settings = {name: np.array(list(map(setting, x)), np.int64) for name, x in listed.items() if x}
-        aliases = {int(settings[name][0]): i for i, name in enumerate(outputs) if isinstance(name, str)}
+        settings = {name: list(map(setting, x)) for name, x in listed.items() if x}
+        settings |= {"starts": starts} if any(starts) else {}
+        aliases = {settings[name][0]: i for i, name in enumerate(outputs) if isinstance(name, str)}
         likes = [given[each] if isinstance(each, str) else each for each in outputs]
         types = [ShapeDtypeStruct(each.shape, each.dtype) for each in likes]
         call = jax.ffi.ffi_call(f"c2jax_{self.name}", types, input_output_aliases=aliases)
-        return call(*operands, kernel=kernel, **settings)
+        values = np.array([n for each in settings.values() for n in (len(each), *each)], np.int64)
+        return call(*operands, kernel=kernel, names="".join(f"{name} " for name in settings), values=values)
 
     def __repr__(self) -> str:
         return self.name

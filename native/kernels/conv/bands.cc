@@ -16,8 +16,8 @@ Range rows_read(const Layer& layer, Range rows) {
   return {within(layer.origin(1, rows.begin)), within(layer.origin(1, rows.end - 1) + layer.extent(1))};
 }
 
-// One thread's copy of the layers, which are joined by buffers of a few rows each.
-class Pipeline {
+// One thread's copy of the layers, which are joined by buffers of a few rows each. It shares no cache line.
+class alignas(128) Pipeline {
  public:
   Pipeline(std::span<const Layer> layers, std::span<const Index> offsets, float* memory)
       : layers_(layers.begin(), layers.end()), held_(layers.size()) {

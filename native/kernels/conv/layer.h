@@ -78,6 +78,16 @@ struct Layer {
   Index origin(int axis, Index position) const { return position * stride[axis] - pad[axis]; }
   Index extent(int axis) const { return (kernel[axis] - 1) * dilation[axis] + 1; }
 
+  bool is_inside(int axis, Index position) const {
+    return origin(axis, position) >= 0 && origin(axis, position) + extent(axis) <= in.size[axis];
+  }
+
+  // Where the outputs end whose windows do not reach past the image.
+  Index inside_end(int axis) const {
+    const Index room = in.size[axis] + pad[axis] - extent(axis);
+    return room < 0 ? 0 : std::min(out.size[axis], room / stride[axis] + 1);
+  }
+
   // Stores the first `rows` rows and `width` columns of a tile. Its rows are consecutive pixels, from `pixel` on.
   // Any further rows must have the destination of the last, which overwrites them. That is cheaper than a test for
   // each.

@@ -6,7 +6,8 @@ namespace c2jax {
 namespace {
 
 Point point(const Call& call, std::string_view name, Index first) {
-  return {call.integer(name, first), call.integer(name, first + 1), call.integer(name, first + 2)};
+  const auto values = call.integers(name).subspan(first);
+  return {values[0], values[1], values[2]};
 }
 
 // The input of layer `i`, if it were dense.
@@ -18,7 +19,10 @@ Images images(const Call& call, Index i) {
 
 Layer layer(const Call& call, Index i) {
   const auto operand = [&](std::string_view name) { return call.input(name, i).as(); };
-  const auto bound = [&](std::string_view name, float otherwise) { return operand(name) ? *operand(name) : otherwise; };
+  const auto bound = [&](std::string_view name, float otherwise) {
+    const float* value = operand(name);
+    return value ? *value : otherwise;
+  };
   return {
       .method = Method(call.integer("methods", i)),
       .in = images(call, i),
@@ -55,7 +59,9 @@ void Layer::finish_narrow(const Vec* sums, Index vectors, Index rows, Index pixe
 
 KERNEL(layers) {
   std::vector<Layer> layers;
-  for (size_t i = 0; i < call.integers("methods").size(); ++i) layers.push_back(layer(call, i));
+  const size_t count = call.integers("methods").size();
+  layers.reserve(count);
+  for (size_t i = 0; i < count; ++i) layers.push_back(layer(call, i));
   layers.front().in.data = call.input("x").as();
   Images& out = layers.back().out;
   out.data = call.outputs[0].as();
@@ -63,7 +69,8 @@ KERNEL(layers) {
   out.image_step = call.integer("view", 1);
   out.step = point(call, "view", 2);
 
-  const auto room = [&](size_t i) { return call.integer("unpacked", i) ? round_up(packed_size(layers[i]), 16) : 0; };
+  const auto unpacked = call.integers("unpacked");
+  const auto room = [&](size_t i) { return unpacked[i] ? round_up(packed_size(layers[i]), 16) : 0; };
   Index total = 0;
   for (size_t i = 0; i < layers.size(); ++i) total += room(i);
   Scratch packed(total);

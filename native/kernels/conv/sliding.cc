@@ -31,6 +31,7 @@ constexpr Index kSummed = 256;  // terms of a mean in one partial sum. A single 
 struct Strip {
   Index z, y, x, count, pixel, segments;
   const float* const* sources;  // [segment][input]
+  Index shift;                  // floats by which the strip has moved on since its sources were located
   int inputs, log_outputs;      // of a group
   float* destinations[kStrip];
 };
@@ -68,7 +69,7 @@ struct Slider {
     Tile<Outputs, 1> tile, totals = {};
     tile.each([](Vec& y, int, int) INLINED { y = splat(std::is_same_v<Reduce, Max> ? -INFINITY : -0.f); });
     const float* const* sources = strip.sources;
-    const Index step = layer.out.channels;
+    const Index step = layer.out.channels, from = strip.shift;
     for (Index segment = 0; segment < strip.segments; ++segment, sources += kInputs) {
       if constexpr (std::is_same_v<Reduce, Grouped>) {
         const int inputs = strip.inputs, shift = strip.log_outputs;
@@ -80,14 +81,14 @@ struct Slider {
               [&](int tap) {
                 return load(layer.filter + ((segment * Taps + tap) * inputs + input) * step + channel, count);
               },
-              [&](int i) INLINED { return permute(load(sources[i] + first, width), lanes); });
+              [&](int i) INLINED { return permute(load(sources[i] + from + first, width), lanes); });
         }
       } else {
         const auto weight = [&](int tap) INLINED {
           return std::is_same_v<Reduce, Weighted> ? load(layer.filter + (segment * Taps + tap) * step + channel, count)
                                                   : Vec{};
         };
-        add_segment(tile, weight, [&](int i) INLINED { return load(sources[i] + channel, count); });
+        add_segment(tile, weight, [&](int i) INLINED { return load(sources[i] + (from + channel), count); });
       }
       if (std::is_same_v<Reduce, Sum> && segment % kSummed == kSummed - 1) {
         totals.each([&](Vec& total, int i, int) INLINED { total += std::exchange(tile.sums[i][0], Vec{}); });
@@ -119,6 +120,7 @@ struct Slider {
   static void run(const Layer& layer, Range rows, Range channels) {
     const auto [depth, height, width] = layer.out.size;
     const int inputs = layer.inputs(), log_outputs = std::countr_zero(std::size_t(layer.outputs()));
+    const Index inside_end = layer.inside_end(2);
     Scratch<const float*> table(layer.taps() / Taps * kInputs);
     Scratch padding(round_up(channels.end, kLanes));
     for (Index i = 0; i < channels.end; i += kLanes) {
@@ -132,13 +134,20 @@ struct Slider {
                      .sources = table.data(),
                      .inputs = inputs,
                      .log_outputs = log_outputs};
-      for (; strip.x < width; strip.x += Outputs) {
+      const bool row_inside = layer.is_inside(0, strip.z) && layer.is_inside(1, strip.y);
+      for (bool was_inside = false; strip.x < width; strip.x += Outputs) {
         strip.count = std::min<Index>(Outputs, width - strip.x);
         strip.pixel = row * width + strip.x;
         float* first = layer.out.data + layer.out.index(image, strip.z, strip.y, strip.x);
         UNROLL for (Index i = 0; i < Outputs; ++i) strip.destinations[i] =
             first + std::min(i, strip.count - 1) * layer.out.step[2];
-        locate(layer, image, strip, padding.data(), table.data());
+        const bool inside = row_inside && layer.origin(2, strip.x) >= 0 && strip.x + Outputs <= inside_end;
+        if (std::exchange(was_inside, inside) && inside) {
+          strip.shift += Outputs * layer.stride[2] * layer.in.step[2];
+        } else {
+          strip.shift = 0;
+          locate(layer, image, strip, padding.data(), table.data());
+        }
         reduce_channels(layer, strip, channels);
       }
     }

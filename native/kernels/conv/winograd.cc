@@ -17,7 +17,8 @@ namespace {
 // The points of interpolation are 0, a, -a, b, -b and infinity. These round less than the usual 1 and 2.
 constexpr float b = std::numbers::sqrt2, a = b / 2, aa = 0.5, bb = 2;
 constexpr float kPoints[] = {0, a, -a, b, -b};
-constexpr Index kChunk = 32;  // input channels, such that six planes of the filter stay in the level 1 cache
+// Input channels, such that their filter and six planes of its transform stay in the level 1 cache.
+constexpr Index kChunk = kLanes == 16 ? 16 : 32;
 
 constexpr Index kPlane = odd_lines(kChunk * kPanel);
 
@@ -175,7 +176,7 @@ void Patches::multiply(const float* filter, float* products, Index products_plan
         with_constant<kRows>(height + (tile < taller), [&](auto rows) {
           multiply_tile<rows, Vectors>(source + first * stride, stride, depth, planes + e % 6 * kPlane, channel > 0,
                                        products + e * products_plane + first * kPanel,
-                                       16 * tile < kPanel ? ahead + tile * 4 * kChunk : source + step + first * stride);
+                                       tile == 0 ? ahead : source + step + first * stride);
         });
       }
     }

@@ -63,14 +63,14 @@ struct Grid {
 
 // The operands of a kernel: `a @ b + addend` for each matrix of a batch.
 struct Product {
-  Index batch, rows, depth, columns;
+  Index rows, columns, batch, depth;
   bool trans_a, trans_b;
 
   explicit Product(const Call& call)
-      : batch(call.outputs[0].shape[0]),
-        rows(call.outputs[0].shape[1]),
+      : rows(call.outputs[0].shape.rbegin()[1]),
+        columns(call.outputs[0].shape.back()),
+        batch(call.outputs[0].size() / (rows * columns)),
         depth(call.input("a").size() / (batch * rows)),
-        columns(call.outputs[0].shape[2]),
         trans_a(call.integer("trans_a")),
         trans_b(call.integer("trans_b")),
         a_{call.input("a").as(), trans_a ? rows : depth},

@@ -109,7 +109,8 @@ KERNEL(lstm) {
 
 // Gives the gradients of the inputs, over the activated gates, and those of the first hidden and cell states.
 KERNEL(lstm_gradient) {
-  const Index steps = call.outputs[0].shape[0], batch = call.outputs[0].shape[1], size = call.outputs[0].shape[2] / 4;
+  const auto shape = call.input("cells").shape;
+  const Index steps = shape[0], batch = shape[1], size = shape[2];
   const Output gates{call.outputs[0].as(), kGates * size};
   const Output d_hidden{call.outputs[1].as(), size}, d_cell{call.outputs[2].as(), size};  // of the step at hand
   const Input hidden_seeds{call.input("d_hidden").as(), size}, cell_seeds{call.input("d_cell").as(), size};

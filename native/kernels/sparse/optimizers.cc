@@ -1,4 +1,5 @@
 // The sparse optimizers. Their first outputs are the parameter and its state, which they update in place.
+#include "kernels/momentum.h"
 #include "rows.h"
 
 namespace c2jax {
@@ -109,17 +110,12 @@ KERNEL(sparse_adadelta) {
 KERNEL(sparse_momentum) {
   const Gradient grad(call);
   const Table param = call.outputs[0], moment = call.outputs[1];
-  const float lr = call.real("lr"), momentum = call.real("momentum");
-  const bool nesterov = call.integer("nesterov");
+  const Momentum momentum(call);
   float* steps = grad.steps(call, 2);
   grad.update({param, moment}, [=](Index id, Index i) INLINED {
     float *w = param.row(id), *m = moment.row(id);
     for_vectors(grad.width, [&](Index j, auto n) INLINED {
-      const Vec before = momentum * load(m + j, n), after = before + lr * load(grad.rows.row(i) + j, n);
-      const Vec step = nesterov ? (1 + momentum) * after - before : after;
-      store(m + j, after, n);
-      store(w + j, load(w + j, n) - step, n);
-      store(steps + i * grad.width + j, step, n);
+      store(steps + i * grad.width + j, momentum.update(w + j, m + j, load(grad.rows.row(i) + j, n), n), n);
     });
   });
 }

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 import c2jax
 from c2jax.backends.cpu import library
 from c2jax.backends.cpu.choose import choose_kernels
-from c2jax.backends.cpu.kernel import Packed
 from c2jax.backends.cpu.kernels import bands
+from c2jax.backends.cpu.packed import Packed
 from c2jax.backends.cpu.packing import pack_weights
 from c2jax.ir.interpret import interpret
 from c2jax.kernels.target import Target, targeting
@@ -72,7 +72,7 @@ def chains(draw):
             lambda: add("Relu"),
             lambda: add("LeakyRelu", alpha=0.1),
             lambda: add("ReluN"),
-            lambda: add("Clip", min=-1.0),
+            lambda: add("Clip", min=-1.0, max=50.0),
             lambda n=channels: add("PRelu", weights((n,))),
             lambda n=channels: add("AffineChannel", weights((n,), (n,))),
             lambda n=channels: add("SpatialBN", weights(*[(n,)] * 4, least=0.1), is_test=1),
@@ -89,9 +89,16 @@ def test_chains(case, constant, band):
     ops, blobs = case
     possible = bands._band
     with pytest.MonkeyPatch.context() as patch:  # such small images would seldom run in bands
-        patch.setattr(bands, "_band", lambda layers: possible(layers) and band)
+        patch.setattr(bands, "_band", lambda *given: possible(*given) and band)
         patch.setattr(bands, "_LAUNCH", 10**12)
         assert_like_plain(optimized(ops, blobs, constant=constant), blobs, launches="layers", tolerance=2e-5)
+
+
+def test_a_clip_without_an_upper_bound_makes_an_infinity_finite():
+    """It is apart from the chains, where the order of a later sum would decide whether that overflows."""
+    ops = [op("Conv", "x w", "a", kernel=1), op("Clip", "a", "y", min=-1.0)]
+    blobs = {"x": spoiled(noise(0, 1, 3, 4, 4), 0), "w": noise(1, 5, 3, 1, 1)}
+    assert_like_plain(optimized(ops, blobs), blobs, launches="layers")
 
 
 BLOCK = [

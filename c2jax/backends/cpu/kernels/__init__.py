@@ -13,6 +13,7 @@ from c2jax.backends.cpu.kernels import (  # noqa: F401
     recurrent,
     regions,
     row_updates,
+    softmax,
     transposed_convolution,
     transposition,
 )

@@ -9,12 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from c2jax.backends.cpu.kernel import Kernel, Packed, are_float32, serves, unpacked_with_gradient
+from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
 from c2jax.backends.cpu.kernels.filter_gradients import bias_gradient, filter_gradient, has_few_taps
-from c2jax.backends.cpu.kernels.layers import Layer, Method, Shape, convolution, fits, run_layers, suits_winograd
+from c2jax.backends.cpu.kernels.layers import (
+    Layer,
+    Method,
+    Shape,
+    convolution,
+    fits,
+    is_narrow,
+    run_layers,
+    suits_winograd,
+)
 from c2jax.backends.cpu.kernels.phases import has_few_phases, transposed_convolution
 from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
 from c2jax.backends.cpu.kernels.views import View
+from c2jax.backends.cpu.packed import AsItIs, Packed, unpacked
 from c2jax.kernels.target import TARGET
 from c2jax.kernels.window import Window
 from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
@@ -52,7 +62,7 @@ class Panels:
 
 @serves(*CONVOLUTIONS, PACKED_CONV)
 class Convolution(Kernel):
-    name = "convolution"
+    name, reads_parts = "convolution", True
 
     @property
     def groups(self) -> int:
@@ -70,19 +80,24 @@ class Convolution(Kernel):
             return {}
         if self.groups < 1 or w.shape[-1] % self.groups:
             return {}
-        if self.groups > 1 and w.shape[-1] <= 4 * self.groups:  # it is read as it is, or would be mostly padding
+        if w.shape[-1] == self.groups and is_narrow(self.groups, w.shape[-2], 1):  # depthwise
+            packed = {1: Packed(np.asarray(w), AsItIs(w.shape))}
+        elif self.groups > 1 and w.shape[-1] <= 4 * self.groups:  # its panels would be mostly padding
             return {}
-        layout = Panels(w.shape, self.groups, 2 * self.library.lanes, self._rounds(w.shape[:-2], *w.shape[-2:]))
-        return {1: Packed(layout.pack(np.asarray(w)), layout)}
+        else:
+            layout = Panels(w.shape, self.groups, 2 * self.library.lanes, self._rounds(w.shape[:-2], *w.shape[-2:]))
+            packed = {1: Packed(layout.pack(np.asarray(w)), layout)}
+        return packed | ({2: Packed(np.asarray(b), AsItIs(b.shape))} if b is not None and are_float32(b) else {})
 
-    def run(self, x: Array, w: Any, b: Array | None = None) -> list[Array]:
+    def run(self, x: Array, w: Any, b: Any = None) -> list[Array]:
         layer = self.layer(x.shape, w, b)
         if not self.is_channels_first:
             return [run_layers(self.library, x, [layer])]
         return [channels_first(self.library, run_layers(self.library, channels_last(self.library, x), [layer]))]
 
-    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array] | None:
-        (x, dy), (w, as_given) = (inputs[0], *cotangents), unpacked_with_gradient(inputs[1])
+    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None] | None:
+        (x, weights, *bias), (dy,) = inputs, cotangents
+        w = unpacked(weights)
         library, window = self.library, self.window(x.shape, w)
         if not (has_few_phases(window) and has_few_taps(window)):
             return None
@@ -91,18 +106,22 @@ class Convolution(Kernel):
         if self.is_channels_first:
             x, dy = channels_last(library, x), channels_last(library, dy)
         dx = transposed_convolution(library, dy, self.view(w), window, self.groups, x.shape)
-        dw = filter_gradient(library, x, dy, window, self.groups)
-        if self.node.op.name != PACKED_CONV:
+        # A packed operand is a constant.
+        dw = None if isinstance(weights, Packed) else filter_gradient(library, x, dy, window, self.groups)
+        db = None if not bias or isinstance(bias[0], Packed) else bias_gradient(library, dy)
+        if dw is not None and self.node.op.name != PACKED_CONV:
             dw = jnp.moveaxis(dw, (-1, -2), (0, 1 if self.is_channels_first else -1))
-        return [channels_first(library, dx) if self.is_channels_first else dx, as_given(dw), bias_gradient(library, dy)]
+        return [channels_first(library, dx) if self.is_channels_first else dx, dw, db]
 
-    def layer(self, shape: Shape, w: Any, b: Array | None = None) -> Layer:
+    def layer(self, shape: Shape, w: Any, b: Any = None) -> Layer:
         """For an input of this shape, in the node's own order."""
         window, low = self.window(shape, w), 0.0 if self.arguments.get("activation") == "Relu" else None
         shape = (shape[0], *shape[2:], shape[1]) if self.is_channels_first else shape
         layer = convolution(shape, w if isinstance(w, Packed) else self.view(w), window, self.groups, bias=b, low=low)
-        rounds = self._rounds(window.kernel, shape[-1] // self.groups, layer.outputs)
-        paired = cast(Panels, w.layout).paired if isinstance(w, Packed) else rounds
+        if isinstance(w, Packed):
+            paired = isinstance(w.layout, Panels) and w.layout.paired
+        else:
+            paired = self._rounds(window.kernel, shape[-1] // self.groups, layer.outputs)
         return replace(layer, method=Method.BFLOAT16) if paired else layer
 
     def _rounds(self, kernel: Shape, inputs: int, outputs: int) -> bool:

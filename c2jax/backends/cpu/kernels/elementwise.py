@@ -1,7 +1,7 @@
-"""Relu and Sum on large images, where no convolution takes them in: that is, in training.
+"""A training step's large loops: Relu and Sum where no convolution takes them in, and the update by momentum.
 
 XLA's loops are as fast, but they run on other threads than the kernels around them. XLA also recomputes a whole
-residual chain for each of its readers.
+residual chain for each of its readers, and copies a moment before it updates that in place.
 """
 
 from collections.abc import Sequence
@@ -58,3 +58,15 @@ class Sum(_Elementwise):
 
     def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array]:
         return [cotangents[0]] * 2
+
+
+@serves("MomentumSGDUpdate")
+class Momentum(_Elementwise):
+    def supports(self, *inputs: Any) -> bool:
+        grad, moment, lr, param = inputs
+        return are_alike(grad, moment, param) and are_float32(lr) and param.size >= LEAST_SIZE
+
+    def run(self, *inputs: Array) -> Sequence[Array]:
+        given: dict[str, Any] = dict(zip(("grad", "moment", "lr", "param"), inputs, strict=True))
+        given |= {"momentum": float(self.arguments["momentum"]), "nesterov": self.arguments["nesterov"]}
+        return self.library.launch("momentum", [floats(*inputs[0].shape), "moment", "param"], **given)

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from c2jax.backends.cpu.kernels.layers import Layer, Method, Shape
 from c2jax.backends.cpu.kernels.views import View
+from c2jax.backends.cpu.packed import unpacked
 from c2jax.kernels.window import Window
 
 
@@ -31,7 +32,7 @@ def _affine(layer: Layer, scale: Array, bias: Array, **_: Any) -> Layer | None:
     if layer.bias is None and layer.filter is None and layer == identity(layer.shape):
         filter = View.of(scale, len(scale), *[1] * len(layer.shape))
         return replace(layer, method=Method.DEPTHWISE, groups=len(scale), filter=filter, bias=bias)
-    return replace(layer, scale=scale, bias=bias if layer.bias is None else layer.bias * scale + bias)
+    return replace(layer, scale=scale, bias=bias if layer.bias is None else unpacked(layer.bias) * scale + bias)
 
 
 def _batch_norm(

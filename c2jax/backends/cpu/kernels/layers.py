@@ -9,9 +9,9 @@ from typing import Any
 
 from jax import Array, ShapeDtypeStruct
 
-from c2jax.backends.cpu.kernel import Packed
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, floats
+from c2jax.backends.cpu.packed import Packed
 from c2jax.kernels.window import Window
 
 Shape = tuple[int, ...]
@@ -39,7 +39,7 @@ class Layer:
     groups: int = 1
     filter: View | Packed | None = None  # a view is [groups, outputs per group, *kernel, inputs per group]
     scale: Array | None = None  # one for each channel, as are the bias and the slope
-    bias: Array | None = None
+    bias: Array | Packed | None = None
     residual: Array | None = None
     slope: Array | None = None
     low: float | None = None
@@ -136,8 +136,8 @@ def _joined(parts: Sequence[Shape]) -> Shape:
     return tuple(n for part in parts for n in part)
 
 
-def _memory(filter: View | Packed | None) -> Array | None:
-    return filter.array if isinstance(filter, View) else filter.data if filter else None
+def _memory(filter: View | Packed | None) -> Array | Packed | None:
+    return filter.array if isinstance(filter, View) else filter
 
 
 def _needs_packing(layer: Layer) -> bool:

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from c2jax.backends.cpu.kernel import Packed
 from c2jax.backends.cpu.kernels.layers import Shape, convolution, fits, run_layers, suits_winograd
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, floats
+from c2jax.backends.cpu.packed import Packed
 from c2jax.kernels.window import Window
 
 _MANY_PHASES, _MOST_LAUNCHES, _MOST_OVERLAP = 16, 256, 16

@@ -34,9 +34,8 @@ def product(
     if trans_a and columns == 1 and bias is None:
         return product(library, b.reshape(*batch, 1, depth), a).reshape(*batch, rows, 1)
     kernel = "product" if trans_a else _kernel_for(library, rows, depth, columns, trans_b)
-    result = floats(math.prod(batch), rows, columns)
-    (y,) = library.launch(kernel, [result], a=a, b=b, trans_a=trans_a, trans_b=trans_b, bias=bias)
-    return y.reshape(*batch, rows, columns)
+    result = floats(*batch, rows, columns)
+    return library.launch(kernel, [result], a=a, b=b, trans_a=trans_a, trans_b=trans_b, bias=bias)[0]
 
 
 def _kernel_for(library: Library, rows: int, depth: int, columns: int, trans_b: bool) -> str:
@@ -72,7 +71,7 @@ def panels_for_loop(library: Library, w: Array) -> Sequence[Array]:
 
 
 def _packed_product(library: Library, a: Array, panels: Array, columns: int, bias: Array | None = None) -> Array:
-    return library.launch("packed_product", [floats(1, len(a), columns)], a=a, b=panels, bias=bias)[0][0]
+    return library.launch("packed_product", [floats(len(a), columns)], a=a, b=panels, bias=bias)[0]
 
 
 class Product(Kernel):

@@ -80,7 +80,9 @@ class LSTMUnit(Unit):
         """The hidden states, cell states and activated gates of all steps."""
         hidden, cell, inputs = operands
         states = floats(len(inputs), inputs.shape[-2], cell.shape[-1])
-        outputs = [states, states, floats(*states.shape[:2], inputs.shape[-1])]
+        # A layer's gates replace its inputs. XLA would copy those first, unless they have the shape of their product.
+        inputs = inputs.reshape(-1, inputs.shape[-1])
+        outputs: Any = [states, states, "inputs" if weights else inputs]
         given = {"hidden": hidden, "cell": cell, "inputs": inputs, "forget_bias": float(self.arguments["forget_bias"])}
         return self.library.launch("lstm", outputs, **given, **weights, **self.settings(clock))
 
@@ -127,7 +129,7 @@ class InferenceLSTM(Kernel):
         first_bias, bias = biases or [jnp.zeros(len(w), w.dtype)] * 2
         order = slice(None, None, -1 if reverse else 1)
         inputs = product(self.library, lax.collapse(x[order], 0, 2), w_input, trans_b=True, bias=first_bias)
-        outputs = [floats(*x.shape[:2], size) for size in (cell.shape[1], cell.shape[1], len(w))]
+        outputs: Any = [*[floats(*x.shape[:2], cell.shape[1])] * 2, "inputs"]
         hiddens, cells, _ = self.library.launch(
             "lstm", outputs, hidden=hidden, cell=cell, inputs=inputs, w=w, bias=bias
         )

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from c2jax.backends.cpu.kernel import Kernel, Packed, are_float32, serves, unpacked_with_gradient
+from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
 from c2jax.backends.cpu.kernels.convolution import Panels
 from c2jax.backends.cpu.kernels.filter_gradients import bias_gradient, filter_gradient, has_few_taps
 from c2jax.backends.cpu.kernels.layers import Shape, convolution, fits, run_layers
 from c2jax.backends.cpu.kernels.phases import goes_by_rows, has_few_phases, taps_of_phases, transposed_convolution
 from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
 from c2jax.backends.cpu.kernels.views import View
+from c2jax.backends.cpu.packed import Packed, unpacked_with_gradient
 from c2jax.kernels.window import Window
 from c2jax.ops.nn.windows import per_axis, stated_window
 

@@ -54,6 +54,15 @@ def test_narrow_groups(case):
     check(*case)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "stride", "groups", "outputs"), [(1, 1, 1, 150), (3, 2, 1, 104), (3, 1, 6, 6), (2, 2, 6, 6)]
+)
+def test_long_rows_and_many_outputs(kernel, stride, groups, outputs):
+    """Tiles then span two panels, and those along a row share their addresses."""
+    blobs = {"x": noise(0, 2, 5, 101, 6), "w": noise(1, outputs, kernel, kernel, 6 // groups), "b": noise(2, outputs)}
+    check(op("Conv", "x w b", "y", kernel=kernel, stride=stride, pad=kernel // 2, group=groups, order="NHWC"), blobs)
+
+
 def three_by_three(pads=(1, 1, 1, 1)):
     return op("Conv", "x w b", "y", kernel=3, pads=pads, order="NHWC")
 

@@ -37,3 +37,11 @@ def test_a_training_step_launches_each_forward_kernel_once():
         text = segment.executable(given)[1].jitted.lower([], [given[var] for var in segment.traced]).compile().as_text()
     counts = [text.count(f'kernel = "{name}"') for name in ("layers", "batch_statistics", "batch_norm", "relu")]
     assert counts == [1, 1, 1, 0]
+
+
+@settings(max_examples=4)
+@given(st.integers(0, 2000), st.booleans())
+def test_momentum(more, nesterov):
+    blobs = {name: spoiled(noise(i, LEAST_SIZE + more), i) for i, name in enumerate("gmw")} | {"lr": noise(3, 1)}
+    update = op("MomentumSGDUpdate", "g m lr w", "g m w", momentum=0.9, nesterov=int(nesterov))
+    assert_like_plain([update], blobs, launches="momentum")

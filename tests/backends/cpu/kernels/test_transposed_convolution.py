@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from c2jax.backends.cpu.choose import choose_kernels
-from c2jax.backends.cpu.kernel import Packed, unpacked
+from c2jax.backends.cpu.packed import Packed, unpacked
 from c2jax.backends.cpu.packing import pack_weights
 from c2jax.passes.layout import channels_last
 from tests.backends.cpu.kernels.compare import (

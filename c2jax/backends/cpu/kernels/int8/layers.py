@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from c2jax.backends.cpu.kernel import Packed, serves
+from c2jax.backends.cpu.kernel import serves
 from c2jax.backends.cpu.kernels.int8.filters import BlockDiagonal, Filters, Panels, Phases, Taps
 from c2jax.backends.cpu.kernels.int8.levels import Int8Kernel, can_index
 from c2jax.backends.cpu.library import Library
+from c2jax.backends.cpu.packed import Packed
 from c2jax.errors import OperatorError
 from c2jax.kernels.integer import by_phase
 from c2jax.kernels.window import Window
