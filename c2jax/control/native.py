@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from c2jax.backends.cpu.kernel import Native, are_float32, is_local_array, native
-from c2jax.backends.cpu.kernels.products import FC_WITH_PANELS, panels_for_loop
+from c2jax.backends.cpu.kernels.affine import FC_WITH_PANELS, panels_for_loop
 from c2jax.backends.cpu.kernels.recurrent import LEAST_STEPS, LSTM_LAYER
 from c2jax.control.scan import Values
 from c2jax.ir.graph import Node, Var

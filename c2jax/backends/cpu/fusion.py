@@ -1,4 +1,4 @@
-"""The pass that fuses convolutions and poolings with what follows them: each other, epilogues, and Concat."""
+"""The pass that fuses convolutions, poolings and FC with what follows them: each other, epilogues, and Concat."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextvars import copy_context
@@ -11,6 +11,7 @@ import jax
 from jax import Array
 
 from c2jax.backends.cpu.kernel import are_float32, is_local_array, plain_of
+from c2jax.backends.cpu.kernels.affine import AFFINES, Affine
 from c2jax.backends.cpu.kernels.bands import run_chain
 from c2jax.backends.cpu.kernels.convolution import Convolution
 from c2jax.backends.cpu.kernels.epilogues import EPILOGUES, followed_by, identity
@@ -18,7 +19,7 @@ from c2jax.backends.cpu.kernels.layers import Layer, Shape, fits
 from c2jax.backends.cpu.kernels.pooling import POOLINGS, Pooling
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.library import Library, floats
-from c2jax.backends.cpu.packed import unpacked
+from c2jax.backends.cpu.packed import Packed, unpacked
 from c2jax.backends.cpu.primitive import accelerated
 from c2jax.ir.analysis import readers
 from c2jax.ir.graph import Graph, Node, Var
@@ -32,6 +33,7 @@ from c2jax.values import Value
 Chain = tuple[Node, ...]  # each node's output is read by the next, and by nothing else
 
 _WINDOWS: dict[str, Any] = dict.fromkeys([*CONVOLUTIONS, PACKED_CONV], Convolution) | dict.fromkeys(POOLINGS, Pooling)
+_WINDOWS |= dict.fromkeys(AFFINES, Affine)
 _STARTS = {*_WINDOWS, "AffineChannel", "SpatialBN"}
 _BUILT_IN = {OPERATORS[name] for name in (*_WINDOWS, *EPILOGUES, "Concat", "Transpose")}
 
@@ -81,7 +83,7 @@ class Fusion:
             return False
         windows = [node for node in self.graph.nodes if node.op.name in _WINDOWS]
         layers = (self._layer(n, types[n.inputs[0]].shape, [types[var] for var in n.inputs[1:]]) for n in windows)
-        return all(3 <= x.ndim <= 5 for x in images) and all(fits(layer.window) for layer in layers)
+        return all(2 <= x.ndim <= 5 for x in images) and all(fits(layer.window) for layer in layers)
 
     def _layer(self, node: Node, shape: Shape, weights: Sequence[Value]) -> Layer:
         return _WINDOWS[node.op.name](self.library, node).layer(shape, *weights)
@@ -162,7 +164,7 @@ def _groups(graph: Graph, read: Mapping[Var, int]) -> list[tuple[tuple[Chain, ..
         ends = [var for var in node.inputs if var in chains and read[var] == 1]
         if _is(node, "Concat") and ends and not node.arguments["add_axis"] and _axis(node) not in (0, 1):
             joined.append((tuple(map(chains.pop, ends)), node))
-        elif _is(node, *_WINDOWS, *EPILOGUES) and _is_channels_last_inference(node):
+        elif _is(node, *_WINDOWS, *EPILOGUES) and _is_channels_last_inference(node, graph.constants):
             ends = [var for var in ends if var == node.inputs[0] or node.op.name in ("Add", "Sum")]
             if ends or node.op.name in _STARTS:
                 chains[node.outputs[0]] = (*(chains.pop(ends[0]) if ends else ()), node)
@@ -173,7 +175,9 @@ def _is(node: Node, *op_types: str) -> bool:
     return node.op.name in op_types and plain_of(node.op) in _BUILT_IN and not node.host
 
 
-def _is_channels_last_inference(node: Node) -> bool:
+def _is_channels_last_inference(node: Node, constants: Mapping[Var, Value]) -> bool:
+    if node.op.name in AFFINES:
+        return any(isinstance(constants.get(var), Packed) for var in node.inputs[1:2])
     ordered = node.op.name in _WINDOWS or node.traits.ordered
     return (not ordered or node.arguments.get("order", "NHWC") == "NHWC") and node.arguments.get("is_test", True)
 

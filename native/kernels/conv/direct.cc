@@ -11,6 +11,9 @@ constexpr Index kCachedFilter = 24 * 1024;  // floats that stay in the level 2 c
 // With 32 registers a tile spans two panels, and has half the rows. It then needs fewer loads, and fewer addresses.
 constexpr int kTilePanels = kRegisters == 32 ? 2 : 1, kHeight = kRows / kTilePanels, kWidest = 2 * kTilePanels;
 
+// So few pixels wait for the filter, and for their own sums. Their tile reads several panels side by side.
+constexpr int kFewPixels = 2, kStreams = 4;
+
 // The rows of one tile: a few consecutive output pixels, and where their windows lie.
 struct Strip {
   Index first, count;
@@ -20,15 +23,24 @@ struct Strip {
   float* destinations[kHeight];
 };
 
+// The floats from each pixel to the next, or 0 if that varies.
+Index even_step(const Images& x) {
+  Index step = x.channels, pixels = 1;
+  for (int axis = 2; axis >= -1; --axis) {
+    const Index size = axis < 0 ? x.batch : x.size[axis], apart = axis < 0 ? x.image_step : x.step[axis];
+    if (size == 1) continue;
+    if (pixels == 1) step = apart;
+    if (apart != pixels * step) return 0;
+    pixels *= size;
+  }
+  return step;
+}
+
 // The same layer over a single row, if its pixels have nothing to do with each other and lie evenly apart.
 Layer flattened(Layer layer) {
-  const auto is_even = [](const Images& x) {
-    const Index row = x.size[2] * x.step[2], slice = x.size[1] * row;
-    return x.step[1] == row && (x.size[0] == 1 || x.step[0] == slice) && x.image_step == x.size[0] * slice;
-  };
   const bool pointwise = layer.taps() == 1 && layer.stride == Point{1, 1, 1} && layer.pad == Point{};
-  if (pointwise && layer.in.size == layer.out.size && is_even(layer.in) && is_even(layer.out)) {
-    for (Images* x : {&layer.in, &layer.out}) x->size = {1, 1, x->pixels()}, x->batch = 1;
+  if (pointwise && layer.in.size == layer.out.size && even_step(layer.in) && even_step(layer.out)) {
+    for (Images* x : {&layer.in, &layer.out}) x->step[2] = even_step(*x), x->size = {1, 1, x->pixels()}, x->batch = 1;
   }
   return layer;
 }
@@ -189,7 +201,7 @@ __attribute__((noinline)) void multiply(const Layer& layer, const Strip& strip, 
           next += step, weights += kPanel;
         } while (++k != end);
       } while ((sources += kHeight) != last);
-      if (Vectors > 2) weights += panel;  // past the tile's second
+      weights += (Vectors - 1) / 2 * panel;  // past the tile's other panels
       layer.finish(tile, Rows, strip.first + shift, channel, columns.count - done,
                    [&, moved = shift * layer.out.step[2]](Index row) { return strip.destinations[row] + moved; });
     }
@@ -203,6 +215,13 @@ void multiply_strips(const Layer& layer, std::span<const Strip> strips, Index ti
   constexpr int kWidth = kWidest * kLanes;
   const Index size = round_up(rest.count, kPanel), passes = tiles * ceil_div(rest.count, kWidth);
   Ahead ahead = {rest.weights + size * rest.depth, std::min<Index>(kLine, ceil_div(size, passes))};
+  if (tiles == 1 && strips[0].count <= kFewPixels && rest.count >= kStreams * kPanel) {
+    const Columns flat = rest.take(rest.count - rest.count % (kStreams * kPanel));
+    Ahead none = {flat.weights, 0};
+    with_constant<kFewPixels>(strips[0].count, [&](auto rows) {
+      multiply<rows, std::min(2 * kStreams, kRegisters / 2 / rows), Pairs>(layer, strips[0], flat, none);
+    });
+  }
   const Columns wide = rest.take(std::min(rest.count, round_up(rest.count, kLanes) / kWidth * kWidth));
   for (const Strip& strip : strips) {
     with_constant<kHeight>(strip.count, [&](auto rows) {
@@ -227,7 +246,8 @@ void multiply_pixels(const Layer& whole, Range pixels, Range panels) {
   const Layer layer = flattened(whole);
   const Index inputs = layer.inputs(), outputs = layer.outputs(), per_group = ceil_div(outputs, kPanel);
   const Index taps = layer.taps(), depth = taps * inputs;
-  const Index together = std::max<Index>(1, kCachedFilter / depth / kPanel / kTilePanels) * kTilePanels;
+  const Index cached = std::max<Index>(1, kCachedFilter / depth / kPanel / kTilePanels) * kTilePanels;
+  const Index together = pixels.size() <= kFewPixels ? per_group : cached;
   // Strips are of about equal height, since a tile of one or two rows would wait for its own sums.
   const Index count = ceil_div(pixels.size(), kHeight), height = pixels.size() / count, taller = pixels.size() % count;
   const Index block = ceil_div(count, ceil_div(count, block_size(layer)));
@@ -262,7 +282,8 @@ void run_direct(const Layer& layer) {
   const Index wanted = std::min(kTasks * threads(), ceil_div(pixels.end * packed_size(layer), kLeastWork));
   Index down = ceil_div(pixels.end, block_size(layer) * kHeight);
   if (by_pixels) down = round_up(std::min(down, 4 * wanted), std::min<Index>(wanted, threads()));
-  const Index unit = panels.end >= 2 * kTilePanels * threads() || down >= threads() ? kTilePanels : 1;
+  const Index widest = pixels.end <= kFewPixels ? kStreams : kTilePanels;
+  const Index unit = panels.end >= 2 * widest * threads() || down >= threads() ? widest : 1;
   const Range columns = {0, ceil_div(panels.end, unit)};
   const Index across = std::min(columns.end, ceil_div(wanted, down));
   parallel_for(down * across, [&](Index task) {

@@ -1,3 +1,5 @@
+import math
+
 import jax
 import numpy as np
 import pytest
@@ -92,6 +94,55 @@ def test_chains(case, constant, band):
         patch.setattr(bands, "_band", lambda *given: possible(*given) and band)
         patch.setattr(bands, "_LAUNCH", 10**12)
         assert_like_plain(optimized(ops, blobs, constant=constant), blobs, launches="layers", tolerance=2e-5)
+
+
+@st.composite
+def perceptrons(draw):
+    """FC at any axis, perhaps after a convolution, with any epilogue."""
+    shape = [draw(st.sampled_from([1, 2, 3, 29])), *draw(st.lists(st.integers(1, 5), min_size=1, max_size=4))]
+    ops, blobs = [], {"x": spoiled(noise(0, *shape), 1) if draw(st.booleans()) else noise(0, *shape)}
+    if len(shape) == 4:
+        ops, blobs["k"] = [op("Conv", "x k", "y", kernel=1, order="NHWC")], noise(1, shape[-1], 1, 1, shape[-1])
+    for i in range(draw(st.integers(1, 3))):
+        axis, outputs = draw(st.integers(-len(shape), len(shape) - 1)), draw(st.sampled_from([3, 17, 64, 150, 270]))
+        kind, depth = draw(st.sampled_from(["FC", "FCTransposed"])), math.prod(shape[axis:])
+        ops.append(op(kind, f"{'y' if ops else 'x'} w{i} b{i}", "y", axis=axis))
+        w, shape = noise(2 + i, outputs, depth) / depth**0.5, [*shape[:axis], outputs]
+        blobs |= {f"w{i}": w if kind == "FC" else w.T, f"b{i}": noise(5, outputs), f"r{i}": noise(6, *shape)}
+        epilogues = [op("Relu", "y", "y"), op("LeakyRelu", "y", "y"), op("ReluN", "y", "y"), op("Sum", f"r{i} y", "y")]
+        ops += draw(st.lists(st.sampled_from(epilogues), max_size=2))
+    return ops, blobs
+
+
+def assert_packed_like_plain(ops, blobs, **options):
+    graph = optimized(ops, blobs, constant=True)
+    assert_like_plain(graph, {"x": blobs["x"]}, prepare=pack_weights, **options)
+
+
+@settings(max_examples=20)
+@given(perceptrons())
+def test_fc_with_constant_weights(case):
+    assert_packed_like_plain(*case, launches="", tolerance=2e-5)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7])
+def test_fc_takes_over_its_activation_and_writes_into_a_concat(rows):
+    ops = [op("FC", "x w b", "a"), op("Relu", "a", "a"), op("FC", "x w b", "c"), op("Concat", "a x c", "y _", axis=-1)]
+    blobs = {"x": noise(0, rows, 21), "w": noise(1, 301, 21), "b": noise(2, 301)}
+    packed = pack_weights(optimized(ops, blobs, constant=True), library.active())
+    assert kinds(choose_kernels(packed, library.active())) == "Fused"
+    assert_packed_like_plain(ops, blobs, launches="layers", varied="x")
+
+
+def test_fc_rounds_its_operands_only_where_the_processor_gains():
+    ops, blobs = [op("FC", "x w b", "y")], {"x": noise(0, 2, 130), "w": noise(1, 133, 130), "b": noise(2, 133)}
+    for build in builds():
+        dtype = jax.numpy.bfloat16 if build.multiplies_bfloat16 else np.float32
+        x, w = (blobs[name].astype(dtype).astype(np.float32) for name in "xw")
+        with targeting(Target("bfloat16", platform="cpu")):
+            graph = choose_kernels(pack_weights(optimized(ops, blobs, constant=True), build), build)
+            (found,) = values(graph, variables({"x": blobs["x"]}))
+        np.testing.assert_allclose(found, x @ w.T + blobs["b"], atol=1e-4)
 
 
 def test_a_clip_without_an_upper_bound_makes_an_infinity_finite():

@@ -14,9 +14,11 @@ NET = net(
     op("AffineChannel", "b scale shift", "c"),  # with `scale` fed, it is fused and not folded
     op("Conv", "c narrow", "d", kernel=3, stride=2),
     op("Conv", "x wide wide_b", "e", kernel=1, stride=2),
-    outputs="d e",
+    op("FC", "e dense wide_b", "f"),
+    op("Relu", "f", "f"),
+    outputs="d e f",
 )
-SHAPES = {"wide": (21, 3, 1, 1), "depthwise": (21, 1, 3, 3), "narrow": (5, 21, 3, 3)}
+SHAPES = {"wide": (21, 3, 1, 1), "depthwise": (21, 1, 3, 3), "narrow": (5, 21, 3, 3), "dense": (21, 21 * 5 * 4)}
 SHAPES |= dict.fromkeys(["wide_b", "depthwise_b", "shift"], (21,))
 INPUTS = {"x": noise(0, 2, 3, 9, 8), "scale": noise(1, 21)}
 
@@ -37,7 +39,7 @@ def test_small_weights_are_one_argument():
 
 def test_joined_weights_give_the_same_answers_and_gradients():
     def answers(model):
-        gradients = jax.grad(lambda inputs: (model(inputs)["d"] ** 2).mean())
+        gradients = jax.grad(lambda inputs: sum((y**2).mean() for y in model(inputs).values()))
         return model(INPUTS), model(INPUTS), jax.jit(model)(INPUTS), jax.jit(gradients)(INPUTS)
 
     assert_close(answers(Model(NET, weights(0))), answers(Model(NET, weights(0), tune=False)))

@@ -20,12 +20,12 @@ _LEAST_PIXELS = 24  # in a band, to repay the reading of a filter
 
 
 def run_chain(library: Library, x: Array, layers: Sequence[Layer], into: View | None = None) -> Array:
-    """As `run_layers`, for any layers of which each feeds the next."""
+    """As `run_layers`, for any layers of which each feeds the next. FC may flatten what it is fed."""
     room = _BUFFERS * (2 if library.lanes >= 16 else 1)
     groups = _grouped(layers, room)
     for group in groups:
         band = _band(group, room) if group[1:] else 0
-        x = run_layers(library, x, group, into if group is groups[-1] else None, band)
+        x = run_layers(library, x.reshape(group[0].shape), group, into if group is groups[-1] else None, band)
     return x
 
 

@@ -24,6 +24,7 @@ from c2jax.backends.cpu.kernels.layers import (
 from c2jax.backends.cpu.kernels.phases import has_few_phases, transposed_convolution
 from c2jax.backends.cpu.kernels.transposition import channels_first, channels_last
 from c2jax.backends.cpu.kernels.views import View
+from c2jax.backends.cpu.library import Library
 from c2jax.backends.cpu.packed import AsItIs, Packed, unpacked
 from c2jax.kernels.target import TARGET
 from c2jax.kernels.window import Window
@@ -58,6 +59,11 @@ class Panels:
             data = lax.collapse(lax.bitcast_convert_type(data, jnp.bfloat16).swapaxes(3, 4), 2, 4).astype(np.float32)
         by_row = jnp.moveaxis(data, 2, 0).reshape(data.shape[2], self.groups, -1)
         return by_row[..., : self.shape[-1] // self.groups].reshape(self.shape)
+
+
+def rounding_pays(library: Library, depth: int, outputs: int) -> bool:
+    """Whether bfloat16 is allowed and would be faster. Small layers wait for memory."""
+    return TARGET.get().precision == "bfloat16" and library.multiplies_bfloat16 and min(depth, outputs) >= 128
 
 
 @serves(*CONVOLUTIONS, PACKED_CONV)
@@ -125,11 +131,11 @@ class Convolution(Kernel):
         return replace(layer, method=Method.BFLOAT16) if paired else layer
 
     def _rounds(self, kernel: Shape, inputs: int, outputs: int) -> bool:
-        """Whether bfloat16 is allowed and would be faster. Winograd gains more, and small layers wait for memory."""
-        if TARGET.get().precision != "bfloat16" or not self.library.multiplies_bfloat16 or inputs % 2:
+        """Winograd gains more than bfloat16."""
+        if inputs % 2 or not rounding_pays(self.library, math.prod(kernel) * inputs, outputs // self.groups):
             return False
         steps = (per_axis(self.arguments, name, [1] * len(kernel)) for name in ("stride", "dilation"))
-        return min(math.prod(kernel) * inputs, outputs // self.groups) >= 128 and not suits_winograd(kernel, *steps)
+        return not suits_winograd(kernel, *steps)
 
     def window(self, shape: Shape, w: Any) -> Window:
         kernel = w.shape[:-2] if isinstance(w, Packed) else self.view(w).shape[2:-1]

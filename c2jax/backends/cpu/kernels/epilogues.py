@@ -7,10 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.backends.cpu.kernels.layers import Layer, Method, Shape
+from c2jax.backends.cpu.kernels.layers import Layer, Method, Shape, pointwise
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.packed import unpacked
-from c2jax.kernels.window import Window
 
 
 def followed_by(layer: Layer, op_type: str, operands: Sequence[Array], arguments: Mapping[str, Any]) -> Layer | None:
@@ -21,8 +20,7 @@ def followed_by(layer: Layer, op_type: str, operands: Sequence[Array], arguments
 
 def identity(shape: Shape) -> Layer:
     """A layer that does nothing, but can take an epilogue or write into a view."""
-    ones = (1,) * (len(shape) - 2)
-    return Layer(Method.MAX, Window(ones, ones, ones, ((0, 0),) * len(ones)), shape, shape[-1])
+    return Layer(Method.MAX, pointwise(shape), shape, shape[-1])
 
 
 def _affine(layer: Layer, scale: Array, bias: Array, **_: Any) -> Layer | None:

@@ -53,7 +53,7 @@ class Layer:
 def fits(window: Window) -> bool:
     """Whether it has at most three axes, and numbers that cannot overflow an index."""
     numbers = (*window.kernel, *window.strides, *window.dilations, *(n for pad in window.pads for n in pad))
-    return len(window.kernel) <= 3 and max(*map(abs, numbers), math.prod(window.kernel)) < 2**20
+    return len(window.kernel) <= 3 and max(map(abs, (*numbers, math.prod(window.kernel)))) < 2**20
 
 
 def run_layers(library: Library, x: Array, layers: Sequence[Layer], into: View | None = None, band: int = 0) -> Array:
@@ -105,6 +105,12 @@ def convolution(shape: Shape, filter: View | Packed, window: Window, groups: int
     if outputs == shape[-1] and outputs // groups in (4, 8) and outputs % 16 == 0:  # whole vectors of any width
         method = Method.SMALL_GROUPS
     return Layer(method, window, shape, outputs, groups, filter, **fused)
+
+
+def pointwise(shape: Shape) -> Window:
+    """The window of one pixel. A matrix is a batch of images that have no spatial axes."""
+    ones = (1,) * (len(shape) - 2)
+    return Window(ones, ones, ones, ((0, 0),) * len(ones))
 
 
 def is_narrow(groups: int, inputs: int, outputs: int) -> bool:

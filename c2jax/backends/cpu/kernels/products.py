@@ -1,4 +1,4 @@
-"""Matrix products: FC, FCTransposed, MatMul and BatchMatMul."""
+"""Matrix products: MatMul, BatchMatMul, and what FC shares with them."""
 
 import math
 from collections.abc import Sequence
@@ -10,16 +10,12 @@ from jax import Array
 
 from c2jax.backends.cpu.kernel import Kernel, are_float32, serves
 from c2jax.backends.cpu.library import Library, floats
-from c2jax.backends.cpu.primitive import accelerated
 from c2jax.backends.xla import has_onednn
-from c2jax.ir.table import Primitive
 from c2jax.kernels.target import TARGET
-from c2jax.ops.math.linear import fc
 from c2jax.ops.tensors import matrix_at
 
 # Up to these numbers of rows, packing the other operand measured slower than reading it as it lies.
 _FEW_DOT_ROWS, _FEW_WEIGHTED_ROWS = 32, 8
-_FEW_PACKED_ROWS = 4  # or even than reading it once it is packed
 _TINY_MATRIX, _MANY_ROWS = 64, 256
 
 
@@ -55,25 +51,6 @@ def column_sums(library: Library, x: Array) -> Array:
     return product(library, jnp.ones((1, len(x)), x.dtype), x)[0]
 
 
-def panels_for_loop(library: Library, w: Array) -> Sequence[Array]:
-    """FC's weights, packed for its product and for its input's gradient. They carry no derivative."""
-    width = 2 * library.lanes
-
-    def plain(w: Array) -> list[Array]:
-        padded = [jnp.pad(b, ((0, 0), (0, -b.shape[1] % width))) for b in (w.T, w)]
-        return [b.reshape(len(b), -1, width).swapaxes(0, 1) for b in padded]
-
-    def native(w: Array) -> list[Array]:
-        types = zip(jax.eval_shape(plain, w), (True, False), strict=True)
-        return [library.launch("pack_panels", [like], b=w, trans_b=transposed)[0] for like, transposed in types]
-
-    return accelerated(plain, native, None, jax.lax.stop_gradient(w))
-
-
-def _packed_product(library: Library, a: Array, panels: Array, columns: int, bias: Array | None = None) -> Array:
-    return library.launch("packed_product", [floats(len(a), columns)], a=a, b=panels, bias=bias)[0]
-
-
 class Product(Kernel):
     """The product of an operator's first two inputs."""
 
@@ -107,47 +84,6 @@ class Product(Kernel):
         da = product(library, b, dy, trans_b, True) if trans_a else product(library, dy, b, False, not trans_b)
         db = product(library, dy, a, True, trans_a) if trans_b else product(library, a, dy, not trans_a, False)
         return list(to_inputs((da, db)))
-
-
-@serves("FC", "FCTransposed")
-class Affine(Product):
-    @property
-    def transposed(self) -> tuple[bool, bool]:
-        return False, self.node.op.name != "FCTransposed"
-
-    def matrices(self, a: Array, b: Array) -> tuple[Array, Array]:
-        return matrix_at(a, self.arguments["axis"]), matrix_at(b, self.arguments["axis_w"])
-
-    def run(self, *inputs: Any, **_: Any) -> list[Array]:
-        x, w, bias = inputs
-        return [self.multiply(x, w, bias=bias).reshape(*x.shape[: self.arguments["axis"]], -1)]
-
-    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
-        dy = cotangents[0].reshape(-1, len(inputs[2]))
-        return [*super().pull_back(inputs, cotangents), column_sums(self.library, dy)]
-
-
-FC_WITH_PANELS = Primitive(
-    "FCWithPanels", lambda x, w, b, *_, **arguments: [fc(x, w, b, **arguments)], weights=(1, 2), rows=(0,)
-)
-"""FC, whose last two inputs are what `panels_for_loop` made of its weights."""
-
-
-@serves(FC_WITH_PANELS)
-class AffineWithPanels(Affine):
-    def run(self, *inputs: Any, **_: Any) -> list[Array]:
-        x, w, bias, panels, _ = inputs
-        if len(rows := matrix_at(x, self.arguments["axis"])) <= _FEW_PACKED_ROWS:
-            return super().run(x, w, bias)
-        y = _packed_product(self.library, rows, panels, len(w), bias=bias)
-        return [y.reshape(*x.shape[: self.arguments["axis"]], -1)]
-
-    def pull_back(self, inputs: Sequence[Any], cotangents: Sequence[Any]) -> list[Array | None]:
-        x, w, _, _, panels = inputs
-        dx, *others = super().pull_back(inputs, cotangents)
-        if len(dy := cotangents[0].reshape(-1, len(w))) > _FEW_PACKED_ROWS:
-            dx = _packed_product(self.library, dy, panels, w.shape[1]).reshape(x.shape)
-        return [dx, *others]
 
 
 @serves("MatMul")

@@ -52,13 +52,14 @@ def with_gradients(function, varied):
     return both if varied else function
 
 
-def assert_like_plain(ops, blobs, *, launches, outputs="", varied="", tolerance=1e-5):
+def assert_like_plain(ops, blobs, *, launches, outputs="", varied="", tolerance=1e-5, prepare=lambda graph, _: graph):
     """For each build: the outputs, the gradients of the blobs in `varied`, and the error, are the plain function's.
 
     `launches` names C++ kernels that must be called. `tolerance` is relative to each result's largest finite value.
+    `prepare` is a pass that comes before the kernels are chosen.
     """
     graph, given = graph_of(ops, outputs) if isinstance(ops, list) else ops, variables(blobs)
-    graphs = [graph, *(choose_kernels(graph, build) for build in builds())]
+    graphs = [graph, *(choose_kernels(prepare(graph, build), build) for build in builds())]
     checked = [checkify.checkify(with_gradients(function_of(each), varied.split())) for each in graphs]
     with outermost():
         lowered = jax.jit(lambda given: [each(given) for each in checked]).lower(given)
