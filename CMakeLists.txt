@@ -26,7 +26,7 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_FLAGS_RELEASE -O2)
-add_compile_options(-Wall -Wno-psabi -ffp-contract=fast -fno-math-errno)
+add_compile_options(-Wall -Wno-psabi -Wno-missing-braces -ffp-contract=fast -fno-math-errno)
 include_directories(native)
 
 add_library(common OBJECT native/exports.cc native/pool.cc native/scratch.cc)

@@ -34,7 +34,7 @@ void normalize_row(const float* x, Index size, float* y) {
     for_vectors(std::min(kSummed, size - first), [&](Index i, auto n) INLINED {
       const Vec gap = load(x + first + i, n) - top, raised = raised_exp(gap);
       store(y + first + i, raised, n);
-      sums += (gap < -kShift) | (lane_numbers() >= int(n)) ? Vec{} : raised;
+      sums += ((gap < -kShift) | (lane_numbers() >= int(n))) ? Vec{} : raised;
     });
     total += sum_of(sums);
   }

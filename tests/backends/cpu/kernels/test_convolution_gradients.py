@@ -60,13 +60,14 @@ def test_any_convolution(case):
 @pytest.mark.parametrize(
     ("x", "w", "arguments", "launches"),
     [
-        ((3, 41, 37, 3), (9, 7, 7, 3), {"stride": 2, "pad": 3, "activation": "Relu"}, "overlap_add bias_gradient"),
+        ((3, 41, 37, 3), (9, 7, 7, 3), {"stride": 2, "pad": 3, "activation": "Relu"}, "bias_gradient"),
+        ((2, 21, 17, 2), (9, 7, 7, 2), {"stride": 2, "pad": 3}, "overlap_add"),  # in vectors of any width
         ((2, 23, 23, 6), (8, 6, 5, 3), {"stride": 5, "group": 2}, "overlap_add"),
         ((2, 30, 9, 300), (270, 1, 1, 300), {"stride": 2, "legacy_pad": 2}, "filter_gradient"),
         ((3, 12, 12, 20), (70, 5, 5, 20), {}, "overlap_add"),
         ((1, 20, 20, 10), (5, 3, 3, 10), {"dilation": 24, "pad": 24}, "filter_gradient"),
     ],
-    ids=["stem", "many phases", "wide", "no padding", "far taps"],
+    ids=["stem", "narrow stem", "many phases", "wide", "no padding", "far taps"],
 )
 def test_kinds_of_layer(x, w, arguments, launches):
     blobs = {"x": noise(0, *x), "w": noise(1, *w), "b": noise(2, w[0])}
