@@ -40,6 +40,9 @@ bool spin_until(const Ready& ready) {
 }
 
 #ifdef __linux__
+// As top and profilers show it. On a busy machine, a worker itself may not run for a long time.
+void name(std::thread& worker) { pthread_setname_np(worker.native_handle(), "c2jax"); }
+
 int current_core() { return sched_getcpu(); }
 
 // Linux may wake a worker on its caller's core and leave it there for a second, with other cores idle.
@@ -51,6 +54,7 @@ void leave_core(int core) {
   if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 #else
+void name(std::thread&) {}
 int current_core() { return -1; }
 void leave_core(int) {}
 #endif
@@ -144,7 +148,11 @@ class Pool {
 
   void start() {
     try {
-      for (int thread = 1; thread < threads(); ++thread) std::thread([this, thread] { serve(thread); }).detach();
+      for (int thread = 1; thread < threads(); ++thread) {
+        std::thread worker([this, thread] { serve(thread); });
+        name(worker);
+        worker.detach();
+      }
     } catch (const std::system_error&) {  // the system allows no more threads, and fewer will do
     }
   }
@@ -173,9 +181,6 @@ class Pool {
 
   [[noreturn]] void serve(int thread) {
     own_number = thread;
-#ifdef __linux__
-    pthread_setname_np(pthread_self(), "c2jax");  // as top and profilers show it
-#endif
     while (true) {
       const unsigned seen = posts_;
       for (Slot& slot : slots_) {
