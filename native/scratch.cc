@@ -1,5 +1,6 @@
 #include "scratch.h"
 
+#include <cstring>
 #include <new>
 
 namespace c2jax {
@@ -8,10 +9,13 @@ namespace {
 constexpr std::align_val_t kCacheLine{64};
 
 #ifdef __SANITIZE_ADDRESS__
-constexpr size_t kLargestKept = 0;  // a block of just the right size lets the sanitizer see an overrun
+constexpr bool kSanitized = true;
 #else
-constexpr size_t kLargestKept = 48 << 20;
+constexpr bool kSanitized = false;
 #endif
+
+// A block of just the right size lets the sanitizer see an overrun.
+constexpr size_t kLargestKept = kSanitized ? 0 : 48 << 20;
 
 // Scopes nest, so this is a stack, and the same scope gets the same block each time.
 struct Spare : std::vector<std::span<char>> {
@@ -35,6 +39,8 @@ Block::Block(Index bytes) : memory_(nullptr), bytes_(bytes) {
     ::operator delete(block.data(), kCacheLine);
   }
   memory_ = ::operator new(bytes_, kCacheLine);
+  // What is read before it is written is then a NaN, a negative index, or an address that overflows.
+  if (kSanitized) std::memset(memory_, 0xff, bytes_);
 }
 
 Block::~Block() {

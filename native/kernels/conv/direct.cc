@@ -101,6 +101,7 @@ class Cursor {
       inside &= row_inside_ && layer_.is_inside(2, at_[2]);
       if (++at_[2] == layer_.out.size[2]) next_row();
     }
+    std::fill(corners + count, corners + kHeight, corners[0]);  // `spread` adds to the unused rows too
     return inside;
   }
 
