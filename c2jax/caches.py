@@ -1,6 +1,5 @@
 """Keeping memory bounded: a cache with a budget in bytes, and an estimate of the bytes that a value holds."""
 
-import ctypes
 import math
 import sys
 import threading
@@ -56,16 +55,6 @@ class Cache(Generic[T]):
             self._seen.clear()
             if self.probation:
                 self.probation.clear()
-
-
-def release_free_memory() -> None:
-    """Hand the heap's free pages back to the system, where the C library is glibc.
-
-    A compiled program is many small blocks that live long. They settle in the holes that freed batches left, so the
-    next batch fits none, and a script that compiles for each batch would grow by a batch each time.
-    """
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(ctypes.c_size_t(0))
 
 
 def bytes_in(value: Any) -> int:

@@ -15,7 +15,7 @@ from jax.sharding import NamedSharding
 from c2jax import limits
 from c2jax.backends.cpu.packing import sharing
 from c2jax.backends.cpu.pages import move_to_huge_pages
-from c2jax.caches import KB, release_free_memory
+from c2jax.caches import KB
 from c2jax.ir.analysis import known_while_tracing, looked_up
 from c2jax.ir.fingerprint import fingerprint
 from c2jax.ir.graph import Graph, Var
@@ -25,6 +25,7 @@ from c2jax.passes.padding import Axis, ragged_axes, why_not_padded
 from c2jax.runtime.buckets import Padder
 from c2jax.runtime.cache import CACHE, executable_bytes
 from c2jax.runtime.compiled import Executable
+from c2jax.runtime.heap import HEAP
 from c2jax.values import Value, on_host, outermost, type_key
 
 Values: TypeAlias = Mapping[Var, Value]
@@ -126,12 +127,14 @@ class Segment:
             if self._latest and self._latest[0] == key:
                 return self._latest
             if not (executable := _executables.get(key)):
-                release_free_memory()
+                HEAP.trim()
                 types = self._types(env, axes)
                 static = {var: types[var] for var in (*self.static, *self.static_constants)}
                 executable = Executable(
                     self.graph, types, self.donated, self.traced, static, self.sharing, axes, self._layouts(env)
                 )
+            elif not self._latest:
+                HEAP.trim_if_grown()
             self._retire()
             self._latest = key, executable
             return self._latest
