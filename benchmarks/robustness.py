@@ -19,6 +19,7 @@ import numpy as np
 import c2jax
 from c2jax.compat.python import core, workspace
 from c2jax.proto import NetDef
+from c2jax.runtime.heap import resident_bytes
 
 op = core.CreateOperator
 X = np.ones((1, 4), np.float32)
@@ -32,7 +33,7 @@ def apart(function, *arguments):
 
 
 def resident_mb():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
+    return resident_bytes() / 1e6
 
 
 def cost(function, *arguments):
