@@ -20,7 +20,7 @@ from c2jax.ops.checks import narrowed
 from c2jax.ops.opaque import without_derivative
 from c2jax.ops.sizes import require_room_for
 from c2jax.proto import NetDef, OperatorDef
-from c2jax.values import Value, as_broadcast, describe, is_strings, is_wide, on_host, release
+from c2jax.values import Value, as_broadcast, describe, is_float, is_strings, is_wide, on_host, release
 from c2jax.workspace import DEFAULT_STREAM
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -187,7 +187,7 @@ def _call(op: Function, traits: Traits, inputs: Sequence[Value], keywords: dict[
     if traits.strings and any(map(is_strings, inputs)):
         vocabulary = np.unique(np.concatenate([_BLANK, *(x.ravel() for x in inputs if is_strings(x))]))
         inputs = [np.searchsorted(vocabulary, x).astype(np.uint32) if is_strings(x) else x for x in inputs]
-    inputs = [_prepare(p, x, traits) for p, x in zip(parameters, inputs, strict=False)]
+    inputs = [_prepare(p, x, traits) for p, x in zip(parameters, _adopt_moments(parameters, inputs), strict=False)]
     named = {p.name: _prepare(p, keywords[p.name], traits) for p in op.signature.inputs if p.name in keywords}
     floats = {x.dtype for p, x in zip(parameters, inputs, strict=False) if "float" in p.marks and x is not None}
     if np.dtype("float64") in floats and len(floats) > 1:
@@ -198,6 +198,16 @@ def _call(op: Function, traits: Traits, inputs: Sequence[Value], keywords: dict[
     if vocabulary is None:
         return result
     return jax.tree.map(lambda y: _decode(vocabulary, y) if y.dtype == np.uint32 else y, result)
+
+
+def _adopt_moments(parameters: Sequence[Parameter], inputs: Sequence[Value]) -> Sequence[Value]:
+    """Moments of integers or float64 in the dtype of the first input, which is the parameter or its gradient."""
+
+    def adopted(parameter: Parameter, x: Value) -> Value:
+        foreign = "moment" in parameter.marks and hasattr(x, "dtype") and (x.dtype.kind in "iu" or x.dtype == float)
+        return x.astype(inputs[0].dtype) if foreign and is_float(inputs[0]) else x
+
+    return [adopted(parameter, x) for parameter, x in zip(parameters, inputs, strict=False)]
 
 
 def _num_inputs(signature: Signature, inputs: Sequence[Value], keywords: Mapping[str, Any]) -> int:

@@ -2,7 +2,9 @@
 
 An input's annotation is checked on every call: `Float`, `Int` and `Bool` name a kind of dtype, and a plain
 `Array` takes any. `Weight` is a `Float` that a model's init net fills, never a model's input. `Fed`
-is the opposite: it describes the data, so what an init net has for it is only an example.
+is the opposite: it describes the data, so what an init net has for it is only an example. A `Moment` is an
+optimizer's state, which scripts often start as `np.zeros(shape)`. One of integers or float64 takes the
+parameter's dtype.
 """
 
 import math
@@ -23,6 +25,7 @@ Float: TypeAlias = Annotated[Array, "float"]
 Int: TypeAlias = Annotated[Array, "integer"]
 Bool: TypeAlias = Annotated[Array, "bool"]
 Weight: TypeAlias = Annotated[Array, "float", "weight"]
+Moment: TypeAlias = Annotated[Array, "float", "weight", "moment"]
 Fed: TypeAlias = Annotated[Array, "float", "fed"]
 Concrete: TypeAlias = np.ndarray  # a `static` input, or a result that is known while tracing
 Order: TypeAlias = Literal["NCHW", "NHWC"]

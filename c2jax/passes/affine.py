@@ -17,7 +17,7 @@ from c2jax.ops.registry import built_in
 from c2jax.ops.tensors import channel_axis
 from c2jax.values import Value
 
-_NORMALIZATIONS = ("SpatialBN", "AffineChannel")
+_NORMALIZATIONS = ("SpatialBN", "AffineChannel", "AffineNd")
 _AFFINE = (*_NORMALIZATIONS, "Mul", "Add")
 _AFFINE_CHANNEL = built_in("AffineChannel")
 
@@ -87,7 +87,7 @@ def _normalization(node: Node, constants: Mapping[Var, Value]) -> Affine | None:
 
 
 def _normalized(node: Node, values: Sequence[np.ndarray]) -> Affine | str:
-    if node.op.name == "AffineChannel":
+    if node.op.name != "SpatialBN":
         scale, shift = values
     elif node.arguments["is_test"] and len(values) == 4 and (values[3] + node.arguments["epsilon"] > 0).all():
         scale = values[0] / np.sqrt(values[3] + node.arguments["epsilon"])

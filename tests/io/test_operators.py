@@ -50,6 +50,7 @@ def test_names_change_on_the_way():
     run(op("Save", "gpu_0/w b", strip_prefix="0/", **DB), on={"gpu_0/w": [1.0], "b": [2.0]})
     assert list(c2jax.load_blobs("a")) == ["w", "b"]
     assert run(op("Load", "", "bias", source_blob_names=["b"], **DB)) == {"bias": [2.0]}
+    assert run(op("Load", "", "m/w", load_all=1, add_prefix="m/", **DB)) == {"m/w": [1.0], "m/b": [2.0]}
     assert run(op("Load", "", "w other", allow_incomplete=1, **DB)) == {"w": [1.0]}
 
 

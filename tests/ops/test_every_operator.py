@@ -16,7 +16,7 @@ CASES = all_cases()
 OPERATORS = {name: op for name, op in functions().items() if not name.startswith("c2jax::")}  # those are internal
 
 # Operators that never compile: their shapes depend on data, or they handle strings or files.
-HOST = {"BooleanMask", "GivenTensorStringFill", "Unique"}
+HOST = {"BooleanMask", "GivenTensorStringFill", "SampleAs", "Unique"}
 HOST |= {name for name in OPERATORS if name.removeprefix("Sparse").startswith("SortedSegment")}
 HOST |= {"ByteWeightDequant", "FusedRandRowwiseQuantizedToFloat", "SparseLengthsSumSparseLookup"}
 HOST |= {"FlexibleTopK", "HSoftmax", "HSoftmaxSearch", "HuffmanTreeHierarchy", "StumpFuncIndex"}

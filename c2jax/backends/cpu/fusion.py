@@ -36,7 +36,7 @@ Chain = tuple[Node, ...]  # each node's output is read by the next, and by nothi
 
 _WINDOWS: dict[str, Any] = dict.fromkeys([*CONVOLUTIONS, PACKED_CONV], Convolution) | dict.fromkeys(POOLINGS, Pooling)
 _WINDOWS |= dict.fromkeys(AFFINES, Affine)
-_STARTS = {*_WINDOWS, "AffineChannel", "SpatialBN"}
+_STARTS = {*_WINDOWS, "AffineChannel", "AffineNd", "SpatialBN"}
 _BUILT_IN = {OPERATORS[name] for name in (*_WINDOWS, *EPILOGUES, "Concat", "Transpose")}
 
 

@@ -164,8 +164,6 @@ def load(
     if not allow_incomplete and (missing := [name for name in targets if name not in blobs]):
         there = [renamed(name) for each in stored for name in each.names]
         raise OperatorError(f"{where} lacks {listing(missing)}{near(missing[0], there)}; set allow_incomplete to go on")
-    if load_all and targets and (unnamed := blobs.keys() - targets):
-        raise OperatorError(f"{where} also holds {listing(sorted(unnamed))}; with load_all name all outputs or none")
     streams = {seed: x for each in stored if len(each.blobs) == len(each.names) for seed, x in each.streams.items()}
     if not load_all:  # a net may load some input anew in each step, and must not then repeat its draws
         streams = {seed: x for seed, x in streams.items() if not _is_past(state.streams.get(seed), x)}

@@ -27,6 +27,7 @@ __all__ = [
 
 @operator(
     "AffineChannel",
+    "AffineNd",
     constant=lambda given: () if given["is_learnable"] else ("scale", "bias"),
     rowwise=True,
     ordered=True,

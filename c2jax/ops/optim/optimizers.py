@@ -14,7 +14,7 @@ from jax import Array
 from c2jax.kernels.rows import Arrays
 from c2jax.ops.checks import require, require_not_negative, require_same_dtype
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, Weight, as_matrix, scalar, widest
+from c2jax.ops.tensors import Float, Int, Moment, Weight, as_matrix, scalar, widest
 
 __all__ = [
     "adadelta",
@@ -61,7 +61,7 @@ def blend(old: Array, new: Array, decay: float) -> Array:
 
 @operator("MomentumSGD", differentiable=False)
 def momentum_sgd(
-    grad: Float, moment: Weight, lr: Float, *, momentum: float = 0.0, nesterov: bool = False
+    grad: Float, moment: Moment, lr: Float, *, momentum: float = 0.0, nesterov: bool = False
 ) -> tuple[Array, Array]:
     """The step to subtract from a parameter, and the new moment."""
     (moment,) = like(grad, moment=moment)
@@ -75,7 +75,7 @@ def momentum_step(grad: Array, moment: Array, lr: Array, mu: Array | float, nest
 
 @operator("MomentumSGDUpdate", differentiable=False)
 def momentum_sgd_update(
-    grad: Float, moment: Weight, lr: Float, param: Weight, *, momentum: float = 0.0, nesterov: bool = False
+    grad: Float, moment: Moment, lr: Float, param: Weight, *, momentum: float = 0.0, nesterov: bool = False
 ) -> Arrays:
     """MomentumSGD's step and moment, and the parameter after that step."""
     step, moment = momentum_sgd(grad, moment, lr, momentum=momentum, nesterov=nesterov)
@@ -85,7 +85,7 @@ def momentum_sgd_update(
 @operator("FP32MomentumSGDUpdate", "FP16MomentumSGDUpdate", differentiable=False)
 def fp32_momentum_sgd_update(
     grad: Float,
-    moment: Weight,
+    moment: Moment,
     lr: Float,
     param: Weight,
     *,
@@ -103,8 +103,8 @@ def fp32_momentum_sgd_update(
 @operator("RmsProp", differentiable=False)
 def rms_prop(
     grad: Float,
-    mean_squares: Weight,
-    moment: Weight,
+    mean_squares: Moment,
+    moment: Moment,
     lr: Float,
     *,
     decay: float = 0.9,
@@ -143,7 +143,7 @@ def _squares(grad: Array, moment: Array) -> Array:
 @operator("Adagrad", differentiable=False)
 def adagrad(
     param: Weight,
-    moment: Weight,
+    moment: Moment,
     grad: Float,
     lr: Float,
     *,
@@ -159,8 +159,8 @@ def adagrad(
 @operator("Adadelta", differentiable=False)
 def adadelta(
     param: Weight,
-    moment: Weight,
-    moment_delta: Weight,
+    moment: Moment,
+    moment_delta: Moment,
     grad: Float,
     lr: Float,
     *,
@@ -214,8 +214,8 @@ def adam_rule(
 @operator("Adam", differentiable=False)
 def adam(
     param: Weight,
-    moment_1: Weight,
-    moment_2: Weight,
+    moment_1: Moment,
+    moment_2: Moment,
     grad: Float,
     lr: Float,
     iteration: Int,
@@ -232,8 +232,8 @@ def adam(
 @operator("DecayAdagrad", differentiable=False)
 def decay_adagrad(
     param: Weight,
-    moment_1: Weight,
-    moment_2: Weight,
+    moment_1: Moment,
+    moment_2: Moment,
     grad: Float,
     lr: Float,
     iteration: Int,
@@ -265,7 +265,7 @@ def _ftrl_state(param: Array, n_z: Array, grad: Array, rate: Array | float) -> t
 @operator("Ftrl", differentiable=False)
 def ftrl(
     param: Weight,
-    n_z: Weight,
+    n_z: Moment,
     grad: Float,
     lr: Float | None = None,
     *,
@@ -284,7 +284,7 @@ def ftrl(
 @operator("GFtrl", differentiable=False)
 def gftrl(
     param: Weight,
-    n_z: Weight,
+    n_z: Moment,
     grad: Float,
     lr: Float | None = None,
     *,
@@ -304,7 +304,7 @@ def gftrl(
 
 
 @operator("Wngrad", differentiable=False)
-def wngrad(param: Weight, seq_b: Weight, grad: Float, lr: Float, *, epsilon: float = 1e-5) -> Arrays:
+def wngrad(param: Weight, seq_b: Moment, grad: Float, lr: Float, *, epsilon: float = 1e-5) -> Arrays:
     """Steps by lr * grad / seq_b, where seq_b grows with the gradient's norm. Also returns rate and step."""
     (grad,) = like(param, grad=grad)
     divisor = scalar(seq_b, "seq_b") + epsilon
@@ -326,8 +326,8 @@ def storm_rule(param: Array, moment: Array, grad: Array, rate: Array, momentum: 
 @operator("Storm", differentiable=False)
 def storm(
     param: Weight,
-    moment: Weight,
-    grad_sq_sum: Weight,
+    moment: Moment,
+    grad_sq_sum: Moment,
     grad: Float,
     lr: Float,
     *,

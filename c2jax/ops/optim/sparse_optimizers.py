@@ -18,7 +18,7 @@ from c2jax.ops.optim import optimizers
 from c2jax.ops.optim.optimizers import adagrad_rule, adam_rule
 from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int, Weight, scalar
+from c2jax.ops.tensors import Float, Int, Moment, Weight, scalar
 
 __all__ = [
     "row_wise_counter",
@@ -81,7 +81,7 @@ def _unpadded(grad: Array, count: Count) -> Array:
 @operator("SparseMomentumSGDUpdate", **SPARSE, ragged_outputs=(0,))
 def sparse_momentum_sgd_update(
     grad: Float,
-    moment: Weight,
+    moment: Moment,
     lr: Float,
     param: Weight,
     indices: Int,
@@ -101,8 +101,8 @@ def sparse_momentum_sgd_update(
 @operator("SparseAdadelta", **SPARSE)
 def sparse_adadelta(
     param: Weight,
-    moment: Weight,
-    moment_delta: Weight,
+    moment: Moment,
+    moment_delta: Moment,
     indices: Int,
     grad: Float,
     lr: Float,
@@ -120,7 +120,7 @@ def sparse_adadelta(
 @operator("SparseAdagrad", **SPARSE)
 def sparse_adagrad(
     param: Weight,
-    moment: Weight,
+    moment: Moment,
     indices: Int,
     grad: Float,
     lr: Float,
@@ -143,7 +143,7 @@ def sparse_adagrad(
 @operator("RowWiseSparseAdagrad", **SPARSE)
 def row_wise_sparse_adagrad(
     param: Weight,
-    moment: Weight,
+    moment: Moment,
     indices: Int,
     grad: Float,
     lr: Float,
@@ -201,8 +201,8 @@ def row_wise_counter(
 @operator("SparseAdam", **SPARSE, ragged_outputs=(3,))
 def sparse_adam(
     param: Weight,
-    moment_1: Weight,
-    moment_2: Weight,
+    moment_1: Moment,
+    moment_2: Moment,
     indices: Int,
     grad: Float,
     lr: Float,
@@ -225,8 +225,8 @@ def sparse_adam(
 @operator("RowWiseSparseAdam", **SPARSE, ragged_outputs=(3,))
 def row_wise_sparse_adam(
     param: Weight,
-    moment_1: Weight,
-    moment_2: Weight,
+    moment_1: Moment,
+    moment_2: Moment,
     indices: Int,
     grad: Float,
     lr: Float,
@@ -248,8 +248,8 @@ def row_wise_sparse_adam(
 @operator("SmartDecaySparseAdam", **SPARSE)
 def smart_decay_sparse_adam(
     param: Weight,
-    moment_1: Weight,
-    moment_2: Weight,
+    moment_1: Moment,
+    moment_2: Moment,
     last_seen: Int,
     indices: Int,
     grad: Float,
@@ -282,7 +282,7 @@ def smart_decay_sparse_adam(
 @operator("SparseFtrl", **SPARSE)
 def sparse_ftrl(
     param: Weight,
-    n_z: Weight,
+    n_z: Moment,
     indices: Int,
     grad: Float,
     lr: Float | None = None,
@@ -303,7 +303,7 @@ def sparse_ftrl(
 
 @operator("SparseWngrad", **SPARSE)
 def sparse_wngrad(
-    param: Weight, seq_b: Weight, indices: Int, grad: Float, lr: Float, *, epsilon: float = 1e-5, count: Count = None
+    param: Weight, seq_b: Moment, indices: Int, grad: Float, lr: Float, *, epsilon: float = 1e-5, count: Count = None
 ) -> Arrays:
     """Wngrad on the indexed rows."""
 
@@ -318,8 +318,8 @@ def sparse_wngrad(
 @operator("SparseStorm", **SPARSE)
 def sparse_storm(
     param: Weight,
-    moment: Weight,
-    grad_sq_sum: Weight,
+    moment: Moment,
+    grad_sq_sum: Moment,
     grad: Float,
     indices: Int,
     lr: Float,

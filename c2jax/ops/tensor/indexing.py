@@ -23,6 +23,7 @@ __all__ = [
     "gather",
     "one_hot",
     "remove_data_blocks",
+    "sample_as",
     "scatter",
     "scatter_assign",
     "scatter_weighted_sum",
@@ -80,6 +81,13 @@ def boolean_mask(data: Array, mask: Bool) -> tuple[Array, Concrete]:
     require(mask.ndim == 1 and data.shape[:1] == mask.shape, "the mask must have one entry for each row")
     positions = np.flatnonzero(known(mask, "mask")).astype(widest(np.int64))
     return data[positions], positions
+
+
+@operator("SampleAs", host=True)
+def sample_as(x: Array, labels: Int) -> Array:
+    """The rows of x whose label is positive."""
+    require(labels.ndim == 1 and x.shape[:1] == labels.shape, "it needs one label for each row")
+    return x[np.flatnonzero(known(labels, "labels") > 0)]
 
 
 @operator("RemoveDataBlocks", host=True)

@@ -84,9 +84,12 @@ def pad_image(
 
 @operator("SpatialNarrowAs", constant=("like",))
 def spatial_narrow_as(x: Array, like: Array) -> Array:
-    """The top left of x, as high and as wide as the NCHW images `like`."""
-    require(x.ndim in (3, 4) and like.ndim == 4 and len(x) == len(like), "it takes two batches of equal size")
-    height, width = like.shape[2:]
+    """The top left of x, as high and as wide as `like`. Each is NCHW or NHW."""
+    require(x.ndim in (3, 4) and like.ndim in (3, 4), "its inputs must have the dimensions NCHW or NHW")
+    require(x.shape[0] == like.shape[0], "it takes two batches of equal size")
+    if x.ndim == like.ndim == 4:
+        require(x.shape[1] == like.shape[1], "its inputs have {} and {} channels", x.shape[1], like.shape[1])
+    height, width = like.shape[-2:]
     require(x.shape[-2] >= height and x.shape[-1] >= width, "its first input must be at least {}x{}", height, width)
     return x[..., :height, :width]
 

@@ -2,7 +2,9 @@ import jax
 import numpy as np
 import pytest
 
+import c2jax
 from c2jax import ops
+from c2jax.build import Net
 from c2jax.errors import OperatorError
 
 X = np.arange(1, 7, dtype=np.float32).reshape(3, 2, 1)
@@ -74,3 +76,12 @@ def test_normalizing_zeros():
 def test_refuses(call, message):
     with pytest.raises(OperatorError, match=message):
         call()
+
+
+def test_affine_nd_scales_clips_and_trains_only_its_input():
+    built = Net("video")
+    gradients = built.AddGradientOperators([built.AffineNd(["x", "scale", "bias"], "y")])
+    blobs = {"x": np.ones((1, 2, 1, 1, 1), np.float32), "scale": np.float32([2, 3]), "bias": np.float32([1, -1])}
+    after = c2jax.run(built, blobs)
+    assert set(map(str, gradients)) == {"x", "y"}
+    assert after.fetch("y").ravel().tolist() == [3, 2] and after.fetch("x_grad").ravel().tolist() == [2, 3]

@@ -113,3 +113,25 @@ def test_an_index_out_of_range_changes_no_row():
 def test_refusals(call, message):
     with pytest.raises(OperatorError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float64])
+@pytest.mark.parametrize(
+    "update",
+    [
+        op("Adagrad", "w m g lr", "w m"),
+        op("MomentumSGDUpdate", "g m lr w", "g m w", momentum=0.9),
+        op("SparseAdagrad", "w m ids g lr", "w m"),
+        op("RowWiseSparseAdagrad", "w rows ids g lr", "w rows"),
+    ],
+    ids=lambda update: update.type,
+)
+def test_state_that_starts_as_other_zeros_takes_the_parameters_dtype(update, dtype):
+    def trained(dtype):
+        blobs = {"w": TABLE, "g": TABLE, "ids": np.int32([3, 0, 0, 1]), "lr": LR}
+        blobs |= {"m": np.zeros((4, 3), dtype), "rows": np.zeros(4, dtype)}
+        return c2jax.run(net(update, update), c2jax.Workspace(blobs))
+
+    got, want = trained(dtype), trained(np.float32)
+    for name in update.output:
+        assert_allclose(got.fetch(name), want.fetch(name), rtol=1e-5, strict=True)

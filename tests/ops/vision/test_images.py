@@ -46,3 +46,8 @@ def test_the_nearest_pixel_is_found_in_float32():
 def test_refuses(call, message):
     with pytest.raises(OperatorError, match=message):
         call()
+
+
+def test_spatial_narrow_as_refuses_other_channels():
+    with pytest.raises(OperatorError, match="2 and 3 channels"):
+        ops.spatial_narrow_as(np.zeros((1, 2, 4, 4)), np.zeros((1, 3, 2, 2)))

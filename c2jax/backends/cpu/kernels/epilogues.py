@@ -57,6 +57,7 @@ def _clip(layer: Layer, *, min: float | None, max: float | None) -> Layer | None
 
 EPILOGUES: dict[str, Callable[..., Layer | None]] = {
     "AffineChannel": _affine,
+    "AffineNd": _affine,
     "SpatialBN": _batch_norm,
     "Add": _sum,
     "Sum": _sum,

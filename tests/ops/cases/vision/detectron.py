@@ -57,5 +57,7 @@ CASES = [
     case("SoftmaxFocalLoss", floats(1, 6, 1, 3), LABELS, THREE, gamma=2.0, num_classes=3, want=softmax_focal),
     case("GroupSpatialSoftmax", floats(1, 6, 1, 3), num_classes=3, want=lambda x: softmax(x).reshape(x.shape)),
     case("SpatialNarrowAs", floats(1, 4, 5), np.zeros((1, 1, 2, 3)), want=lambda x, _: x[:, :2, :3]),
+    case("SpatialNarrowAs", floats(1, 2, 4, 5), np.zeros((1, 2, 3)), want=lambda x, _: x[..., :2, :3]),
+    case("SampleAs", floats(4, 2), np.int32([2, 0, -1, 1]), want=lambda x, _: x[[0, 3]]),
     case("UpsampleNearest", floats(1, 2, 2, 3), scale=3, want=lambda x: np.kron(x, np.ones((3, 3)))),
 ]
