@@ -51,12 +51,16 @@ class CNNModelHelper(ModelHelper):
     ConvTranspose = brew.conv_transpose
     Dropout = brew.dropout
     FC = brew.fc
+    FC_Decomp = brew.fc_decomp
     GroupConv = brew.group_conv
     GroupConv_Deprecated = brew.group_conv_deprecated
+    ImageInput = brew.image_input
     InstanceNorm = brew.instance_norm
     Iter = brew.iter
     LRN = brew.lrn
     MaxPool = brew.max_pool
+    MaxPoolWithIndex = brew.max_pool_with_index
+    PackedFC = brew.packed_fc
     PRelu = brew.prelu
     Relu = brew.relu
     Softmax = brew.softmax
@@ -64,6 +68,7 @@ class CNNModelHelper(ModelHelper):
     SpatialGN = brew.spatial_gn
     Sum = brew.sum
     Transpose = brew.transpose
+    VideoInput = brew.video_input
 
     XavierInit = property(lambda self: ("XavierFill", {}))
     MSRAInit = property(lambda self: ("MSRAFill", {}))

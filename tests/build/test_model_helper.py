@@ -39,6 +39,8 @@ def argument(op, name):
         (brew.spatial_gn, (4,), {"group": 2}, {"y_s": [4], "y_b": [4]}),
         (brew.instance_norm, (3,), {}, {"y_s": [3], "y_b": [3]}),
         (brew.layer_norm, ([3, 4],), {}, {"y_scale": [3, 4], "y_bias": [3, 4]}),
+        (brew.packed_fc, (2, 3), {}, {"y_w": [3, 2], "y_b": [3]}),
+        (brew.fc_decomp, (2, 3), {}, {"y_u": [3, 5], "y_v": [2, 5], "y_b": [3]}),
         (brew.prelu, (3,), {}, {"y_slope": [3]}),
         (brew.elementwise_linear, (3,), {}, {"y_w": [3], "y_b": [3]}),
     ],

@@ -15,10 +15,13 @@ __all__ = [
     "conv_transpose",
     "elementwise_linear",
     "fc",
+    "fc_decomp",
     "group_conv",
     "group_conv_deprecated",
     "instance_norm",
     "layer_norm",
+    "moments_with_running_stats",
+    "packed_fc",
     "prelu",
     "spatial_bn",
     "spatial_gn",
@@ -56,6 +59,35 @@ def fc(
     if enable_tensor_core:
         kwargs["engine"] = "TENSORCORE"
     return model.net.FC([blob_in, w, b], out, **kwargs)
+
+
+@helper
+def packed_fc(model: ModelHelper, *args: Any, **kwargs: Any) -> Any:
+    """`fc`. Its weights are packed for the processor whenever they are constant."""
+    return fc.__wrapped__(model, *args, **kwargs)  # type: ignore[attr-defined]
+
+
+@helper
+def fc_decomp(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Any,
+    dim_in: int,
+    dim_out: int,
+    rank_approx: int = 5,
+    weight_init: Fill | None = None,
+    bias_init: Fill | None = None,
+    WeightInitializer: Kind = None,
+    BiasInitializer: Kind = None,
+    **kwargs: Any,
+) -> Any:
+    """A fully connected layer of low rank, `x @ v @ u.T + b`, with parameters `<out>_u`, `_v` and `_b`."""
+    out = blob_out or model.net.NextName()
+    u = _param(model, out + "_u", [dim_out, rank_approx], None, weight_init or XAVIER, WeightInitializer)
+    v = _param(model, out + "_v", [dim_in, rank_approx], None, weight_init or XAVIER, WeightInitializer)
+    b = _param(model, out + "_b", [dim_out], None, bias_init or ZERO, BiasInitializer)
+    narrow = model.net.MatMul([blob_in, v], out + "_narrow", axis_a=kwargs.get("axis"))
+    return model.net.FC([narrow, u, b], out, **kwargs)
 
 
 def _engine(
@@ -270,6 +302,24 @@ def spatial_bn(
     if kwargs.get("is_test"):
         return model.net.SpatialBN(inputs, out, order=order, **kwargs)
     return model.net.SpatialBN(inputs, [out, *running, out + "_sm", out + "_siv"], order=order, **kwargs)[0]
+
+
+@helper
+def moments_with_running_stats(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Any,
+    dim_in: int,
+    RunningMeanInitializer: Kind = None,
+    RunningVarianceInitializer: Kind = None,
+    order: str = "NCHW",
+    **kwargs: Any,
+) -> Any:
+    """Each channel's mean and variance, `<out>_sm` and `_sv`. It makes `<out>_rm` and `_riv` for you to update."""
+    out = blob_out or model.net.NextName()
+    _running(model, out, dim_in, (RunningMeanInitializer, RunningVarianceInitializer))
+    axes = [0, 2, 3] if order == "NCHW" else [0, 1, 2]
+    return model.net.Moments(blob_in, [out + "_sm", out + "_sv"], axes=axes, keepdims=False, order=order, **kwargs)
 
 
 @helper

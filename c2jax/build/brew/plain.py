@@ -23,6 +23,7 @@ __all__ = [
     "depth_concat",
     "dropout",
     "fused_8bit_rowwise_quantized_to_float",
+    "image_input",
     "iter",
     "loop",
     "lrn",
@@ -37,6 +38,7 @@ __all__ = [
     "sum",
     "tanh",
     "transpose",
+    "video_input",
 ]
 
 
@@ -46,8 +48,6 @@ def _one_operator(name: str, op_type: str, *, cudnn: bool = False) -> Helper:
     def add(model: ModelHelper, blob_in: Any, blob_out: Any = None, **kwargs: Any) -> Any:
         if cudnn and kwargs.pop("use_cudnn", False):
             kwargs["engine"] = "CUDNN"
-        if kwargs.pop("enable_tensor_core", False):
-            kwargs["engine"] = "TENSORCORE"
         return getattr(model.net, op_type)(blob_in, blob_out, **kwargs)
 
     add.__name__ = add.__qualname__ = name
@@ -57,7 +57,6 @@ def _one_operator(name: str, op_type: str, *, cudnn: bool = False) -> Helper:
 
 arg_min = _one_operator("arg_min", "ArgMin")
 average_pool = _one_operator("average_pool", "AveragePool", cudnn=True)
-batch_mat_mul = _one_operator("batch_mat_mul", "BatchMatMul")
 mat_mul = _one_operator("mat_mul", "MatMul")
 max_pool = _one_operator("max_pool", "MaxPool", cudnn=True)
 reduce_sum = _one_operator("reduce_sum", "ReduceSum")
@@ -70,6 +69,17 @@ sub = _one_operator("sub", "Sub")
 sum = _one_operator("sum", "Sum")
 tanh = _one_operator("tanh", "Tanh", cudnn=True)
 transpose = _one_operator("transpose", "Transpose", cudnn=True)
+video_input = _one_operator("video_input", "VideoInput")
+
+
+@helper
+def batch_mat_mul(
+    model: ModelHelper, blob_in: Any, blob_out: Any, enable_tensor_core: bool = False, **kwargs: Any
+) -> Any:
+    """Adds a BatchMatMul operator."""
+    if enable_tensor_core:
+        kwargs["engine"] = "TENSORCORE"
+    return model.net.BatchMatMul(blob_in, blob_out, **kwargs)
 
 
 @helper
@@ -142,6 +152,26 @@ def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
 def db_input(model: ModelHelper, blobs_out: Sequence[Any], batch_size: int, db: str, db_type: str) -> Any:
     """Reads the next batch of a database of TensorProtos on every run."""
     return ModelHelper.TensorProtosDBInput(model, [], blobs_out, batch_size, db, db_type)
+
+
+@helper
+def image_input(
+    model: ModelHelper,
+    blob_in: Any,
+    blob_out: Sequence[Any],
+    order: str = "NCHW",
+    use_gpu_transform: bool = False,
+    **kwargs: Any,
+) -> Any:
+    """Reads the next batch of images, in the given order, and their labels on every run. It must be told `is_test`."""
+    if "is_test" not in kwargs:
+        raise ModelError("brew.image_input needs is_test=False for training or is_test=True for testing")
+    if order != "NCHW":
+        return model.net.ImageInput(blob_in, blob_out, **kwargs)
+    if use_gpu_transform:  # with which the operator itself puts the channels first
+        return model.net.ImageInput(blob_in, blob_out, use_gpu_transform=1, **kwargs)
+    images, *labels = model.net.ImageInput(blob_in, [blob_out[0] + "_nhwc", *blob_out[1:]], **kwargs)
+    return model.net.NHWC2NCHW(images, blob_out[0]), *labels
 
 
 @helper

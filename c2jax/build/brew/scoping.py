@@ -28,6 +28,11 @@ def arg_scope(single_helper_or_list: Helper | Sequence[Helper], **kwargs: Any) -
         yield
 
 
+def get_current_scope() -> dict[str, dict[str, Any]]:
+    """The default arguments that are in force, by the name of the helper."""
+    return {name: dict(defaults) for name, defaults in _scope.get().items()}
+
+
 def helper(function: Helper) -> Helper:
     """Decorates `function(model, ...)`. A call's arguments win over `arg_scope`'s, and those over the model's."""
     parameters = inspect.signature(function).parameters

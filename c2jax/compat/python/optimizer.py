@@ -7,7 +7,7 @@ import numpy as np
 
 from c2jax.build.optimizer import base, builders, rules
 from c2jax.build.optimizer.builders import LR_INJECTION, builder
-from c2jax.compat.python import workspace
+from c2jax.compat.python import core, scope, utils, workspace  # noqa: F401
 
 AuxOptimizerParams = base.AuxOptimizerParams
 add_weight_decay = builders.add_weight_decay

@@ -5,7 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from c2jax.build.rnn.attention import AttentionType
+from c2jax.build.rnn.attention import (
+    AttentionType,
+    apply_dot_attention,
+    apply_recurrent_attention,
+    apply_regular_attention,
+    apply_soft_coverage_attention,
+)
 from c2jax.build.rnn.base import RNNCell, UnrolledCell
 from c2jax.build.rnn.cells import (
     BasicRNNCell,
@@ -53,6 +59,10 @@ __all__ = [
     "MultiRNNCellInitializer",
     "RNNCell",
     "UnrolledCell",
+    "apply_dot_attention",
+    "apply_recurrent_attention",
+    "apply_regular_attention",
+    "apply_soft_coverage_attention",
     "layered_LSTM",
 ]
 

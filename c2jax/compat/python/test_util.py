@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from c2jax.compat.python import workspace
+from c2jax.compat.python import core, workspace  # noqa: F401
 from c2jax.ir.netdefs import net_of
 
 

@@ -5,6 +5,7 @@ import pdb
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import jax
 import numpy as np
 
 from c2jax.build.core.arguments import MakeArgument
@@ -36,6 +37,7 @@ __all__ = [
     "EnumClassKeyVals",
     "GetContentFromProto",
     "GetContentFromProtoString",
+    "GetGPUMemoryUsageStats",
     "MakeArgument",
     "NumpyArrayToCaffe2Tensor",
     "OpAlmostEqual",
@@ -58,6 +60,13 @@ def ResetBlobs(blobs: Iterable[Any]) -> None:
     """Free the blobs' memory. They stay in the workspace and hold nothing."""
     for blob in blobs:
         current.store().clear(str(blob))
+
+
+def GetGPUMemoryUsageStats() -> dict[str, Any]:
+    """The bytes that JAX has in use on each device, now and at most. It keeps no count for a CPU, which shows 0."""
+    stats = [device.memory_stats() or {} for device in jax.local_devices()]
+    now, peak = (np.array([each.get(key, 0) for each in stats]) for key in ("bytes_in_use", "peak_bytes_in_use"))
+    return {"total_by_gpu": now, "max_by_gpu": peak, "total": now.sum(), "max_total": peak.sum()}
 
 
 def EnumClassKeyVals(cls: type) -> dict[str, str]:

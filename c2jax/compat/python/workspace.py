@@ -19,10 +19,11 @@ from c2jax.compat import current, devices, nets
 from c2jax.compat.costs import Cost, operator_cost
 from c2jax.compat.protos import blob_name, message, net_name, proto_of
 from c2jax.compat.python import _import_c_extension as C
+from c2jax.compat.python import scope, utils  # noqa: F401
 from c2jax.compat.store import Store
 from c2jax.compat.transforms import TRANSFORMS
 from c2jax.errors import Error, listing, near
-from c2jax.proto import NetDef, OperatorDef, TensorProto
+from c2jax.proto import NetDef, OperatorDef, TensorProto, caffe2_pb2  # noqa: F401
 from c2jax.runtime.blobs.deferred import settled
 from c2jax.values import DTYPES, Int8Tensor
 

@@ -1,5 +1,5 @@
 """`caffe2.python.modeling.gradient_clipping`."""
 
-from c2jax.build.clipping import GradientClipping
+from c2jax.build.clipping import GradientClipping, NetModifier
 
-__all__ = ["GradientClipping"]
+__all__ = ["GradientClipping", "NetModifier"]

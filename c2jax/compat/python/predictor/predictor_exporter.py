@@ -8,7 +8,10 @@ from c2jax.build.deploy.predictors import PredictorExportMeta, describe_predicto
 from c2jax.build.net import Net
 from c2jax.build.scopes import CurrentDeviceScope
 from c2jax.compat import current
-from c2jax.compat.python import workspace
+from c2jax.compat.python import core, workspace
+from c2jax.compat.python.predictor import predictor_py_utils as utils
+from c2jax.compat.python.predictor import serde
+from c2jax.compat.python.predictor_constants import predictor_constants
 from c2jax.errors import FormatError, listing
 from c2jax.io.checkpoints import read_checkpoint, write_checkpoint
 from c2jax.io.databases import DBReader
@@ -20,12 +23,16 @@ from c2jax.workspace import read, unwrap
 
 __all__ = [
     "PredictorExportMeta",
+    "core",
     "get_meta_net_def",
     "get_predictor_exporter_helper",
     "load_from_db",
+    "predictor_constants",
     "prepare_prediction_net",
     "save_to_db",
+    "serde",
     "set_model_info",
+    "utils",
 ]
 
 

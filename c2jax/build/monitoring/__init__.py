@@ -1,0 +1,1 @@
+"""Watching a training run: its log, and operators that report on its blobs."""
