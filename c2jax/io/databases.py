@@ -8,16 +8,23 @@ from pathlib import Path
 from types import ModuleType
 
 from c2jax.errors import Error, FormatError
-from c2jax.io import lmdb_backend, minidb
+from c2jax.io import leveldb_backend, lmdb_backend, minidb
 from c2jax.values import HostObject
 
-BACKENDS = {"minidb": minidb, "MiniDB": minidb, "lmdb": lmdb_backend, "LMDB": lmdb_backend}
+BACKENDS = {
+    "minidb": minidb,
+    "MiniDB": minidb,
+    "lmdb": lmdb_backend,
+    "LMDB": lmdb_backend,
+    "leveldb": leveldb_backend,
+    "LevelDB": leveldb_backend,
+}
 """Each has `scan`, `write`, `reopen` and `append`."""
 
 
 def backend(db_type: str) -> ModuleType:
     if db_type not in BACKENDS:
-        raise Error(f"c2jax has no database of type {db_type!r}. Use db_type 'minidb' or 'lmdb'.")
+        raise Error(f"c2jax has no database of type {db_type!r}. Use db_type 'minidb', 'lmdb' or 'leveldb'.")
     return BACKENDS[db_type]
 
 
@@ -30,6 +37,7 @@ class DBReader(HostObject):
     position: bytes = b""  # empty at the start
     num_shards: int = 1
     shard_id: int = 0
+    seed: int | None = None  # of the next batch's random crops, drawn a step early so that it can be decoded ahead
 
     def take(self, count: int) -> tuple[list[tuple[bytes, bytes]], "DBReader"]:
         """The next keys and values, starting over at the end, and the reader that comes after them."""

@@ -61,7 +61,7 @@ def test_names_change_on_the_way():
         (op("Load", "", "weight weight", **DB), "more than once"),
         (op("Load", load_all=1, dbs=["a", "a"], db_type="minidb"), "more than once in a, a"),
         (op("Load", load_all=1, db="absent", db_type="minidb"), "absent"),
-        (op("Save", "x", db="a", db_type="leveldb"), "Use db_type 'minidb' or 'lmdb'"),
+        (op("Save", "x", db="a", db_type="protodb"), "Use db_type 'minidb', 'lmdb' or 'leveldb'"),
         (op("Save", "x", db_type="minidb"), "needs the argument 'db'"),
         (op("Save", "nothing", **DB), "no blob 'nothing'"),
         (op("Checkpoint", "x", **DB), "one int64"),
