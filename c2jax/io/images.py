@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
@@ -28,12 +28,7 @@ def read_image(path: Path, size: tuple[int, int] | None = None, *, alpha: bool =
     With `size`, a height and a width, it is scaled to cover that, and cut to it around the centre.
     """
     with path.open("rb") as file:
-        try:
-            image = _as_rgba(path, Image.open(file, formats=_FORMATS))
-        except UnidentifiedImageError:
-            raise FormatError(f"{path} is not an image in one of the formats {', '.join(_FORMATS)}.") from None
-        except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            raise FormatError(f"{path} cannot be read as an image ({error}). Save or copy it again.") from None
+        image = decode_image(file, str(path))
     image = image if alpha else _flattened(path, image)
     if size is None:
         return image
@@ -41,7 +36,17 @@ def read_image(path: Path, size: tuple[int, int] | None = None, *, alpha: bool =
     return Image.merge(image.mode, [ImageOps.fit(x, size[::-1], Image.Resampling.BILINEAR) for x in image.split()])
 
 
-def _as_rgba(path: Path, stored: ImageFile.ImageFile) -> Image.Image:
+def decode_image(file: BinaryIO, name: str) -> Image.Image:
+    """An image the right way up, as RGBA with 8 bits a channel. Errors call it `name`."""
+    try:
+        return _as_rgba(name, Image.open(file, formats=_FORMATS))
+    except UnidentifiedImageError:
+        raise FormatError(f"{name} is not an image in one of the formats {', '.join(_FORMATS)}.") from None
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise FormatError(f"{name} cannot be read as an image ({error}). Save or copy it again.") from None
+
+
+def _as_rgba(name: str, stored: ImageFile.ImageFile) -> Image.Image:
     clear, tags = stored.info.get("transparency"), getattr(stored, "tag_v2", {})
     if stored.format == "PNG" and stored.tile and clear is not None and (scale := _TO_8_BITS.get(stored.tile[0][3])):
         stored.info["transparency"] = scale(clear)
@@ -52,7 +57,7 @@ def _as_rgba(path: Path, stored: ImageFile.ImageFile) -> Image.Image:
         grey = 255 - grey if tags.get(ExifTags.Base.PhotometricInterpretation) == _WHITE_IS_ZERO else grey
         image = Image.fromarray(np.dstack([grey, 255 * np.not_equal(deep, -1 if clear is None else clear)]).astype("B"))
     elif image.mode in ("I", "F"):
-        raise FormatError(f"{path} has 32-bit pixels, whose range is unknown. Save them as a .npy file.")
+        raise FormatError(f"{name} has 32-bit pixels, whose range is unknown. Save them as a .npy file.")
     return image.convert("RGBA")
 
 

@@ -3,4 +3,4 @@
 One that runs code or touches a file must be `unsafe`, so that an untrusted model cannot use it.
 """
 
-from c2jax.io.operators import datasets, logs, records, saving, stats, text_files, utilities  # noqa: F401
+from c2jax.io.operators import datasets, logs, media, records, saving, stats, text_files, utilities  # noqa: F401
