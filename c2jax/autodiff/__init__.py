@@ -2,7 +2,7 @@
 
 `gradients` and `check`, with its `probes`, take a whole net. `generic`, `pairing` and `control` link the gradient
 operators inside a net: they find the `forward` node, and make its pullback (`c2jax.ops.pullback`).
-Writing those operators is the job of `build.backward`.
+One that has no such node runs `alone`, by its `layouts`. Writing those operators is the job of `build.backward`.
 """
 
 from c2jax.autodiff import control, generic, pairing  # noqa: F401  (they fill the table)

@@ -20,7 +20,7 @@ def claim_forward(
 ) -> Node:
     """The likeliest node that fits. Among equals it is one that is not answered yet, and then the latest."""
     own = sorted((node for kind in types for node in linker.by_type[kind]), key=lambda node: node.site.index)
-    candidates = [node for node in reversed([*linker.earlier, *own]) if node.site.type in types and fits(node)]
+    candidates = [node for node in reversed([*(linker.earlier or ()), *own]) if node.site.type in types and fits(node)]
     if not candidates:
         raise no_forward(f"{' or '.join(types)} operator on these blobs")
     forward = max(candidates, key=lambda node: (likelihood(node), node not in linker.answered))

@@ -88,7 +88,7 @@ def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
 
     found = alike(linker.by_type[kind])
     if len(found) <= back:  # a test net may have run since, with the same blobs but other arguments
-        found += sorted(alike(linker.earlier), key=lambda node: not same_arguments(node, op))
+        found += sorted(alike(linker.earlier or ()), key=lambda node: not same_arguments(node, op))
     if len(found) <= back:
         raise no_forward(f"{op.type} operator from {list(op.input)} to {list(op.output)}")
     return found[back]

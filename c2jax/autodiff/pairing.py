@@ -2,6 +2,7 @@
 
 A gradient operator lists some of its forward operator's inputs and outputs, and the cotangents. So the
 inputs that the forward operator does not name are the cotangents, and only the irregular need a table.
+One that finds no forward operator runs `alone`.
 """
 
 import re
@@ -10,10 +11,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
+from c2jax.autodiff.alone import link_alone, runs_alone
 from c2jax.autodiff.forward import claim_forward, same_arguments
 from c2jax.errors import OperatorError
 from c2jax.ir.graph import Node, Site
-from c2jax.ir.link import Linker
+from c2jax.ir.link import Linker, NeedsEarlierRunError
 from c2jax.ir.table import ANY_GRADIENT, Operator, register
 from c2jax.ops.pullback import PULLBACK
 from c2jax.ops.registry import function_for
@@ -76,7 +78,12 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
     def seeded(node: Node) -> Sequence[int]:
         return pairing.cotangents or range(len(node.site.outputs))
 
+    own = function_for(pairing.forward[0])
+    is_enough = runs_alone(op.type) and own is not None and own.name == pairing.forward[0]  # and not a user's
+
     def fits(node: Node) -> bool:
+        if is_enough and node.outputs and node.outputs[0].run and not same_arguments(node, op):
+            return False  # an earlier run of another operator, which may share no blob with this one
         return len(cotangents(node)) == len(seeded(node)) > 0 and len(node.site.outputs) > max(seeded(node))
 
     def likelihood(node: Node) -> tuple[bool, ...]:
@@ -86,7 +93,12 @@ def _link(pairing: Pairing, linker: Linker, site: Site, op: OperatorDef) -> Node
         gives = any(_named_after(blob, name) for blob in node.site.inputs for name in op.output)
         return same_arguments(node, op), takes, gives
 
-    forward = claim_forward(linker, pairing.forward, fits, likelihood)
+    try:
+        forward = claim_forward(linker, pairing.forward, fits, likelihood)
+    except NeedsEarlierRunError:
+        if linker.awaits_earlier or not (own and is_enough):
+            raise
+        return link_alone(linker, site, op, own, pairing.gradients)
     slots = pairing.gradients(len(forward.site.inputs))
     if len(op.output) > len(slots):
         raise OperatorError(f"it names {len(op.output)} gradients, but its forward operator has {len(slots)}")

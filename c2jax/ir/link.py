@@ -36,7 +36,7 @@ class Linker:
     """A graph in the making. Each operator's `link` reads and writes its blobs through this."""
 
     net: NetDef
-    earlier: Sequence[Node] = ()  # nodes of earlier runs on the same workspace
+    earlier: Sequence[Node] | None = None  # nodes of earlier runs on the same workspace, once those are known
     strict: bool = True  # whether a malformed operator raises, or becomes a `MALFORMED` node
     parent: "Linker | None" = None  # of the net that holds this one
     argument: str = ""  # the argument in which it does
@@ -45,6 +45,11 @@ class Linker:
     by_type: defaultdict[str, list[Node]] = field(default_factory=lambda: defaultdict(list))
     final: dict[str, Var] = field(default_factory=dict)
     answered: set[Node] = field(default_factory=set)  # forward nodes that a gradient operator was paired with
+
+    @property
+    def awaits_earlier(self) -> bool:
+        """Whether the net will be linked again, with the earlier runs, after a `NeedsEarlierRunError`."""
+        return self.parent.awaits_earlier if self.parent else self.earlier is None
 
     def read(self, names: Iterable[str]) -> tuple[Var, ...]:
         return tuple(self.final.setdefault(name, Var(name)) for name in names)
@@ -81,7 +86,7 @@ class Linker:
 
 
 def link(net: NetDef, *, strict: bool = True) -> Graph:
-    return Linker(net, strict=strict).link()
+    return Linker(net, (), strict).link()
 
 
 def require_known(nodes: Sequence[Node]) -> None:

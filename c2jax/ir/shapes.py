@@ -62,7 +62,7 @@ class Inferred:
 
 def infer_shapes(net: NetDef, known: Mapping[str, Value | ShapeDtypeStruct | None]) -> Iterator[Inferred]:
     """The outputs of each operator in turn, from the values or the shapes of the blobs that the net reads."""
-    linker, types = Linker(net, strict=False), Types({Var(name): value for name, value in known.items()}, {})
+    linker, types = Linker(net, (), strict=False), Types({Var(name): value for name, value in known.items()}, {})
     for node in map(linker.add, range(len(net.op))):
         _infer_node(node, types)
         error = str(types.errors[node]) if node in types.errors else None

@@ -71,9 +71,9 @@ def test_operators_that_take_only_the_cotangent_find_their_own_forward_operator(
     assert (ws["a0"], ws["b0"]) == (0.5, 0.25)
 
 
-def test_a_gradient_operator_needs_its_forward_operator():
-    with pytest.raises(OperatorError, match=r"ReluGradient\('y', 'y_grad'\).*no Relu operator.*run it first"):
-        run(net(op("ReluGradient", "y y_grad", "x_grad")), {"y": [1.0], "y_grad": [1.0]})
+def test_a_gradient_operator_that_cannot_run_alone_needs_its_forward_operator():
+    with pytest.raises(OperatorError, match=r"LengthsTopKGradient\('n', .*no LengthsTopK operator.*run it first"):
+        run(net(op("LengthsTopKGradient", "n at y_grad", "x_grad", k=1)), {"n": [1], "at": [[0]], "y_grad": [[1.0]]})
 
 
 @pytest.mark.usefixtures("compiled")

@@ -168,12 +168,24 @@ def tile(
     axis: int | None = None,
 ) -> Array:
     """`tiles` copies of x, joined along `axis`. Either may be an input; an int64 count alone means axis 0."""
+    copies, along = tiling(x.ndim, tiles_input, axis_input, tiles=tiles, axis=axis)
+    return _repeat(x, [copies if i == along else 1 for i in range(x.ndim)])
+
+
+def tiling(
+    ndim: int,
+    tiles_input: Concrete | None = None,
+    axis_input: Concrete | None = None,
+    *,
+    tiles: int | None,
+    axis: int | None,
+) -> tuple[int, int]:
+    """How many copies Tile makes, and along which axis."""
     copies, axes = _integers("tiles", tiles_input, tiles), _integers("axis", axis_input, axis)
     require(len(copies) == len(axes) == 1, "tiles {} and axis {} must be one number each", copies, axes)
     # Published models rely on this: Caffe2 ignores the argument `axis` if the count is an int64 input.
     wide = tiles_input is not None and tiles_input.dtype == np.int64 and axis_input is None
-    along = axis_of(0 if wide else axes[0], x.ndim)
-    return _repeat(x, [copies[0] if i == along else 1 for i in range(x.ndim)])
+    return copies[0], axis_of(0 if wide else axes[0], ndim)
 
 
 @operator("NumpyTile", static=("repeats",), strings=True)
