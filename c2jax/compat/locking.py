@@ -1,9 +1,14 @@
 """What keeps a run atomic: against other threads, and against Ctrl-C."""
 
+import atexit
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from weakref import WeakSet
+
+_LONGEST_RUN, _LONGEST_FEED = 10, 0.05  # seconds that are allowed at exit. FeedBlob copies before it takes the lock
 
 
 class Lock:
@@ -17,6 +22,7 @@ class Lock:
         self._held, self._next = threading.RLock(), threading.Lock()
         self._holder: int | None = None
         self.depth = 0
+        _locks.add(self)
 
     def __enter__(self) -> None:
         if self._holder == threading.get_ident():
@@ -33,6 +39,36 @@ class Lock:
             self._holder = None
         self._held.release()
 
+    def keep(self, seconds: float) -> None:
+        """Take it for good, if it comes free in time."""
+        if self._held.acquire(timeout=seconds):
+            self._holder, self.depth = threading.get_ident(), self.depth + 1
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Its holder lets others have it for the block, and gets it back even after Ctrl-C."""
+        depth = self.depth
+        try:
+            for _ in range(depth):
+                self.__exit__()
+            yield
+        finally:
+            with uninterrupted():
+                while self._holder != threading.get_ident() or self.depth < depth:
+                    self.__enter__()
+
+
+_locks = WeakSet[Lock]()
+
+
+@atexit.register
+def _stop_daemons() -> None:
+    """Python ends a daemon thread wherever it is, and inside JAX that crashes. So make loaders wait for a lock."""
+    if any(thread.daemon for thread in threading.enumerate()):
+        for lock in list(_locks):
+            lock.keep(_LONGEST_RUN)
+        time.sleep(_LONGEST_FEED)
+
 
 @contextmanager
 def uninterrupted() -> Iterator[None]:
@@ -48,3 +84,8 @@ def uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, previous)
         if pending:
             signal.raise_signal(signal.SIGINT)
+
+
+def has_own_handler() -> bool:
+    """Whether the script has set a function to answer Ctrl-C."""
+    return callable(handler := signal.getsignal(signal.SIGINT)) and handler is not signal.default_int_handler

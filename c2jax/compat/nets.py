@@ -2,17 +2,20 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from copy import deepcopy
+from itertools import groupby
 from threading import Thread
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
 from c2jax.build import reruns
 from c2jax.build.execution.plans import ExecutionStep, Plan
 from c2jax.compat import devices
+from c2jax.compat.locking import has_own_handler, uninterrupted
 from c2jax.compat.protos import message
 from c2jax.compat.store import Store
 from c2jax.devices import find_device
@@ -23,7 +26,20 @@ from c2jax.modes import choosing, steady
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import PlanDef
 from c2jax.runtime import plan_defs
-from c2jax.runtime.spans import Span, steps_of
+from c2jax.runtime.spans import Span, Step, steps_of
+
+
+class _Part(NamedTuple):
+    """Steps that run atomically. What a queue operator does cannot be undone, so a net is cut around those."""
+
+    steps: Sequence[Step]
+    reads: frozenset[str] | None  # None if that cannot be told
+    queues: bool
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], queues: bool) -> "_Part":
+        whole = steps[0].graph if isinstance(steps[0], Span) and not steps[1:] else None
+        return cls(steps, frozenset(var.name for var in whole.inputs) if whole else None, queues)
 
 
 class Net:
@@ -32,20 +48,29 @@ class Net:
     def __init__(self, store: Store, proto: NetDef, is_lazy: bool = False) -> None:
         """A net that `is_lazy` stores only the inner blobs that the script has read before."""
         self.store, self.proto = store, deepcopy(proto)  # later changes to the caller's net do not count
-        first, *others = self._steps = steps_of(self.proto, own_state=True)
-        whole = first.graph if isinstance(first, Span) and not others else None
-        self._reads = frozenset(var.name for var in whole.inputs) if whole else None  # None if that cannot be told
+        runs = groupby(steps_of(self.proto, own_state=True), lambda step: isinstance(step, Span) and step.queues)
+        self._parts = [_Part.of([*steps], queues) for queues, steps in runs]
         self._seeded: dict[int, Any] = {}
         self._is_lazy = is_lazy
         self._gpu = devices.gpu_of(self.proto)
 
     def run(self) -> None:
+        with self.store.lock:
+            if len(self._parts) == 1:
+                self._run(self._parts[0])
+                return
+            for part in self._parts:
+                # A script's own handler of Ctrl-C may wait for its loader threads, which may be waiting for the lock.
+                with uninterrupted() if not part.queues and has_own_handler() else nullcontext():
+                    self._run(part)
+
+    def _run(self, part: _Part) -> None:
         if self._gpu is None:
-            self.store.run(self._steps, self._reads, self._seeded, self._is_lazy)
+            self.store.run(part.steps, part.reads, self._seeded, self._is_lazy)
             return
-        with self.store.lock, targeting(TARGET.get()._replace(device=self._gpu, mesh=None)):
-            self.store.move(self._reads or (), self._gpu)
-            self.store.run(self._steps, self._reads, self._seeded, is_lazy=False)
+        with targeting(TARGET.get()._replace(device=self._gpu, mesh=None)):
+            self.store.move(part.reads or (), self._gpu)
+            self.store.run(part.steps, part.reads, self._seeded, is_lazy=False)
             self.store.move(devices.copied_to_cpu(self.proto), find_device("cpu"))
 
 

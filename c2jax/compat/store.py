@@ -8,12 +8,14 @@ from collections import ChainMap
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from threading import Event
 from typing import Any, Protocol
 
 import jax
 import numpy as np
 
 from c2jax.backends.sharded.placement import gathered_on
+from c2jax.compat.journal import Journal
 from c2jax.compat.locking import Lock, uninterrupted
 from c2jax.devices import Device
 from c2jax.errors import MissingBlobError, near
@@ -50,6 +52,7 @@ class Store:
         self.values: dict[str, Value] = {}
         self.unset: set[str] = set()  # blobs that were created and hold nothing yet
         self.views: dict[str, View] = {}
+        self.updaters: dict[str, tuple[int, Event]] = {}  # the thread whose waiting operator updates a blob, till when
         self.nets: dict[str, Any] = {}
         self.tapes: dict[bytes, Any] = {}
         self.trim_credit: float = 0
@@ -59,7 +62,7 @@ class Store:
 
     def __contains__(self, name: str) -> bool:
         with self.lock:
-            home = self._home(name)
+            home = self.home(name)
             return name in home.values or name in home.unset
 
     def local_names(self) -> list[str]:
@@ -77,7 +80,7 @@ class Store:
     def clear(self, name: str) -> None:
         with self.lock:
             self.peek(name)
-            home = self._home(name)
+            home = self.home(name)
             home.remove(name)
             home.unset.add(name)
 
@@ -90,7 +93,7 @@ class Store:
     def put(self, name: str, value: Value, view: View | None = None, is_new: bool = False) -> None:
         """Nothing else can reach a value that `is_new`."""
         with self.lock:
-            home = self._home(name)
+            home = self.home(name)
             home.values[name] = value
             home.unset.discard(name)
             home.views.pop(name, None)
@@ -103,7 +106,7 @@ class Store:
         """Put these blobs on a device, to stay. One that shares a caller's memory stays with that."""
         with self.lock:
             for name in names:
-                if isinstance(value := settle(name, self._home(name).values.get(name)), jax.Array) and not self.view(
+                if isinstance(value := settle(name, self.home(name).values.get(name)), jax.Array) and not self.view(
                     name
                 ):
                     self.put(name, gathered_on(device, {Var(name): value})[Var(name)])
@@ -111,7 +114,7 @@ class Store:
     def peek(self, name: str) -> Value | None:
         """A blob's value, or None if it holds nothing. The next run may delete it: hold the lock, and keep a copy."""
         with self.lock:
-            home = self._home(name)
+            home = self.home(name)
             if name in home.views:
                 return home.views[name].read()
             if name in home.values:
@@ -129,7 +132,7 @@ class Store:
             return copied(value)
 
     def view(self, name: str) -> View | None:
-        return self._home(name).views.get(name)
+        return self.home(name).views.get(name)
 
     def snapshot(self) -> Workspace:
         """The contents as an immutable workspace, which no later run invalidates."""
@@ -147,8 +150,8 @@ class Store:
             before, after = dict(self.state(()).blobs), unwrap(workspace)
             self.owned.lend(after.blobs.values())
             for name in before.keys() - after.blobs.keys():
-                self._home(name).remove(name)
-            self._absorb(after._replace(blobs={n: x for n, x in after.blobs.items() if x is not before.get(n)}))
+                self.home(name).remove(name)
+            self.absorb(after._replace(blobs={n: x for n, x in after.blobs.items() if x is not before.get(n)}))
 
     def state(self, reads: Collection[str] | None = None) -> State:
         """The contents, not copied, and some of them `Deferred`.
@@ -164,26 +167,42 @@ class Store:
         blobs: Any = ChainMap(*layers) if layers[1:] else layers[0]
         return State(blobs, {DEFAULT_STREAM: self.stream}, self.tapes, self.trim_credit)
 
-    def run(self, steps: Sequence[Step], reads: Collection[str] | None, seeded: dict[int, Any], is_lazy: bool) -> None:
-        """Run a net atomically: if it raises, nothing changes. `seeded` holds its own random streams."""
-        with self.lock:
-            if self.lock.depth > 1:  # a Python operator runs a net, while the outer net still holds its inputs
-                self.owned.share_all()
-            before = self.state(reads)
-            before.streams.update(seeded)
-            if is_lazy and self.owned.lent:  # a replay could not count on such inputs
-                is_lazy = not self.owned.has_lent(settle(name, before.blobs.get(name)) for name in reads or ())
-            if after := repeat_steps(steps, before, Wishes(None, False, self.owned, is_lazy)):
-                self._absorb(after)
-            else:
-                with ExitStack() as stack:
-                    stack.callback(root_folder.reset, root_folder.set(self.root_folder))
-                    owned = replace(self.owned, on_commit=lambda: stack.enter_context(uninterrupted()))
-                    self._absorb(after := run_steps(steps, before, Wishes(owned=owned, is_lazy=is_lazy)))
-            if len(after.streams) > 1:
-                seeded.update((seed, stream) for seed, stream in after.streams.items() if seed != DEFAULT_STREAM)
+    def contents(self) -> dict[str, Value]:
+        """`held` of every blob."""
+        return self.parent.contents() | self.values if self.parent else dict(self.values)
 
-    def _absorb(self, changes: State) -> None:
+    def held(self, name: str) -> Value | None:
+        """A blob's value as it is stored, which may be `Deferred`."""
+        return self.home(name).values.get(name)
+
+    def run(self, steps: Sequence[Step], reads: Collection[str] | None, seeded: dict[int, Any], is_lazy: bool) -> None:
+        """Run a net atomically: if it raises, nothing changes, unless it has used a queue.
+
+        The caller holds the lock, once. `seeded` holds the net's own random streams.
+        """
+        if self.lock.depth > 1:  # a hook runs a net, while the outer net still holds its inputs
+            self.owned.share_all()
+        before = self.state(reads)
+        before.streams.update(seeded)
+        if is_lazy and self.owned.lent:  # a replay could not count on such inputs
+            is_lazy = not self.owned.has_lent(settle(name, before.blobs.get(name)) for name in reads or ())
+        if after := repeat_steps(steps, before, Wishes(None, False, self.owned, is_lazy)):
+            self.absorb(after)
+        else:
+            with ExitStack() as stack:
+                stack.callback(root_folder.reset, root_folder.set(self.root_folder))
+                owned = replace(self.owned, on_commit=lambda: stack.enter_context(uninterrupted()))
+                journal = Journal(self, reads, seeded)
+                try:
+                    after = run_steps(steps, before, Wishes(owned=owned, is_lazy=is_lazy, shared=journal))
+                except BaseException:
+                    journal.undo()
+                    raise
+                self.absorb(after)
+        if len(after.streams) > 1:
+            seeded.update((seed, stream) for seed, stream in after.streams.items() if seed != DEFAULT_STREAM)
+
+    def absorb(self, changes: State) -> None:
         is_plain = not self.views and changes.blobs.keys() <= self.values.keys()  # as in each step but the first
         if is_plain:
             self.values.update(changes.blobs)
@@ -200,10 +219,10 @@ class Store:
         if self.parent:
             yield from self.parent._lineage()
 
-    def _home(self, name: str) -> Store:
+    def home(self, name: str) -> Store:
         """The store that has this blob, or else the one that would get it."""
         if self.parent and name not in self.values and name not in self.unset and name in self.parent:
-            return self.parent._home(name)
+            return self.parent.home(name)
         return self
 
 

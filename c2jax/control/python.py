@@ -130,11 +130,19 @@ class _Instance:
         blobs = Blobs(values)
         tensors = [blobs[name] for name in self.inputs], [blobs.setdefault(name, Tensor()) for name in self.outputs]
         self.function(*tensors, *[blobs] * self.takes_workspace)
-        return {name: admit(name, blobs[name].data) for name in (blobs if self.takes_workspace else self.outputs)}
+        changed = [name for name in blobs if self.takes_workspace and not _equal(blobs[name].data, values.get(name))]
+        return {name: admit(name, blobs[name].data) for name in (*changed, *self.outputs)}
+
+
+def _equal(copy: Any, original: Value) -> bool:
+    """A blob that was only read is not written back, since another thread may have fed it meanwhile."""
+    if not (isinstance(copy, np.ndarray) and isinstance(original, jax.Array | np.ndarray)):
+        return copy is original
+    return (copy.shape, copy.dtype) == (original.shape, original.dtype) and copy.tobytes() == original.tobytes()
 
 
 class Python(table.Operator):
-    declared = Traits(host=True, unsafe=True, stateful=True, transparent=True)
+    declared = Traits(host=True, unsafe=True, stateful=True, waits=True, transparent=True)
 
     def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
         arguments = {"instance": _Instance(op, linker.state), "varied": chosen(op, "grad_input_indices", len(op.input))}

@@ -145,8 +145,9 @@ class Control(Operator):
 
     def traits(self, node: Node) -> Traits:
         interface = {name: node.arguments[name] for name in ("static", "constant", "optional", "host")}
-        unsafe = any(inner.traits.unsafe for graph in node.subgraphs.values() for inner in graph.nodes)
-        return replace(self.declared, **interface, unsafe=unsafe)
+        inner = [each.traits for graph in node.subgraphs.values() for each in graph.nodes]
+        unsafe, waits = any(each.unsafe for each in inner), any(each.waits for each in inner)
+        return replace(self.declared, **interface, unsafe=unsafe, waits=waits)
 
     def call(self, node: Node, *inputs: Value, count: Any = None) -> Sequence[Value]:
         final = (frame := frame_of(node, inputs)) | self.run(node, frame)

@@ -26,13 +26,6 @@ ABSENT = (
         "Call `jax.distributed.initialize`",
     ),
     Absent(
-        "CloseBlobsQueue CloseRebatchingQueue CreateBlobsQueue CreateBlobsQueueDB CreateRebatchingQueue DequeueBlobs "
-        "DequeueRebatchingQueue EnqueueBlobs EnqueueRebatchingQueue SafeDequeueBlobs SafeEnqueueBlobs "
-        "WeightedSampleDequeueBlobs",
-        "It waits on a queue between threads, and nets on one workspace never overlap",
-        "Load batches in Python and feed them, or read a database with TensorProtosDBInput",
-    ),
-    Absent(
         "UnsafeCoalesce",
         "It makes blobs share memory, and arrays never change",
         "Remove it, since XLA fuses small operations, or use Concat for a copy",

@@ -67,5 +67,9 @@ class Traits:
     """XLA would not merge a repeat of its work, so its pullback shares that work."""
     stateful: bool = False
     """Its node keeps Python state from one run to the next, so two nets must not share that node."""
+    waits: bool = False
+    """It may wait for another thread, so a script's workspace is free for others while it runs."""
+    queues: bool = False
+    """It uses a queue, and is kept apart from the operators around it, which may then run as one program."""
     transparent: bool = False
     """Its errors already say where they arose, and pass on as they are."""

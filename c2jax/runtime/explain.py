@@ -48,7 +48,7 @@ def explain_net(net: NetDef, state: State, keep: Collection[str] | None, donate:
             if step.graph and step.taped:
                 taped = tape.Tape(step.graph.nodes, given | results, step.operators, step.size)
                 state = state._replace(tapes=state.tapes | {step.digest: taped})
-            blobs, index = state.blobs | {var.name: x for var, x in results.items()}, step.indices.stop
+            blobs, index = state.blobs | {var.name: x for var, x in results.items()}, index + len(step.indices)
         else:
             op, anything = net.op[index], dict.fromkeys(name for later in net.op[index:] for name in later.input)
             blobs = anything | state.blobs | dict.fromkeys(op.output)  # Load need not name what it writes

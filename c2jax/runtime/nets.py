@@ -19,7 +19,8 @@ from c2jax.runtime.debugging import OBSERVER
 from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
 from c2jax.runtime.repeats import repeat_of
-from c2jax.runtime.spans import Span, Step
+from c2jax.runtime.spans import Alone, Span, Step
+from c2jax.runtime.waiting import Pauses, Shared
 from c2jax.values import Value
 from c2jax.workspace import State, Workspace, advanced, read, unused_stream, unwrap, wrap
 
@@ -37,29 +38,43 @@ class Wishes(NamedTuple):
     """It may update those that a store owns, once the run can no longer fail. It may also leave `Deferred` blobs."""
     is_lazy: bool = False
     """Among those may be the blobs that nobody has read so far."""
+    shared: Shared | None = None
+    """Other threads may use this workspace while an operator waits."""
 
 
 def run_steps(steps: Sequence[Step], state: State, wishes: Wishes) -> State:
     """The state after a run, with only the blobs that changed. Its cost does not grow with the number of others."""
     written: dict[str, Value] = {}
-    owned, blobs = wishes.owned, cast(Any, ChainMap(written, state.blobs))
+    owned, shared = wishes.owned, wishes.shared
     # An earlier step must not donate, or a failed Save would take the weights with it.
     last = wishes if len(steps) == 1 else wishes._replace(keep=None, is_lazy=False)
     for step in steps:
-        now = state._replace(blobs=blobs) if written else state
+        now = state._replace(blobs=cast(Any, ChainMap(written, state.blobs))) if written else state
         if owned and not (isinstance(step, Span) and step.graph):
             now = tape.refreshed(now)
         if isinstance(step, Span):
-            after = _run_span(step, now, last if step is steps[-1] else Wishes(), owned)
+            after = _run_span(step, now, last if step is steps[-1] else Wishes(shared=shared), owned, written)
         else:
-            if owned:
-                owned.share_all()
-            before = settled(blobs)
-            after = unwrap(Workspace(step(wrap(now._replace(blobs=before)))))
-            after = after._replace(blobs={n: x for n, x in after.blobs.items() if x is not before.get(n)})
+            after = _run_alone(step, now, wishes, written)
         written |= after.blobs
-        state = after._replace(blobs=state.blobs)
+        state = after._replace(blobs=(shared.state() if shared and step is not steps[-1] else state).blobs)
     return state._replace(blobs=written)
+
+
+def _run_alone(step: Alone, state: State, wishes: Wishes, unstored: dict[str, Value]) -> State:
+    if wishes.owned:
+        wishes.owned.share_all()
+    before = settled(state.blobs)
+    workspace = wrap(state._replace(blobs=before))
+    if step.waits and (shared := wishes.shared):
+        shared.store(state._replace(blobs=dict(unstored)))
+        unstored.clear()
+        with shared.released(()):
+            after = unwrap(step.action(workspace))
+        after = shared.state()._replace(blobs=after.blobs)
+    else:
+        after = unwrap(Workspace(step.action(workspace)))
+    return after._replace(blobs={name: x for name, x in after.blobs.items() if x is not before.get(name)})
 
 
 def repeat_steps(steps: Sequence[Step], state: State, wishes: Wishes) -> State | None:
@@ -105,13 +120,18 @@ def _prepare(span: Span, state: State, wishes: Wishes) -> tuple[Program, dict[Va
     return prepare(graph, given, donate=updated, atomic=True, defer=True), given, wanted, unread
 
 
-def _run_span(span: Span, state: State, wishes: Wishes, owned: Ownership | None) -> State:
+def _run_span(span: Span, state: State, wishes: Wishes, owned: Ownership | None, unstored: dict[str, Value]) -> State:
     program, given, wanted, unread = _prepare(span, state, wishes)
     moved: dict[Var, Value] = {}
     if (target := TARGET.get()).device or target.mesh:  # what it reads stays there
         given, before = program.place(given, target), given
         moved = {var: x for var, x in given.items() if var == Var(var.name) and x is not before[var]}
-    results = program(given, owned.before_donating if owned else None)
+    # Tapes know a blob by its identity, so this run's must hold what the store does.
+    held = {var: x for var in given if isinstance(x := state.blobs.get(var.name), Deferred) and var == Var(var.name)}
+    pauses = wishes.shared and Pauses(wishes.shared, wanted, state, unstored)
+    results = program(given, owned.before_donating if owned else None, pauses)
+    if pauses and pauses.reread:
+        given, held = given | pauses.reread, {var: x for var, x in held.items() if var not in pauses.reread}
     gradients = without_bag_gradients(wanted, given)[1] if owned and not unread and not program.is_observed else []
     if span.graph and not gradients and (repeat := repeat_of(wanted, program, given, results)):
         span.repeats[id(wanted), wishes.donate, wishes.owned is None] = repeat
@@ -121,9 +141,13 @@ def _run_span(span: Span, state: State, wishes: Wishes, owned: Ownership | None)
         results |= {each.rows: each.deferred(given | results, owned) for each in gradients}
         if unread:
             results |= dict.fromkeys(unread, _replay(span, tuple(given), list(given.values()), owned))
-        # Tapes know a blob by its identity, so this one must hold what the store does.
-        held = {var: state.blobs.get(var.name) for var in given if var == Var(var.name)}
-        given |= {var: x for var, x in held.items() if isinstance(x, Deferred)}
+        given |= held
+    if wishes.shared and pauses and pauses.happened:  # the inputs stay where they were, as they may have been fed
+        results |= {var: x for var, x in pauses.stored.items() if var in results}
+        now = wishes.shared.state()
+        after = _after(span, now, given, given.values(), results, results.values())
+        stored = {var.name for var in results if var in pauses.stored}
+        return after._replace(blobs={n: x for n, x in after.blobs.items() if n not in stored}, streams=now.streams)
     results = moved | results
     return _after(span, state, given, given.values(), results, results.values())
 

@@ -14,6 +14,7 @@ import numpy as np
 from c2jax.errors import BlobError, Error, near
 from c2jax.proto import NetDef
 from c2jax.proto.caffe2_pb2 import ExecutionStep, PlanDef
+from c2jax.runtime.waiting import CANCELLED
 from c2jax.values import describe
 
 RunNet: TypeAlias = Callable[[NetDef], Any]
@@ -26,7 +27,7 @@ def run_plan(plan: PlanDef, run_net: RunNet, fetch: Fetch, nest: Nest | None = N
 
     `fetch` raises KeyError for a missing blob. `nest` gives the callbacks of a new workspace that sees
     the blobs of this one, for steps with `create_workspace`; without it, such steps share this one.
-    The first error in any thread stops all steps before their next net, and is raised.
+    The first error in any thread stops all steps, before their next net or where they wait on a queue, and is raised.
     """
     nets: dict[str, NetDef] = {}
     for net in plan.network:
@@ -36,10 +37,14 @@ def run_plan(plan: PlanDef, run_net: RunNet, fetch: Fetch, nest: Nest | None = N
         if fault := _fault(step, nets):
             raise Error(f"Plan {plan.name!r}, step {step.name!r}: {fault}.")
     runner = _Runner(nets, run_net, fetch, nest)
-    for step in plan.execution_step:
-        runner.run(step)
-        if runner.failures:
-            raise runner.failures[0]
+    token = CANCELLED.set(lambda: bool(runner.failures))
+    try:
+        for step in plan.execution_step:
+            runner.run(step)
+            if runner.failures:
+                raise runner.failures[0]
+    finally:
+        CANCELLED.reset(token)
 
 
 def _within(steps: Iterable[ExecutionStep]) -> Iterator[ExecutionStep]:
@@ -127,19 +132,20 @@ class _Runner:
     def _threads(self, jobs: list[Callable[[], Any]]) -> Iterator[None]:
         """Start the jobs, and wait for them at the end of the block."""
 
-        def guarded(job: Callable[[], Any]) -> None:
+        def guarded(job: Callable[[], Any], ended: threading.Event) -> None:
             try:
                 job()
             except BaseException as error:
                 self.failures.append(error)
+            ended.set()
 
         def wait() -> None:
-            for thread in threads:
-                thread.join()
+            for ended in ends:  # before Python 3.13, a `join` that Ctrl-C interrupts marks its thread as ended
+                ended.wait()
 
-        threads = [threading.Thread(target=contextvars.copy_context().run, args=(guarded, job)) for job in jobs]
-        for thread in threads:
-            thread.start()
+        ends = [threading.Event() for _ in jobs]
+        for job, ended in zip(jobs, ends, strict=True):
+            threading.Thread(target=contextvars.copy_context().run, args=(guarded, job, ended)).start()
         try:
             yield
             wait()

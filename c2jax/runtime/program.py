@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 
@@ -22,10 +22,12 @@ from c2jax.ir.shapes import abstract, infer
 from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import Target, targeting
 from c2jax.modes import choosing
+from c2jax.ops.pullback import PULLBACK
 from c2jax.passes.partition import cut_before_shape, is_key, partition, runs_on_host, stages, to_host
 from c2jax.passes.residuals import share_residuals
 from c2jax.runtime.debugging import OBSERVER, one_by_one
 from c2jax.runtime.segment import BeforeDonating, Segment, Shortcut, Values
+from c2jax.runtime.waiting import Pauses, uses_channel
 from c2jax.runtime.widths import interpret_in_trace
 from c2jax.values import Value, adopt, is_traced, on_host, outermost
 
@@ -47,10 +49,14 @@ class Program:
         self.graph, self.target, self.donate, self.atomic, self.source = graph, target, donate, atomic, source
         self.place = Placer(graph.nodes)
 
-    def __call__(self, given: Values, before_donating: BeforeDonating | None = None) -> dict[Var, Value]:
+    def __call__(
+        self, given: Values, before_donating: BeforeDonating | None = None, pauses: Pauses | None = None
+    ) -> dict[Var, Value]:
+        """Host nodes are run through `pauses`, if that is given."""
         env = {**self.graph.constants, **given}
         try:
-            results = self._trace(env) if is_traced(list(given.values())) else self._run(env, given, before_donating)
+            traced = is_traced(list(given.values()))
+            results = self._trace(env) if traced else self._run(env, given, before_donating, pauses)
         except OperatorError as error:
             with targeting(self.target):
                 if self.source and not self.is_observed and (plain := _as_written(self.source, env, error)):
@@ -70,24 +76,28 @@ class Program:
     def _separate_weights(self) -> dict[Var, Value]:
         return separated(self.graph.constants)
 
-    def _run(self, env: dict[Var, Value], given: Values, before_donating: BeforeDonating | None) -> dict[Var, Value]:
+    def _run(
+        self, env: dict[Var, Value], given: Values, before_donating: BeforeDonating | None, pauses: Pauses | None
+    ) -> dict[Var, Value]:
         run = self._run_observed if self.is_observed else self.run_stages
         with targeting(target := self.target_for(given)):
             if not target.device and not target.mesh:
-                return run(env, before_donating)
+                return run(env, before_donating, pauses)
             with jax.default_device(target.device or jax.config.jax_default_device):
                 env.update(self.place(given, target))
-                results = run(env, before_donating)
+                results = run(env, before_donating, pauses)
         return gathered_on(target.device, results) if target.device else results
 
     def target_for(self, given: Values) -> Target:
         spread = self.replicas and not is_pinned(self.target)  # then each segment places its own inputs
         return self.target if spread else following(self.target, given.values())
 
-    def run_stages(self, env: dict[Var, Value], before_donating: BeforeDonating | None) -> dict[Var, Value]:
+    def run_stages(
+        self, env: dict[Var, Value], before_donating: BeforeDonating | None, pauses: Pauses | None = None
+    ) -> dict[Var, Value]:
         with outermost():
             for stage in self.stages:
-                env.update(stage(env, before_donating))
+                _run_stage(stage, env, before_donating, pauses)
         return {var: adopt(env[var]) for var in self.graph.outputs}
 
     @property
@@ -95,10 +105,10 @@ class Program:
         """A stage's own programs have the same target, but no source."""
         return self.target.observed and self.source is not None
 
-    def _run_observed(self, env: dict[Var, Value], _: BeforeDonating | None) -> dict[Var, Value]:
+    def _run_observed(self, env: dict[Var, Value], _: BeforeDonating | None, pauses: Pauses | None) -> dict[Var, Value]:
         for part, stage in zip(self.parts, self.stages, strict=True):
             with outermost():
-                env.update(stage(env, None))
+                _run_stage(stage, env, None, pauses)
             if observer := OBSERVER.get():
                 observer.after(part.nodes[0], env)
         return {var: adopt(env[var]) for var in self.graph.outputs}
@@ -151,7 +161,7 @@ class Program:
             spare = [] if self.atomic and found else [var for var in self.donate if var not in later]
             updates = {var: self.graph.updates[var] for var in spare if var in self.graph.updates}
             host = runs_on_host(part.nodes[0])
-            found.append(partial(_run_on_host, part.nodes[0]) if host else CompiledStage(self, part, updates))
+            found.append(HostStage(part.nodes[0]) if host else CompiledStage(self, part, updates))
             later.update(part.inputs)
         return found[::-1]
 
@@ -163,13 +173,31 @@ class Program:
         return [var for var in self.graph.outputs if var in made]
 
 
-def _run_on_host(node: Node, env: Values, _: BeforeDonating | None) -> Values:
-    inputs = [env[var] for var in node.inputs]
-    if node.on_host and node.traits.shape_outputs == (0,):  # given NumPy, it would compile a copy for each shape
-        inputs = list(map(adopt, inputs))
-    is_foreign = node.traits.unsafe and not node.subgraphs  # a Python operator gets JAX as it is
-    with nullcontext() if node.traits.literal or is_foreign else op_by_op():
-        return dict(zip(node.outputs, apply(node, inputs), strict=True))
+def _run_stage(
+    stage: Stage, env: dict[Var, Value], before_donating: BeforeDonating | None, pauses: Pauses | None
+) -> None:
+    if pauses and isinstance(stage, HostStage):
+        pauses(stage.node, env, partial(stage, env, None))
+    else:
+        env.update(stage(env, before_donating))
+
+
+class HostStage(NamedTuple):
+    node: Node
+
+    def __call__(self, env: Values, _: BeforeDonating | None) -> Values:
+        node = self.node
+        inputs = [env[var] for var in node.inputs]
+        if node.op is PULLBACK and uses_channel(node, env):
+            raise OperatorError(
+                f"{node.site.describe()}: its forward operator would have to use a queue again. "
+                "Move the queue's operator out of the subnet."
+            )
+        if node.on_host and node.traits.shape_outputs == (0,):  # given NumPy, it would compile a copy for each shape
+            inputs = list(map(adopt, inputs))
+        is_foreign = node.traits.unsafe and not node.subgraphs  # a Python operator gets JAX as it is
+        with nullcontext() if node.traits.literal or is_foreign else op_by_op():
+            return dict(zip(node.outputs, apply(node, inputs), strict=True))
 
 
 class CompiledStage:

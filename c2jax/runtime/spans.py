@@ -1,27 +1,33 @@
-"""A linked net as its steps: spans of operators, and between them those that take the whole workspace."""
+"""A linked net as its steps: spans of operators, and between them those that take the whole workspace.
+
+Operators on queues form spans of their own where they can, so that a net which begins by taking a batch from a queue
+runs the rest as one program.
+"""
 
 import hashlib
 import weakref
-from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
 from c2jax.errors import OperatorError
 from c2jax.ir.analysis import needed, streams
-from c2jax.ir.graph import Graph, Site
+from c2jax.ir.graph import Graph, Node, Site
 from c2jax.ir.link import Linker, NeedsEarlierRunError, link, require_known
 from c2jax.ir.netdefs import all_operators, net_of
 from c2jax.ir.table import OPERATORS, Action
+from c2jax.ir.traits import Traits
 from c2jax.ops.pullback import PULLBACK
-from c2jax.proto import NetDef
+from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime.blobs import tape
 from c2jax.runtime.blobs.unread import Unread
 from c2jax.runtime.cache import BULKY, LINKED_NODE, cached, graph_bytes
 from c2jax.runtime.repeats import Repeat
+from c2jax.runtime.waiting import Channel
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +36,14 @@ class Span:
 
     graph: Graph | None  # None in a backward net, which is linked to whichever forward nets ran last
     net: NetDef | None  # for that
-    indices: range
+    indices: Sequence[int]
     digest: bytes  # of the net
     operators: bytes  # a digest of the net without its name
     size: int  # bytes of memory, roughly
     taped: bool  # whether a later net may hold its gradient operators
     state: dict[Any, Any]  # of its stateful operators
     unread: Unread | None
+    queues: bool  # whether it holds operators on queues and no others
     repeats: MutableMapping[Hashable, Repeat] = field(default_factory=WeakValueDictionary)  # programs hold these
 
     @cached_property
@@ -52,6 +59,7 @@ class Span:
             graph = Linker(self.net or NetDef(), earlier, state=self.state).link(self.indices)
             require_known(graph.nodes)
             replay = needed(earlier, graph.inputs, tape.recorded(tapes))
+            _require_repeatable(replay, tapes)
             # Its nodes refer to those of the forward nets, and so keep them alive.
             return replace(graph, nodes=(*replay, *graph.nodes)), self.size + sum(t.size for t in tapes.values())
 
@@ -60,8 +68,23 @@ class Span:
         )
 
 
-Step: TypeAlias = Span | Action
-"""An `Action` is one operator that takes the whole workspace, as Save and Load do."""
+def _require_repeatable(nodes: Sequence[Node], tapes: Mapping[bytes, tape.Tape]) -> None:
+    for node in nodes:
+        if any(isinstance(tapes[var.run].values.get(var._replace(run=b"")), Channel) for var in node.inputs):
+            raise OperatorError(
+                f"{node.site.describe()}: a gradient needs what this took from a queue, which its net has since "
+                "overwritten. Give the later results other names, or put the forward and backward nets in one."
+            )
+
+
+class Alone(NamedTuple):
+    """One operator that takes the whole workspace, as Save and Load do."""
+
+    action: Action
+    waits: bool
+
+
+Step: TypeAlias = Span | Alone
 
 
 class _Linked(NamedTuple):
@@ -90,23 +113,57 @@ def _link_steps(net: NetDef, data: bytes) -> tuple[_Linked, int]:
     steps: list[Step] = []
     for before, end in pairwise([-1, *actions, len(net.op)]):
         if before + 1 < end or not net.op:
-            steps.append(_link_span(net, range(before + 1, end), *digests))
+            steps += [_link_span(net, part, *digests) for part in _around_queues(net, range(before + 1, end))]
         if end in actions:
-            steps.append(actions[end])
+            steps.append(Alone(actions[end], _declared(net.op[end]).waits))
     spans = [step for step in steps if isinstance(step, Span)]
     require_known([node for span in spans if span.graph for node in span.graph.nodes])
-    stateful = any(op.type in OPERATORS and OPERATORS[op.type].declared.stateful for op in all_operators(net))
+    stateful = any(_declared(op).stateful for op in all_operators(net))
     return _Linked(steps, stateful), len(data) + sum(span.size for span in spans)
 
 
-def _link_span(net: NetDef, indices: range, digest: bytes, operators: bytes) -> Span:
+def _declared(op: OperatorDef) -> Traits:
+    return OPERATORS[op.type].declared if op.type in OPERATORS else Traits()
+
+
+def _around_queues(net: NetDef, indices: range) -> Iterator[Sequence[int]]:
+    """The operators, in runs that either use queues or do not. A gradient stays with its forward operator."""
+    on_queues = {index for index in indices if _declared(net.op[index]).queues}
+    if not on_queues:
+        yield indices
+        return
+    gradients = [index for index in indices if net.op[index].is_gradient_op or net.op[index].type.endswith("Gradient")]
+    first = _independent(net, indices, on_queues) if gradients or indices[0] in on_queues else []
+    apart = {index for index in on_queues if not gradients or index > gradients[-1]}
+    if first:
+        yield first
+    yield from ([*run] for _, run in groupby((i for i in indices if i not in first), apart.__contains__))
+
+
+def _independent(net: NetDef, indices: range, on_queues: set[int]) -> list[int]:
+    """The operators on queues that may as well run before all others. Each replica of a model begins with one."""
+    found, touched = list[int](), set[str]()
+    for index in indices:
+        op = net.op[index]
+        if index not in on_queues:
+            if _declared(op).waits or _declared(op).block or _declared(op).unsafe:
+                break
+            touched.update(op.input, op.output)
+        elif not touched or (len(op.input) == 1 and op.output and touched.isdisjoint([*op.input, *op.output])):
+            found.append(index)
+        else:
+            break
+    return found
+
+
+def _link_span(net: NetDef, indices: Sequence[int], digest: bytes, operators: bytes) -> Span:
     state: dict[Any, Any] = {}
     try:
         graph = Linker(net, state=state).link(indices)
         kept, size, taped = None, graph_bytes(graph), not any(node.op is PULLBACK for node in graph.nodes)
     except NeedsEarlierRunError:
         graph, kept, size, taped = None, deepcopy(net), 2 * net.ByteSize() + LINKED_NODE * len(indices), False
-    start, unread = b"%d" % indices.start, Unread(graph, net.external_output) if graph else None
+    start, unread = b"%d" % min(indices, default=0), Unread(graph, net.external_output) if graph else None
     span = Span(
         graph,
         kept,
@@ -117,6 +174,7 @@ def _link_span(net: NetDef, indices: range, digest: bytes, operators: bytes) -> 
         taped,
         state,
         unread,
+        queues=bool(graph and graph.nodes and all(node.traits.queues for node in graph.nodes)),
     )
     weakref.finalize(span, state.clear)  # cached programs still refer to its nodes
     return span

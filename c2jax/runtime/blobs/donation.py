@@ -29,6 +29,7 @@ class Ownership:
     replays: WeakSet[Replay] = field(default_factory=WeakSet)  # that may still have to read some of them
     # Handed out to a caller, who may donate them.
     lent: WeakValueDictionary[int, jax.Array] = field(default_factory=WeakValueDictionary)
+    paused: dict[int, list[Value]] = field(default_factory=dict)  # what each run that waits will go on with
     on_commit: Callable[[], object] = lambda: None  # called when a run has reached the point of no return
 
     def claim(self, values: Iterable[Value]) -> None:
@@ -61,7 +62,7 @@ class Ownership:
         for replay in list(self.replays):
             if not doomed.isdisjoint(map(id, replay.values)):
                 replay.run_early()
-        uses = Counter(map(id, jax.tree.leaves(list(env.values()))))
+        uses = Counter(map(id, jax.tree.leaves([*env.values(), *self.paused.values()])))
         shared = [var for var in donated if id(env[var]) not in self.arrays or uses[id(env[var])] > 1]
         copies = {var: admit(var.name, env[var]) for var in shared}
         self.on_commit()
