@@ -83,5 +83,5 @@ def update_initializer(
     default_operator_name_and_kwargs: Fill,
 ) -> Initializer:
     """An initializer of the given class (or the plain one) for the given fill (or the default one)."""
-    name, arguments = operator_name_and_kwargs or default_operator_name_and_kwargs
+    name, arguments, *_ = operator_name_and_kwargs or default_operator_name_and_kwargs
     return (initializer_class or Initializer)(name, **arguments)

@@ -63,6 +63,11 @@ def DeviceScope(scope: Any, node_name: str | None = None) -> Iterator[None]:
         yield
 
 
+def prefixed(prefix: str) -> AbstractContextManager[None]:
+    """Like `NameScope`, but the prefix is taken as it is, without a separator."""
+    return setting(_name, _name.get() + prefix)
+
+
 def EmptyNameScope() -> AbstractContextManager[None]:
     return setting(_name, "")
 

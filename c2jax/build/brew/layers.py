@@ -6,7 +6,7 @@ from typing import Any
 from c2jax.build.brew.scoping import helper
 from c2jax.build.errors import ModelError
 from c2jax.build.initializers import ExternalInitializer, Fill, Initializer, constant, update_initializer
-from c2jax.build.model_helper import ModelHelper
+from c2jax.build.model_helper import ModelHelper, Tags
 from c2jax.build.parameters import ParameterTags
 
 __all__ = [
@@ -33,9 +33,9 @@ XAVIER: Fill = ("XavierFill", {})
 ZERO: Fill = ("ConstantFill", {})
 
 
-def _param(model: ModelHelper, name: Any, shape: Sequence[int], tag: str | None, fill: Fill, kind: Kind = None) -> Any:
+def _param(model: ModelHelper, name: Any, shape: Sequence[int], tags: Tags, fill: Fill, kind: Kind = None) -> Any:
     initializer = update_initializer(kind, None, fill) if model.init_params else ExternalInitializer()
-    return model.create_param(name, shape, initializer, tag)
+    return model.create_param(name, shape, initializer, tags)
 
 
 @helper
@@ -50,12 +50,15 @@ def fc(
     WeightInitializer: Kind = None,
     BiasInitializer: Kind = None,
     enable_tensor_core: bool = False,
+    freeze_bias: bool = False,
     **kwargs: Any,
 ) -> Any:
-    """A fully connected layer, with parameters `<out>_w` and `<out>_b`."""
+    """A fully connected layer, with parameters `<out>_w` and `<out>_b`. A frozen bias is saved but not trained."""
     out = blob_out or model.net.NextName()
     w = _param(model, out + "_w", [dim_out, dim_in], WEIGHT, weight_init or XAVIER, WeightInitializer)
-    b = _param(model, out + "_b", [dim_out], BIAS, bias_init or ZERO, BiasInitializer)
+    b = _param(
+        model, out + "_b", [dim_out], (BIAS, COMPUTED) if freeze_bias else BIAS, bias_init or ZERO, BiasInitializer
+    )
     if enable_tensor_core:
         kwargs["engine"] = "TENSORCORE"
     return model.net.FC([blob_in, w, b], out, **kwargs)

@@ -7,10 +7,9 @@ that Caffe2 may compute again to save memory.
 from typing import Any
 
 from c2jax.build import brew
-from c2jax.build.blobs import BlobReference
 from c2jax.build.initializers import ExternalInitializer, Initializer
 from c2jax.build.model_helper import ModelHelper
-from c2jax.build.parameters import ParameterTags, parameter_name
+from c2jax.build.parameters import ParameterTags
 
 __all__ = [
     "AttentionType",
@@ -18,6 +17,7 @@ __all__ = [
     "apply_recurrent_attention",
     "apply_regular_attention",
     "apply_soft_coverage_attention",
+    "s",
 ]
 
 Attended = tuple[Any, Any, list[Any]]
@@ -25,6 +25,11 @@ Attended = tuple[Any, Any, list[Any]]
 
 class AttentionType:
     Regular, Recurrent, Dot, SoftCoverage = range(4)
+
+
+def s(scope: str, name: Any) -> str:
+    """`name` under `scope`."""
+    return f"{scope}/{name}"
 
 
 def _projected(model: ModelHelper, state: Any, name: str, dim_in: int, dim_out: int) -> Any:
@@ -39,7 +44,7 @@ def _query(model: ModelHelper, hidden: Any, hidden_size: int, size: int, scope: 
 
 def _attend(model: ModelHelper, logits: Any, outputs: Any, size: int, lengths: Any, scope: str) -> tuple[Any, Any]:
     if lengths is not None:
-        logits = model.net.SequenceMask([logits, lengths], f"{scope}/masked_attention_logits", mode="sequence")
+        logits = model.net.SequenceMask([logits, lengths], "masked_attention_logits", mode="sequence")
     weights = model.net.Softmax(logits, f"{scope}/attention_weights_3d", axis=1)
     context = model.net.BatchMatMul([outputs, weights], f"{scope}/attention_weighted_encoder_context")
     return model.net.Reshape(context, [context, context + "_old_shape"], shape=[1, -1, size])[0], weights
@@ -52,9 +57,9 @@ def _additive(model: ModelHelper, terms: list[Any], outputs: Any, size: int, len
         total = model.net.Add([total, term], name)
     fill = Initializer("XavierFill") if model.init_params else ExternalInitializer()
     v = model.create_param(f"{scope}/attention_logits_w", [1, size], fill, ParameterTags.WEIGHT)
-    zero = BlobReference(parameter_name(f"{scope}/attention_logits_b"))  # no parameter, as Softmax ignores a shift
-    if not model.param_init_net.BlobIsDefined(zero):
-        model.param_init_net.ConstantFill([], zero, shape=[1])
+    # Softmax ignores a shift, so the bias is never trained, and may be filled even in a model that is loaded.
+    frozen = ParameterTags.BIAS, ParameterTags.COMPUTED_PARAM
+    zero = model.create_param(f"{scope}/attention_logits_b", [1], Initializer("ConstantFill"), frozen)
     logits = model.net.FC([model.net.Tanh(total, total), v, zero], f"{scope}/attention_logits", axis=2)
     by_batch = model.net.Transpose(logits, logits + "_transposed", axes=[1, 0, 2])
     return *_attend(model, by_batch, outputs, size, lengths, scope), [total]
@@ -91,7 +96,10 @@ def apply_recurrent_attention(
     size, name = encoder_output_dim, f"{scope}/weighted_prev_attention_context"
     previous = _projected(model, attention_weighted_encoder_context_t_prev, name, size, size)
     query = _query(model, decoder_hidden_state_t, decoder_hidden_state_dim, size, scope)
-    terms = [weighted_encoder_outputs, model.net.Add([previous, query], query + "_and_context")]
+    terms = [
+        weighted_encoder_outputs,
+        model.net.Add([previous, query], f"{scope}/decoder_hidden_encoder_outputs_sum_tmp"),
+    ]
     return _additive(model, terms, encoder_outputs_transposed, size, encoder_lengths, scope)
 
 
@@ -105,12 +113,11 @@ def apply_dot_attention(
     encoder_lengths: Any = None,
 ) -> Attended:
     """The scores are dot products with the decoder's state, which is projected only if its size differs."""
-    size, outputs, name = encoder_output_dim, encoder_outputs_transposed, f"{scope}/attention_query"
-    if decoder_hidden_state_dim == size:
-        query = model.net.Squeeze(decoder_hidden_state_t, name, dims=[0])
-    else:
-        query = _query(model, decoder_hidden_state_t, decoder_hidden_state_dim, size, scope)
-    column = model.net.ExpandDims(query, name, dims=[2])
+    size, outputs, query = encoder_output_dim, encoder_outputs_transposed, decoder_hidden_state_t
+    if decoder_hidden_state_dim != size:
+        query = brew.fc(model, query, f"{scope}/weighted_decoder_hidden_state", decoder_hidden_state_dim, size, axis=2)
+    rows = model.net.Squeeze(query, f"{scope}/squeezed_weighted_decoder_hidden_state", dims=[0])
+    column = model.net.ExpandDims(rows, rows, dims=[2])
     logits = model.net.BatchMatMul([outputs, column], f"{scope}/attention_logits", trans_a=1)
     return *_attend(model, logits, outputs, size, encoder_lengths, scope), []
 

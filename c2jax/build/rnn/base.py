@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, ClassVar
 
 from c2jax.build.blobs import BlobReference, as_blob, as_blobs
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
 from c2jax.build.parameters import ParameterSharing
 from c2jax.build.rnn.network import recurrent_net
-from c2jax.build.scopes import NameScope
+from c2jax.build.scopes import NameScope, prefixed
 from c2jax.proto import TensorProto
 
 Extras = Sequence[tuple[Any, int]] | None
@@ -22,6 +22,9 @@ class RNNCell:
     Both work under the cell's name. To do without that scope, override `_apply` and `get_state_names`.
     """
 
+    _always_separated: ClassVar[bool] = False
+    """Whether a step's blobs start with "/" if the name is empty. In Caffe2 that depends on the kind of cell."""
+
     def __init__(self, name: str | None = None, forward_only: bool = False, initializer: Any = None) -> None:
         self.name, self.forward_only, self.initializer = name, forward_only, initializer
         self.recompute_blobs: list[Any] = []  # subclasses add to it, to no effect
@@ -31,6 +34,9 @@ class RNNCell:
 
     def _own_scope(self) -> AbstractContextManager[None]:
         return NameScope(self.name or "")
+
+    def _step_scope(self) -> AbstractContextManager[None]:
+        return prefixed(self.scope("")) if self._always_separated else self._own_scope()
 
     def apply(self, model: ModelHelper, input_t: Any, seq_lengths: Any, states: Any, timestep: Any) -> tuple[Any, Any]:
         """One step: the output and the next states."""
@@ -86,7 +92,7 @@ class RNNCell:
     ) -> Any:
         blobs = as_blob(input_t), seq_lengths and as_blob(seq_lengths), as_blobs(states), as_blob(timestep)
         extras = extra_inputs and [(as_blob(blob), size) for blob, size in extra_inputs]
-        with self._own_scope():
+        with self._step_scope():
             return self.apply_override(model, *blobs, extras)
 
     def apply_override(

@@ -146,12 +146,14 @@ class LayerNormLSTMCell(LSTMCell):
     """An LSTM whose gates are normalized."""
 
     _results, _normalized = ("hidden_t", "cell_t"), True
+    _always_separated = True
 
 
 class MILSTMCell(LSTMCell):
     """Multiplicative integration: for projections x and h, the gates are (alpha x + beta1) h + beta2 x + b."""
 
     _results = ("hidden_t_intermediate", "cell_t")
+    _always_separated = True
 
     def _gates(self, model: ModelHelper, input_t: Any, hidden: Any, extras: Extras) -> Any:
         net, projected = model.net, self._project(model, hidden, "prev_t", self.gates_size, extras)
@@ -176,6 +178,7 @@ class GRUCell(_GatedCell):
     """A GRU. With `linear_before_reset`, the reset gate scales the state after its projection, as in cuDNN."""
 
     _gate_count = 3
+    _always_separated = True
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ def recurrent_net(
     `inputs` pairs a blob of the cell with the sequence that it steps through, and `initial_cell_inputs` pairs a
     state as the cell reads it with its first value. `links` maps that blob to the one with the state's next value.
     """
-    prefix, step = scope or f"{net.Name()}/recurrent", cell_net.Proto()
+    prefix, step = f"{net.Name()}/recurrent" if scope is None else scope, cell_net.Proto()
     sequences, firsts = ({str(inner): str(outer) for inner, outer in pairs} for pairs in (inputs, initial_cell_inputs))
     nexts, clock = {str(old): str(new) for old, new in links.items()}, str(timestep or "timestep")
     if not sequences:
