@@ -22,6 +22,7 @@ from c2jax.build.rnn.cells import (
     MILSTMCell,
 )
 from c2jax.build.rnn.decoders import AttentionCell, LSTMWithAttention, LSTMWithAttentionCell, MILSTMWithAttentionCell
+from c2jax.build.rnn.packed import GATES, cudnn_LSTM
 from c2jax.build.rnn.stacks import (
     LSTM,
     MILSTM,
@@ -63,14 +64,14 @@ __all__ = [
     "apply_recurrent_attention",
     "apply_regular_attention",
     "apply_soft_coverage_attention",
+    "cudnn_LSTM",
     "layered_LSTM",
 ]
 
 
 def GetLSTMParamNames() -> dict[str, list[str]]:
     """The parts of an LSTM's weights and biases, in the order in which they are stacked."""
-    gates = ["input_gate", "forget_gate", "output_gate", "cell"]
-    return {"weights": [f"{gate}_w" for gate in gates], "biases": [f"{gate}_b" for gate in gates]}
+    return {"weights": [f"{gate}_w" for gate in GATES], "biases": [f"{gate}_b" for gate in GATES]}
 
 
 def InitFromLSTMParams(lstm_pblobs: Mapping[str, Any], param_values: Mapping[str, Any]) -> None:

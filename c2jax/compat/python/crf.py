@@ -1,0 +1,5 @@
+"""`caffe2.python.crf`."""
+
+from c2jax.build.models.crf import CRFWithLoss
+
+__all__ = ["CRFWithLoss"]
