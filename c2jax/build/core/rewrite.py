@@ -28,6 +28,10 @@ def rename(net: NetDef, new_name: Callable[[str], str]) -> None:
 def rename_operator(op: OperatorDef, new_name: Callable[[str], str]) -> None:
     for names in [op.input, op.output, op.control_input]:
         names[:] = map(new_name, list(names))
+    rename_arguments(op, new_name)
+
+
+def rename_arguments(op: OperatorDef, new_name: Callable[[str], str]) -> None:
     for argument in op.arg if op.type.startswith("RecurrentNetwork") else ():
         if argument.name in _RECURRENT_BLOB_LISTS:
             argument.strings[:] = [new_name(name.decode()).encode() for name in argument.strings]

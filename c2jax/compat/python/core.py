@@ -2,14 +2,22 @@
 
 # ruff: noqa: F401
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from c2jax.build.backward import GradientRegistry, GradientSlice
 from c2jax.build.blobs import BlobReference, ScopedBlobReference, ScopedName
 from c2jax.build.core.operators import CreateOperator, DeviceOption, IsOperator
 from c2jax.build.core.python_ops import CreatePythonOperator
-from c2jax.build.core.rewrite import get_op_ids_in_path, get_output_producers, get_ssa, get_undefined_blobs, remap_input
+from c2jax.build.core.rewrite import (
+    get_op_ids_in_path,
+    get_output_producers,
+    get_ssa,
+    get_undefined_blobs,
+    remap_input,
+    rename_arguments,
+)
+from c2jax.build.deploy.placement import *  # noqa: F403
 from c2jax.build.execution.plans import ExecutionStep, Plan, execution_step, scoped_execution_step, to_execution_step
 from c2jax.build.net import Net, clone_and_bind_net
 from c2jax.build.scopes import GPU_TYPES, DeviceScope, NameScope
@@ -54,18 +62,25 @@ def device_option_equal(opt1: Any, opt2: Any, ignore_node_name: bool = True, ign
     return opt1 is opt2 if opt1 is None or opt2 is None else essence(opt1) == essence(opt2)
 
 
-def InferOpBlobDevices(op: OperatorDef) -> tuple[list[Any], list[Any]]:
-    """The device options of the inputs and of the outputs. JAX moves arrays itself, so all are the operator's."""
-    return [op.device_option] * len(op.input), [op.device_option] * len(op.output)
+def GetIndexFromGradientList(g_list: Sequence[Any], name: Any) -> int | None:
+    """The place of the gradient that is this blob, or that has it for its indices or values."""
+    return next((i for i, g in enumerate(g_list) if name in (g if isinstance(g, GradientSlice) else [g])), None)
 
 
-def InferOpBlobDevicesAsDict(op: OperatorDef) -> tuple[dict[str, Any], dict[str, Any]]:
-    return dict.fromkeys(op.input, op.device_option), dict.fromkeys(op.output, op.device_option)
+def control_op_remap(op: OperatorDef, prefix: str, blob_remap: Mapping[str, str]) -> None:
+    """Rename the blobs that an operator's arguments name, as `Net.Clone` does by itself."""
+    rename_arguments(op, lambda name: str(blob_remap.get(name, name)))
 
 
-def InferBlobDevices(net: Net) -> dict[str, Any]:
-    """The device option of the operator that last writes each blob."""
-    return {name: op.device_option for op in net.Proto().op for name in op.output}
+recurrent_network_op_remap = control_op_remap
+
+
+def add_nets_in_order(step: ExecutionStep, net_list: list[str]) -> None:
+    """Append the names of the step's nets that the list lacks."""
+    for substep in step.Substeps():
+        add_nets_in_order(substep, net_list)
+    names = dict.fromkeys([*step.Proto().network, step.Proto().report_net])
+    net_list.extend([name for name in names if name and name not in net_list])
 
 
 def output_to_list(op_output: Any) -> list[BlobReference]:
