@@ -1,1 +1,1 @@
-"""Watching a training run: its log, and operators that report on its blobs."""
+"""Watching a training run: its log, summaries of its blobs, and its nets and plans as text."""
