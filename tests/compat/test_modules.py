@@ -7,7 +7,21 @@ import numpy as np
 import pytest
 
 from c2jax.build.errors import ModelError
-from c2jax.compat.python import brew, core, experiment_util, helpers, memonger, muji, utils, workspace
+from c2jax.compat.python import (
+    brew,
+    context,
+    core,
+    data_parallel_model,
+    experiment_util,
+    helpers,
+    lazy,
+    lazy_dyndep,
+    memonger,
+    modifier_context,
+    muji,
+    utils,
+    workspace,
+)
 from c2jax.compat.python.model_helper import ModelHelper
 from c2jax.compat.python.models import shufflenet
 from tests.compat.shell import fresh_workspaces  # noqa: F401
@@ -119,3 +133,55 @@ def test_memory_statistics_have_an_entry_for_each_device():
     stats = utils.GetGPUMemoryUsageStats()
     assert np.max(stats["max_by_gpu"][:1]) >= stats["total_by_gpu"][0] >= 0
     assert stats["total"] == sum(stats["total_by_gpu"])
+
+
+@pytest.mark.parametrize("nesterov", [False, True])
+def test_bmuf_merges_the_replicas_after_each_block(nesterov):
+    def forward(model, scale):
+        model.params.append(w := model.param_init_net.ConstantFill([], "w", shape=[1], value=1.0))
+        return [model.net.SumElements(model.net.Mul([w, "x"]), "loss")]
+
+    def update(model):
+        for w in model.GetParams():
+            model.net.Sub([w, model.param_to_grad[w]], w)
+
+    model = ModelHelper()
+    data_parallel_model.Parallelize_CPU_BMUF(model, lambda _: None, forward, update, devices=[0, 1], nesterov=nesterov)
+    for device, x in enumerate([1, 3]):
+        workspace.FeedBlob(f"cpu_{device}/x", np.float32([x]))
+    data_parallel_model.RunInitNet(model)
+    for want in [-1, -6] if nesterov else [-3, -9]:  # each block moves the mean by -4, and the momentum is a half
+        data_parallel_model.RunNet(model, 2)
+        assert workspace.FetchBlobs(model._device_grouped_blobs["w"].values()) == [want, want]
+
+
+def test_users_own_kind_of_modifier():
+    class Colours(modifier_context.ModifierContext, context.DefaultManaged):
+        pass
+
+    class UseColour(modifier_context.UseModifierBase):
+        def _context_class(self):
+            return Colours
+
+    with UseColour("red"), UseColour({"BIAS": "blue"}):
+        assert [Colours.current()._get_modifier(tag) for tag in ("DEFAULT", "BIAS")] == ["red", "blue"]
+    assert not Colours.current()._has_modifier("DEFAULT")
+
+
+def test_lazy_imports_run_and_their_errors_reach_the_handler(monkeypatch):
+    monkeypatch.setattr(lazy, "_registered", [])
+    monkeypatch.setattr(lazy_dyndep, "_handler", None)
+    monkeypatch.setattr(lazy_dyndep.dyndep, "InitOpsLibrary", open)
+    lazy_dyndep.SetErrorHandler((errors := []).append)
+    lazy.RegisterLazyImport(lambda: lazy_dyndep.RegisterOpsLibrary(""))
+    lazy.TriggerLazyImport()
+    assert list(map(type, errors)) == [FileNotFoundError] * 2
+
+
+def test_the_extension_has_the_functions_of_workspace():
+    C, net = workspace.C, chain("y").Proto()
+    C.feed_blob("x", X)
+    C.create_net(net.SerializeToString(), False)
+    assert len(C.benchmark_net(net.name, 0, 1, True)) == 2
+    np.testing.assert_array_equal(C.fetch_blob("y"), np.maximum(X, 0))
+    assert all(callable(getattr(C, name)) for name in C._OF_WORKSPACE)

@@ -20,6 +20,7 @@ from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
 from c2jax.build.scopes import GPU_TYPES, CurrentDeviceScope, DeviceScope, EmptyNameScope, NameScope
 from c2jax.proto import OperatorDef
+from c2jax.proto.caffe2_pb2 import PROTO_IDEEP
 
 Builder = Callable[..., Any]
 
@@ -42,27 +43,24 @@ def parallelize(
     combine_spatial_bn: bool,
 ) -> None:
     """`caffe2.python.data_parallel_model.Parallelize` describes the arguments."""
-    if not devices or len(set(devices)) < len(devices):
-        raise ModelError(f"devices must list at least one number, and none twice, but is {list(devices)}")
     if update and optimizer:
         raise ModelError("give param_update_builder_fun or optimizer_builder_fun, not both")
     if shared_model and device_type in GPU_TYPES:
         raise ModelError("GPUs cannot share one copy of the parameters; leave out shared_model, or pass cpu_device")
-    reruns.edit(model)
-    model._devices, model._device_type, model._device_prefix = list(devices), device_type, _prefix(device_type)
-    model._shared_model, model._optimizer = shared_model, None
+    _assign(model, devices, device_type, shared_model)
     training = bool(update or optimizer)
     losses = _add_forward(model, inputs, forward, combine_spatial_bn)
     if before_gradients:
         before_gradients(model)
     if training:
         model.AddGradientOperators({loss: _seed(model, device, loss) for device, loss in losses})
+    _index(model, losses)
     if transform:
         transform(model, len(devices), model._device_prefix, device_type)
     if not training:
         return
     if broadcast_computed_params:
-        broadcast(model, model.net, map(stripBlobName, model.GetComputedParams(_scope(model))), use_nccl)
+        broadcast(model, model.net, map(stripBlobName, model.GetComputedParams(scope_of(model))), use_nccl)
     _sum_gradients(model, use_nccl)
     shared = _share_parameters(model) if shared_model else set()
     if optimizer:
@@ -74,29 +72,63 @@ def parallelize(
         _on_each(model, post_sync, devices)
 
 
+def train_apart(
+    model: Any, inputs: Builder, forward: Builder, update: Builder, devices: Sequence[int], device_type: int
+) -> None:
+    """Replicas that each learn from their own gradients, and so drift apart."""
+    _assign(model, devices, device_type, shared_model=False)
+    losses = _add_forward(model, inputs, forward, combine=False)
+    model.AddGradientOperators({loss: _seed(model, device, loss) for device, loss in losses})
+    _index(model, losses, with_gradients=False)
+    _on_each(model, update, devices)
+
+
+def _assign(model: Any, devices: Sequence[int], device_type: int, shared_model: bool) -> None:
+    if not devices or len(set(devices)) < len(devices):
+        raise ModelError(f"devices must list at least one number, and none twice, but is {list(devices)}")
+    reruns.edit(model)
+    model._devices, model._device_type, model._device_prefix = list(devices), device_type, _prefix(device_type)
+    model._shared_model, model._optimizer = shared_model, None
+
+
+def _index(model: Any, losses: Sequence[tuple[int, Any]], with_gradients: bool = True) -> None:
+    """The tables in which scripts look up a replica's blobs, though their names are private."""
+    first, devices = scope_of(model), model._devices
+    model._losses_by_gpu = {device: [loss for owner, loss in losses if owner == device] for device in devices}
+    model._computed_param_names = list(map(stripBlobName, model.GetComputedParams(first)))
+    model._param_names = list(map(stripBlobName, model.GetAllParams(first)))
+    params = {name: dict(zip(devices, copies_of(model, name), strict=True)) for name in model._param_names}
+    grads = {
+        stripBlobName(model.param_to_grad[first + name]): {d: model.param_to_grad.get(p) for d, p in copies.items()}
+        for name, copies in params.items()
+        if with_gradients and first + name in model.param_to_grad
+    }
+    model._grad_names, model._device_grouped_blobs = list(grads), params | grads
+
+
 def _prefix(device_type: int) -> str:
-    return "gpu" if device_type in GPU_TYPES else "cpu"
+    return "gpu" if device_type in GPU_TYPES else "ideep" if device_type == PROTO_IDEEP else "cpu"
 
 
-def _scope(model: Any, device: int | None = None) -> str:
+def scope_of(model: Any, device: int | None = None) -> str:
     """The name scope of a replica, by default the first."""
     first = model.GetDevices()[0]
     return f"{model._device_prefix}_{first if device is None else device}/"
 
 
-def _copies(model: Any, name: str) -> list[BlobReference]:
-    return [BlobReference(_scope(model, device) + name) for device in model.GetDevices()]
+def copies_of(model: Any, name: str) -> list[BlobReference]:
+    return [BlobReference(scope_of(model, device) + name) for device in model.GetDevices()]
 
 
 @contextmanager
-def _replica(model: Any, device: int) -> Iterator[None]:
-    with DeviceScope(DeviceOption(model._device_type, device)), NameScope(_scope(model, device).rstrip("/")):
+def replica(model: Any, device: int) -> Iterator[None]:
+    with DeviceScope(DeviceOption(model._device_type, device)), NameScope(scope_of(model, device).rstrip("/")):
         yield
 
 
 def _on_each(model: Any, build: Builder, devices: Iterable[int]) -> None:
     for device in devices:
-        with _replica(model, device):
+        with replica(model, device):
             build(model)
 
 
@@ -104,7 +136,7 @@ def _add_forward(model: Any, inputs: Builder, forward: Builder, combine: bool) -
     """All input operators go first: many run on the host, and would cut the replicas into separate programs."""
     start, losses, reads, passes = len(model.Proto().op), [], [], []
     for device in model._devices:
-        with _replica(model, device):
+        with replica(model, device):
             first = len(model.Proto().op)
             inputs(model)
             middle = len(model.Proto().op)
@@ -149,20 +181,20 @@ def _combine(norms: Sequence[OperatorDef]) -> Iterator[OperatorDef]:
 
 
 def _seed(model: Any, device: int, loss: Any) -> BlobReference:
-    with _replica(model, device):
+    with replica(model, device):
         return model.net.ConstantFill([BlobReference(loss)], BlobReference(f"{loss}_grad"), value=1.0)
 
 
 def broadcast(model: Any, net: Net, names: Iterable[str], use_nccl: bool = False) -> None:
     """Copies blobs, named without their scope, from the first replica to the others."""
-    for copies in (_copies(model, name) for name in names):
+    for copies in (copies_of(model, name) for name in names):
         if use_nccl and model._device_type in GPU_TYPES and len(copies) > 1:
             _add(model, net, "NCCLBroadcast", copies, copies, root=0)
         else:
-            _hand_out(model, net, copies[0], copies)
+            hand_out(model, net, copies[0], copies)
 
 
-def _hand_out(model: Any, net: Net, source: Any, copies: Sequence[Any]) -> None:
+def hand_out(model: Any, net: Net, source: Any, copies: Sequence[Any]) -> None:
     for device, copy in zip(model._devices, copies, strict=True):
         if copy != source:
             _add(model, net, "Copy", [source], [copy], device)
@@ -178,8 +210,8 @@ def _sum_gradients(model: Any, use_nccl: bool) -> None:
     """Dense gradients are added, and sparse ones joined. Parameters may have a gradient or its indices in common."""
     dense: dict[tuple[Any, ...], None] = {}
     sparse: dict[tuple[Any, ...], None] = {}
-    for name in map(stripBlobName, model.GetParams(_scope(model)) if len(model._devices) > 1 else ()):
-        grads = [model.param_to_grad.get(param) for param in _copies(model, name)]
+    for name in map(stripBlobName, model.GetParams(scope_of(model)) if len(model._devices) > 1 else ()):
+        grads = [model.param_to_grad.get(param) for param in copies_of(model, name)]
         if len({type(grad) for grad in grads}) > 1:
             raise ModelError(f"parameter {name!r} must have the same kind of gradient in every replica")
         if isinstance(grads[0], GradientSlice):
@@ -192,18 +224,18 @@ def _sum_gradients(model: Any, use_nccl: bool) -> None:
             continue
         _add(model, model.net, "Sum", parts, parts[:1])
         if not model._shared_model:
-            _hand_out(model, model.net, parts[0], parts)
+            hand_out(model, model.net, parts[0], parts)
     for parts in sparse:
         if len(set(parts)) < len(parts):
             raise ModelError(f"the replicas all look up {str(parts[0])!r}; give each a copy under its own name scope")
         _add(model, model.net, "Concat", parts, [f"{parts[0]}_concat", f"{parts[0]}_splitinfo"], axis=0)
-        _hand_out(model, model.net, f"{parts[0]}_concat", parts)
+        hand_out(model, model.net, f"{parts[0]}_concat", parts)
 
 
 def _share_parameters(model: Any) -> set[str]:
     """Makes all replicas read the first one's parameters, and returns the names of those without their scope."""
-    names = set(map(stripBlobName, model.GetParams(_scope(model))))
-    first = {str(copy): _scope(model) + name for name in names for copy in _copies(model, name)[1:]}
+    names = set(map(stripBlobName, model.GetParams(scope_of(model))))
+    first = {str(copy): scope_of(model) + name for name in names for copy in copies_of(model, name)[1:]}
     kept = deepcopy([op for op in model.InitProto().op if first.keys().isdisjoint(op.output)])
     del model.InitProto().op[:]
     model.param_init_net.extend_ops(kept)
@@ -219,8 +251,8 @@ def _share_parameters(model: Any) -> set[str]:
 def _state(model: Any) -> list[str]:
     """What the init net makes for every replica, without the scope."""
     made = dict.fromkeys(name for op in model.InitProto().op for name in op.output)
-    names = [stripBlobName(name) for name in made if name.startswith(_scope(model))]
-    return [name for name in names if all(copy in made for copy in _copies(model, name))]
+    names = [stripBlobName(name) for name in made if name.startswith(scope_of(model))]
+    return [name for name in names if all(copy in made for copy in copies_of(model, name))]
 
 
 def stripBlobName(param: Any) -> str:
@@ -232,7 +264,7 @@ def stripBlobName(param: Any) -> str:
 
 def GetCheckpointParams(model: Any) -> set[Any]:
     """What training needs in order to resume: the first replica's parameters and state, and the step counters."""
-    made = {name for op in model.InitProto().op for name in op.output if name.startswith(_scope(model))}
+    made = {name for op in model.InitProto().op for name in op.output if name.startswith(scope_of(model))}
     counters = {op.output[0] for op in model.Proto().op if op.type in ("Iter", "AtomicIter")}
     made |= {name for name in counters if not name.startswith(f"{model._device_prefix}_")}
     return set(map(BlobReference, made))
@@ -240,7 +272,7 @@ def GetCheckpointParams(model: Any) -> set[Any]:
 
 def checkpoint_net(model: Any, blobs: Iterable[Any] | None) -> Net:
     """A net that copies the first replica's state, or these blobs of it, to the other replicas."""
-    names = _state(model) if blobs is None else [stripBlobName(b) for b in blobs if str(b).startswith(_scope(model))]
+    names = _state(model) if blobs is None else [stripBlobName(b) for b in blobs if str(b).startswith(scope_of(model))]
     broadcast(model, net := Net("checkpoint_sync_net"), names)
     return net
 
@@ -271,8 +303,8 @@ def ExtractPredictorNet(
     model: Any, inputs: Iterable[Any], outputs: Iterable[Any], device: Any
 ) -> tuple[Net, list[str]]:
     """The first replica's forward net, whose inputs and outputs have no scope, and the names of its parameters."""
-    ins, outs = ({_scope(model) + str(blob): str(blob) for blob in blobs} for blobs in (inputs, outputs))
+    ins, outs = ({scope_of(model) + str(blob): str(blob) for blob in blobs} for blobs in (inputs, outputs))
     proto = deepcopy(model.Proto())
     del proto.op[:]
-    proto.op.extend(op for op in model.Proto().op if any(name.startswith(_scope(model)) for name in op.output))
+    proto.op.extend(op for op in model.Proto().op if any(name.startswith(scope_of(model)) for name in op.output))
     return _extract(proto, ins, outs, device, ins | outs)

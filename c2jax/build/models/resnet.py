@@ -8,8 +8,15 @@ from c2jax.build.model_helper import ModelHelper
 from c2jax.errors import listing
 
 _HE: tuple[str, dict[str, Any]] = ("MSRAFill", {})
-_BLOCKS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
-_BLOCKS[200] = (3, 24, 36, 3)
+RESNEXT_BLOCK_CONFIG = {
+    18: (2, 2, 2, 2),
+    34: (3, 4, 6, 3),
+    50: (3, 4, 6, 3),
+    101: (3, 4, 23, 3),
+    152: (3, 8, 36, 3),
+    200: (3, 24, 36, 3),
+}
+"""For each depth, the blocks in each stage."""
 
 
 class ResNetBuilder:
@@ -134,14 +141,15 @@ def create_resnext(
     bn_momentum: float = 0.9,
 ) -> Any:
     """Returns the softmax, with the loss if there is a `label`. With `no_loss` it returns the logits."""
-    if num_layers not in _BLOCKS:
-        raise ModelError(f"there is no ResNeXt of {num_layers} layers; choose among {listing(map(str, _BLOCKS))}")
+    if num_layers not in RESNEXT_BLOCK_CONFIG:
+        depths = listing(map(str, RESNEXT_BLOCK_CONFIG))
+        raise ModelError(f"there is no ResNeXt of {num_layers} layers; choose among {depths}")
     builder = ResNetBuilder(model, data, no_bias, is_test, bn_epsilon, bn_momentum)
     x = builder._conv(data, "conv1", num_input_channels, 64, kernel=conv1_kernel, stride=conv1_stride, pad=3)
     x = builder._normalized(x, "conv1_spatbn_relu", 64)
     builder.prev_blob = brew.max_pool(model, brew.relu(model, x, x), "pool1", kernel=3, stride=2, pad=1)
     channels, narrowest = 64, 64 if num_layers < 50 else 256
-    for stage, blocks in enumerate(_BLOCKS[num_layers]):
+    for stage, blocks in enumerate(RESNEXT_BLOCK_CONFIG[num_layers]):
         inner, outer = num_groups * num_width_per_group * 2**stage, narrowest * 2**stage
         for block in range(blocks):
             channels = builder.add_bottleneck(channels, inner, outer, 2 if stage and not block else 1, num_groups)

@@ -1,6 +1,7 @@
 """`workspace.C`: the classes and facts that Caffe2 keeps in its compiled extension."""
 
 from difflib import get_close_matches
+from importlib import import_module
 from typing import Any
 
 from c2jax.build.core.operators import registered_operators
@@ -41,7 +42,17 @@ cudnn_convolution_bwd_data_algo_count = 6
 cudnn_convolution_bwd_filter_algo_count = 7
 
 
+_OF_WORKSPACE = frozenset(
+    """benchmark_net benchmark_net_once blobs create_blob create_net current_workspace deserialize_blob feed_blob
+    fetch_blob get_blob_size_bytes global_init has_blob reset_blob reset_workspace root_folder run_net run_net_once
+    run_operator_multiple run_operator_once run_plan serialize_blob switch_workspace workspaces""".split()  # noqa: SIM905
+)
+"""Functions that `workspace` has under the same name in CamelCase. That module imports this one."""
+
+
 def __getattr__(name: str) -> Any:
+    if name in _OF_WORKSPACE:
+        return getattr(import_module("c2jax.compat.python.workspace"), name.title().replace("_", ""))
     if name not in devices.FACTS:
         raise AttributeError(f"c2jax has no workspace.C.{name}. Most of C is there as functions of `workspace`.")
     return devices.FACTS[name]()

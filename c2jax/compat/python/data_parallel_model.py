@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from c2jax.build.errors import ModelError
-from c2jax.build.models import data_parallel
+from c2jax.build.models import bmuf, data_parallel
 from c2jax.build.models.data_parallel import (
     AddBlobSync,
     Builder,
@@ -22,6 +22,7 @@ from c2jax.proto import caffe2_pb2
 
 __all__ = [
     "AddBlobSync",
+    "AddDistributedBlobSync",
     "ConvertNetForDevice",
     "CreateNet",
     "ExtractPredictorNet",
@@ -30,8 +31,12 @@ __all__ = [
     "GetLearningRateBlobNames",
     "OptimizeGradientMemory",
     "Parallelize",
+    "Parallelize_BMUF",
     "Parallelize_CPU",
+    "Parallelize_CPU_BMUF",
     "Parallelize_GPU",
+    "Parallelize_GPU_BMUF",
+    "Parallelize_iDeep",
     "RunInitNet",
     "RunNet",
     "RunWarmup",
@@ -74,21 +79,13 @@ def Parallelize(
     With `shared_model`, all replicas read the first one's parameters. With `combine_spatial_bn`, batch statistics
     are those of all replicas together. XLA plans memory and threads, so the arguments about them have no effect.
     """
-    scope = CurrentDeviceScope()
-    if scope is not None and scope.device_type != caffe2_pb2.PROTO_CPU:
-        raise ModelError("Parallelize sets each replica's device itself; call it outside the DeviceScope")
-    if rendezvous is not None:
-        raise ModelError(
-            "c2jax has no Gloo or MPI rendezvous. For several hosts, call jax.distributed.initialize(), build the "
-            "model once without Parallelize, and pass c2jax.run a mesh over jax.devices()"
-        )
-    numbers = list(range(jax.local_device_count()) if devices is None else devices)
+    numbers = _device_numbers(devices, rendezvous)
     data_parallel.parallelize(
         model_helper_obj,
         input_builder_fun,
         forward_pass_builder_fun,
         devices=numbers,
-        device_type=caffe2_pb2.PROTO_CPU if cpu_device or ideep else workspace.GpuDeviceType,
+        device_type=_device_type(cpu_device, ideep),
         update=param_update_builder_fun,
         optimizer=optimizer_builder_fun,
         post_sync=post_sync_builder_fun,
@@ -103,6 +100,22 @@ def Parallelize(
     proto.type, proto.num_workers = net_type, num_threads_per_device * len(numbers)
 
 
+def _device_numbers(devices: Iterable[int] | None, rendezvous: Any) -> list[int]:
+    scope = CurrentDeviceScope()
+    if scope is not None and scope.device_type != caffe2_pb2.PROTO_CPU:
+        raise ModelError("Parallelize sets each replica's device itself; call it outside the DeviceScope")
+    if rendezvous is not None:
+        raise ModelError(
+            "c2jax has no Gloo or MPI rendezvous. For several hosts, call jax.distributed.initialize(), build the "
+            "model once without Parallelize, and pass c2jax.run a mesh over jax.devices()"
+        )
+    return list(range(jax.local_device_count()) if devices is None else devices)
+
+
+def _device_type(cpu_device: bool, ideep: bool = False) -> Any:
+    return caffe2_pb2.PROTO_CPU if cpu_device else caffe2_pb2.PROTO_IDEEP if ideep else workspace.GpuDeviceType
+
+
 def Parallelize_GPU(*args: Any, **kwargs: Any) -> None:
     kwargs["cpu_device"] = False
     Parallelize(*args, **kwargs)
@@ -113,18 +126,80 @@ def Parallelize_CPU(*args: Any, **kwargs: Any) -> None:
     Parallelize(*args, **kwargs)
 
 
+def Parallelize_iDeep(*args: Any, **kwargs: Any) -> None:
+    kwargs["ideep"] = True
+    Parallelize(*args, **kwargs)
+
+
+def Parallelize_BMUF(
+    model_helper_obj: Any,
+    input_builder_fun: Builder,
+    forward_pass_builder_fun: Builder,
+    param_update_builder_fun: Builder,
+    block_learning_rate: float = 1.0,
+    block_momentum: float | None = None,
+    devices: Iterable[int] | None = None,
+    rendezvous: Any = None,
+    net_type: str = "dag",
+    master_device: int | None = None,
+    use_nccl: bool = False,
+    nesterov: bool = False,
+    optimize_gradient_memory: bool = False,
+    reset_momentum_sgd: bool = False,
+    warmup_iterations: int | None = None,
+    max_concurrent_distributed_ops: int = 4,
+    add_blobs_to_sync: Iterable[Any] | None = None,
+    num_threads_per_device: int = 4,
+    cpu_device: bool = False,
+    barrier_net_timeout_sec: int = 300,
+) -> None:
+    """Like `Parallelize`, but the replicas train apart during each `RunNet`, and are merged at its end."""
+    model, builders = model_helper_obj, (input_builder_fun, forward_pass_builder_fun, param_update_builder_fun)
+    data_parallel.train_apart(model, *builders, _device_numbers(devices, rendezvous), _device_type(cpu_device))
+    bmuf.add_block_nets(
+        model,
+        rate=block_learning_rate,
+        momentum=block_momentum,
+        master=master_device,
+        nesterov=nesterov,
+        reset_momentum=reset_momentum_sgd,
+        also_sync=add_blobs_to_sync or (),
+    )
+    model._warmup_iterations, model.Proto().type = warmup_iterations, net_type
+
+
+def Parallelize_GPU_BMUF(*args: Any, **kwargs: Any) -> None:
+    kwargs["cpu_device"] = False
+    Parallelize_BMUF(*args, **kwargs)
+
+
+def Parallelize_CPU_BMUF(*args: Any, **kwargs: Any) -> None:
+    kwargs["cpu_device"] = True
+    Parallelize_BMUF(*args, **kwargs)
+
+
+def _in_blocks(model: Any) -> bool:
+    return hasattr(model, "_global_model_init_net")
+
+
 def CreateNet(model: Any, overwrite: bool = False) -> None:
     workspace.CreateNet(model.net, overwrite)
+    if _in_blocks(model):
+        workspace.CreateNet(model._global_model_param_updates_net, overwrite)
 
 
 def RunInitNet(model: Any) -> None:
     """Runs the init net, and creates the model's net."""
     workspace.RunNetOnce(model.param_init_net)
+    if _in_blocks(model):
+        workspace.RunNetOnce(model._global_model_init_net)
     CreateNet(model)
 
 
 def RunNet(model: Any, num_iterations: int) -> None:
     workspace.RunNet(model.net, num_iterations)
+    if _in_blocks(model):
+        workspace.RunNet(model._global_model_param_updates_net)
 
 
 def FinalizeAfterCheckpoint(model: Any, blobs: Iterable[Any] | None = None, cpu_mode: bool = False) -> None:
@@ -133,7 +208,14 @@ def FinalizeAfterCheckpoint(model: Any, blobs: Iterable[Any] | None = None, cpu_
 
 
 def RunWarmup(model: Any) -> None:
-    """Does nothing: warm-up steps belong to replicas that drift apart, and these agree after every step."""
+    """Runs a BMUF model's `warmup_iterations`, and then gives all replicas the first one's parameters."""
+    if _in_blocks(model) and model._warmup_iterations:
+        workspace.RunNet(model.net, model._warmup_iterations)
+        workspace.RunNetOnce(model._warmup_broadcast)
+
+
+def AddDistributedBlobSync(model: Any, blobs: Iterable[Any]) -> None:
+    """Does nothing: there are no other hosts to agree with."""
 
 
 def Synchronize(model: Any, timeout_sec: int = 300) -> None:
