@@ -1,4 +1,7 @@
-"""Export to ONNX. `translation` walks the net, the family modules hold its converters, and `files` writes it."""
+"""Export to ONNX. `translation` walks the net, the family modules hold its converters, and `files` writes it.
+
+`nets` converts Caffe2's pair of nets without examples, and `sessions` runs anyone's ONNX model.
+"""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""ONNX files, and ONNX Runtime. Only this module needs those packages."""
+"""ONNX files, and ONNX Runtime. The converters need neither package."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,14 +16,22 @@ from c2jax.export.onnx.builder import Step, Tensor
 from c2jax.export.onnx.translation import Translation
 
 OPSET, IR_VERSION = 18, 8  # the first with bitwise operators and ScatterElements' maximum: ONNX 1.13
+PRODUCER = "c2jax"
 MOST_INLINE = 2**31 - 2**26  # bytes of weights: a protocol buffer ends at 2 GB
+_CUDA = "CUDAExecutionProvider"
 _SMALL = 1024  # bytes: such constants state shapes, which inference must be able to read
 
 
 def write(graph: Translation, batched: Collection[str], path: Path) -> None:
     """Write and validate an ONNX file. Weights over 2 GB go beside it, in a file with `.data` added to the name."""
-    large = {name: x for name, x in graph.constants.items() if x.nbytes > _SMALL and x.dtype != object}
     batch = {name: "batch" if len(batched) == 1 else f"{name}_batch" for name in batched}
+    path.write_bytes(model_of(graph, batch, path.with_name(path.name + ".data")).SerializeToString())
+    validate(path)
+
+
+def model_of(graph: Translation, batch: Mapping[str, str], data: Path | None = None) -> onnx.ModelProto:
+    """`batch` names the first axis of the inputs where that may vary. Weights over 2 GB go into the file `data`."""
+    large = {name: x for name, x in graph.constants.items() if x.nbytes > _SMALL and x.dtype != object}
     proto = helper.make_graph(
         list(map(_node, graph.steps)),
         graph.name or "net",
@@ -32,18 +40,23 @@ def write(graph: Translation, batched: Collection[str], path: Path) -> None:
         [_without_data(n, x) if n in large else numpy_helper.from_array(x, n) for n, x in graph.constants.items()],
     )
     opsets = [helper.make_opsetid("", OPSET)]
-    model = helper.make_model(proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name="c2jax")
+    model = helper.make_model(proto, opset_imports=opsets, ir_version=IR_VERSION, producer_name=PRODUCER)
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)  # before the weights are in, to copy less
     del model.graph.value_info[:]
     hollow = [(tensor, large[tensor.name]) for tensor in model.graph.initializer if tensor.name in large]
     if sum(x.nbytes for x in large.values()) <= MOST_INLINE:
         for tensor, x in hollow:
             tensor.raw_data = x.tobytes()
+    elif data:
+        _write_beside(hollow, data)
     else:
-        _write_beside(hollow, path.with_name(path.name + ".data"))
-    path.write_bytes(model.SerializeToString())
-    with _reporting("The export is not valid ONNX"):
-        onnx.checker.check_model(path, full_check=True)
+        raise Error("The weights exceed the 2 GB of an ONNX message. c2jax.export_onnx writes them to a second file.")
+    return model
+
+
+def validate(model: onnx.ModelProto | Path) -> None:
+    with reporting("The export is not valid ONNX"):
+        onnx.checker.check_model(model, full_check=True)
 
 
 def _node(step: Step) -> onnx.NodeProto:
@@ -73,7 +86,7 @@ def _write_beside(weights: Sequence[tuple[onnx.TensorProto, np.ndarray]], path: 
 
 
 @contextmanager
-def _reporting(what: str) -> Iterator[None]:
+def reporting(what: str) -> Iterator[None]:
     """Raise any failure as c2jax's error. Neither onnx nor ONNX Runtime has a base class for its own."""
     try:
         yield
@@ -81,17 +94,27 @@ def _reporting(what: str) -> Iterator[None]:
         raise Error(f"{what}: {str(error).strip()}") from error
 
 
-def runner(source: Path | bytes, what: str, folder: Path | None = None) -> Callable[..., dict[str, np.ndarray]]:
-    """A function from inputs to all outputs. `folder` is where a model given as bytes has its weights."""
+def has_cuda() -> bool:
+    return _CUDA in onnxruntime.get_available_providers()
+
+
+def runner(
+    source: Path | bytes, what: str, folder: Path | None = None, gpu: int | None = None
+) -> Callable[..., dict[str, np.ndarray]]:
+    """A function from inputs to all outputs. `folder` is where a model given as bytes has its weights.
+
+    It runs on the CPU, unless a `gpu` is named and ONNX Runtime was built for CUDA.
+    """
+    providers: list[Any] = [(_CUDA, {"device_id": gpu})] if gpu is not None and has_cuda() else []
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     if folder:
         options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    with _reporting(f"ONNX Runtime cannot load {what}"):
-        session = onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    with reporting(f"ONNX Runtime cannot load {what}"):
+        session = onnxruntime.InferenceSession(source, options, [*providers, "CPUExecutionProvider"])
 
     def run(inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        with _reporting(f"ONNX Runtime cannot run {what}"):
+        with reporting(f"ONNX Runtime cannot run {what}"):
             results = session.run(None, {name: _strings(bytes.decode, x) for name, x in inputs.items()})
         return {y.name: _strings(str.encode, value) for y, value in zip(session.get_outputs(), results, strict=True)}
 

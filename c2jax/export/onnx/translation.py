@@ -45,8 +45,11 @@ def require_converters(subgraph: Subgraph, fed: Collection[str]) -> None:
     subgraph.refuse("ONNX", _lacking(_varying(subgraph, fed)))
 
 
-def translate(subgraph: Subgraph, fed: Mapping[str, np.ndarray]) -> Translation:
-    """The subgraph as ONNX nodes. What depends on weights alone is folded here, so it needs no converter."""
+def translate(subgraph: Subgraph, fed: Mapping[str, np.ndarray], *, made_up: bool = False) -> Translation:
+    """The subgraph as ONNX nodes. What depends on weights alone is folded here, so it needs no converter.
+
+    Examples that are `made_up` may not suit the net, so it runs on them only where inference finds no shape.
+    """
     names, nodes = subgraph.names(fed), _varying(subgraph, fed)
     read = {*(var for node in nodes for var in node.inputs if var.version != STREAM), *subgraph.outputs.values()}
     made = [*map(Var, fed), *(var for node in nodes for var in node.outputs)]
@@ -58,7 +61,8 @@ def translate(subgraph: Subgraph, fed: Mapping[str, np.ndarray]) -> Translation:
         made = [var for var in made if var not in lost or hasattr(values[var], "shape")]
     else:
         subgraph.refuse("ONNX", refusals)
-        subgraph.answers(fed)  # raises if the examples do not suit the net
+        if not made_up:
+            subgraph.answers(fed)  # raises if the examples do not suit the net
     values |= subgraph.evaluate(fed, [*fixed, *(var for var in made if values[var] is None)])
     g = Builder(set(names.values()))
     tensors = {var: _tensor(g, names[var], values[var]) for var in [*made, *fixed]}

@@ -1,0 +1,1 @@
+"""`caffe2.python.onnx`. Its `frontend` and `backend` need the extra `export`."""
