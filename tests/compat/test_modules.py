@@ -185,3 +185,11 @@ def test_the_extension_has_the_functions_of_workspace():
     assert len(C.benchmark_net(net.name, 0, 1, True)) == 2
     np.testing.assert_array_equal(C.fetch_blob("y"), np.maximum(X, 0))
     assert all(callable(getattr(C, name)) for name in C._OF_WORKSPACE)
+
+
+def test_ideep_replicas_have_their_own_scope():
+    model = ModelHelper()
+    data_parallel_model.Parallelize_iDeep(
+        model, lambda _: None, lambda model, _: [brew.relu(model, "x", "y")], devices=[0, 1], cpu_device=True
+    )
+    assert [op.output[0] for op in model.Proto().op] == ["ideep_0/y", "ideep_1/y"]

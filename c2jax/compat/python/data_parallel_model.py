@@ -113,7 +113,7 @@ def _device_numbers(devices: Iterable[int] | None, rendezvous: Any) -> list[int]
 
 
 def _device_type(cpu_device: bool, ideep: bool = False) -> Any:
-    return caffe2_pb2.PROTO_CPU if cpu_device else caffe2_pb2.PROTO_IDEEP if ideep else workspace.GpuDeviceType
+    return caffe2_pb2.PROTO_IDEEP if ideep else caffe2_pb2.PROTO_CPU if cpu_device else workspace.GpuDeviceType
 
 
 def Parallelize_GPU(*args: Any, **kwargs: Any) -> None:
