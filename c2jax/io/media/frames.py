@@ -59,9 +59,11 @@ class Video:
     @contextmanager
     def _stream(self) -> Iterator[Any]:
         av = require_av()
+        # Many AVI files have metadata that is not UTF-8, which `av` refuses by default before version 19.
+        lenient = {"metadata_errors": "ignore"} if int(av.__version__.partition(".")[0]) < 19 else {}
         self._file.seek(0)
         try:
-            with av.open(self._file, "r", container_options=_OPTIONS) as container:
+            with av.open(self._file, "r", container_options=_OPTIONS, **lenient) as container:
                 if not container.streams.video:
                     raise ValueError("its file has no video stream")
                 container.streams.video[0].codec_context.thread_count = 1  # each record has a thread already

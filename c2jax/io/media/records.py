@@ -1,6 +1,6 @@
 """The labels and other numbers that a record holds beside its image or video. A bad one raises `ValueError`."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from enum import IntEnum
 
 import numpy as np
@@ -45,7 +45,7 @@ def numbers(proto: TensorProto, what: str, count: int | None = None) -> np.ndarr
     """A tensor's elements, whatever its `dims` say. Most scripts that write datasets leave those out."""
     if proto.data_type == TensorProto.STRING:
         raise ValueError(f"it has text where its {what} should be")
-    stored = (proto.float_data, proto.int32_data, proto.int64_data, proto.double_data)
+    stored: list[Sized] = [proto.float_data, proto.int32_data, proto.int64_data, proto.double_data]
     flat = TensorProto()
     flat.CopyFrom(proto)
     flat.segment.begin, flat.segment.end = 0, len(proto.byte_data) or max(map(len, stored))

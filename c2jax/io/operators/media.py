@@ -87,7 +87,7 @@ def image_input(
     training = not is_test
     sides, only_enlarge = _short_sides(scale, minsize, random_scale)
     require(sides[0] >= crop, "it cannot crop {} pixels from a side that is scaled to {}", crop, sides[0])
-    jitter = (img_saturation, img_brightness, img_contrast) if color_jitter and training else (0, 0, 0)
+    jitter = (img_saturation, img_brightness, img_contrast) if color_jitter and training else (0.0, 0.0, 0.0)
     decoder = ImageDecoder(
         datum=use_caffe_datum,
         label_type=labels,
@@ -105,7 +105,7 @@ def image_input(
             centered=is_test,
             mirror=training and mirror,
         ),
-        noise=ColorNoise(*jitter, lighting=color_lighting_std if color_lighting and training else 0),
+        noise=ColorNoise(*jitter, color_lighting_std if color_lighting and training else 0),
         mean=_per_channel("mean", mean_per_channel or [mean], color),
         std=std_per_channel,
         channels_first=use_gpu_transform,
@@ -195,7 +195,7 @@ def video_input(
         "scale_h and scale_w" if size else "height_min and width_min" if least else "short_edge or jitter_scales",
     )
     require_av()
-    jitter = (img_saturation, img_brightness, img_contrast) if color_jitter else (0, 0, 0)
+    jitter = (img_saturation, img_brightness, img_contrast) if color_jitter else (0.0, 0.0, 0.0)
     decoder = VideoDecoder(
         local_file=use_local_file,
         label_type=LabelType.SPARSE if do_multi_label else LabelType.SINGLE,
@@ -207,7 +207,7 @@ def video_input(
         length=length_rgb,
         stride=sampling_rate_rgb,
         framing=ClipFraming(size, sides, least, crop, crop_per_clip, centered=not random_crop, mirror=random_mirror),
-        noise=ColorNoise(*jitter, lighting=color_lighting_std if color_lighting else 0),
+        noise=ColorNoise(*jitter, color_lighting_std if color_lighting else 0),
     )
     return next_batch(_reader(reader), key, decoder, batch_size, num_decode_threads)
 
