@@ -9,6 +9,7 @@ from c2jax.build.caffe.parts import (
     Blobs,
     Layer,
     Shape,
+    Step,
     Translation,
     chain,
     from_front,
@@ -19,8 +20,6 @@ from c2jax.build.caffe.parts import (
     require,
     trained,
 )
-
-Step = tuple[str, list[str], dict[str, Any]]
 
 
 def TranslateInput(layer: Layer, pretrained_blobs: Blobs, is_test: bool, **kwargs: Any) -> Translation:

@@ -15,6 +15,8 @@ Layer: TypeAlias = Any
 Blobs: TypeAlias = Sequence[np.ndarray]
 Shape: TypeAlias = tuple[int, ...] | None
 """That of a layer's first bottom, if the shapes of the net's inputs are known."""
+Step: TypeAlias = tuple[str, Sequence[str], dict[str, Any]]
+"""An operator in a `chain`: its type, its inputs after the first, and its arguments."""
 Translation: TypeAlias = tuple[OperatorDef | list[OperatorDef], list[TensorProto]]
 """A layer's operator or operators, and their parameters."""
 
@@ -34,8 +36,8 @@ def make(op_type: str, inputs: Iterable[str], outputs: Iterable[str], **argument
     return OperatorDef(type=op_type, input=inputs, output=outputs, arg=given)
 
 
-def chain(layer: Layer, *steps: tuple[str, Sequence[str], dict[str, Any]]) -> list[OperatorDef]:
-    """Operators from the first bottom to the top, each given by its type, further inputs and arguments."""
+def chain(layer: Layer, *steps: Step) -> list[OperatorDef]:
+    """Operators from the first bottom to the top, each of which reads the one before."""
     top = layer.top[0]
     names = [layer.bottom[0], *(f"{top}_internal{i or ''}" for i in range(len(steps) - 1)), top]
     return [

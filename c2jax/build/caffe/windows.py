@@ -8,6 +8,7 @@ from c2jax.build.caffe.parts import (
     Blobs,
     Layer,
     Shape,
+    Step,
     Translation,
     chain,
     from_front,
@@ -104,7 +105,8 @@ def _pool(
     **kwargs: Any,
 ) -> Translation:
     require(param.pool in _POOLS and len(layer.top) == 1, layer, "it must be MAX or AVE pooling with one top")
-    op_type, steps = _POOLS[param.pool], []
+    op_type = _POOLS[param.pool]
+    steps: list[Step] = []
     if getattr(param, "global_pooling", False):
         return make(op_type, layer.bottom, layer.top, global_pooling=1, order="NCHW"), []
     rounds_up = getattr(param, "round_mode", 0) != _FLOOR and getattr(param, "ceil_mode", True)
