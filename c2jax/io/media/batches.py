@@ -6,9 +6,10 @@ work that is done ahead is a mere cache: a reader that is restored or copied giv
 
 import weakref
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias
 
 import jax
@@ -38,10 +39,13 @@ class _Work:
     def __init__(self, order: _Order, threads: int) -> None:
         pool = ThreadPoolExecutor(threads, thread_name_prefix="c2jax-decode")
         self.order = order
-        self.futures = [
-            pool.submit(order.decoder, value, np.random.default_rng([order.seed, index]))
+        self.results: list[Callable[[], Example]] = [
+            partial(order.decoder, value, np.random.default_rng([order.seed, index]))
             for index, (_, value) in enumerate(order.records)
         ]
+        with suppress(RuntimeError):  # Python starts no threads once its main one has ended, so the caller decodes
+            for index, decode in enumerate(self.results):
+                self.results[index] = pool.submit(decode).result
         pool.shutdown(wait=False)
         weakref.finalize(self, pool.shutdown, wait=False, cancel_futures=True)
 
@@ -60,7 +64,7 @@ def next_batch(
     if work is None or work.order != order:  # another operator shares the reader, or the database has changed
         work = _Work(order, threads)
     names = [f"record {name!r} of {reader.source}" for name, _ in records]
-    examples = list(map(_result, names, work.futures))
+    examples = list(map(_result, names, work.results))
     after = replace(after, seed=next_seed)
     # Only this thread opens the database, which the script may open too. Its faults can wait for the next batch.
     with suppress(Error, OSError):
@@ -68,9 +72,9 @@ def next_batch(
     return after, *(_joined(names, rows) for rows in zip(*examples, strict=True))
 
 
-def _result(name: str, future: Future[Example]) -> Example:
+def _result(name: str, result: Callable[[], Example]) -> Example:
     try:
-        return future.result()
+        return result()
     except (DecodeError, ValueError, FormatError) as error:
         raise FormatError(f"{name} cannot be used: {error}") from None
 

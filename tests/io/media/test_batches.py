@@ -56,6 +56,12 @@ def test_the_next_batch_is_decoded_ahead_and_only_once(monkeypatch):
         assert len(decoded) == count
 
 
+def test_it_needs_no_threads_after_the_main_one_has_ended(monkeypatch):
+    want = steps(dataset(*RECORDS))
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    assert (steps(dataset(*RECORDS)) == want).all()
+
+
 def test_the_work_goes_with_its_reader():
     gc.collect()
     before = len(batches._ahead)
