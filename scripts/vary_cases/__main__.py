@@ -2,7 +2,8 @@
 
     C2JAX_MODE=eager python scripts/vary_cases CONFORMANCE CAFFE2_PYTHON [OPERATOR...] [-v]
 
-The variations are of dtypes, ranks, empty sizes, arguments, the numbers of inputs and outputs, and writing in place.
+The variations are of dtypes, ranks, empty sizes, values, arguments, the numbers of inputs and outputs, and writing in
+place. Where a case has gradients, the backward net that Caffe2 writes for each variation is run too.
 Caffe2 checks little, so an answer counts only if it is the same whatever fresh memory holds. Even so, some of its
 answers come from reading out of bounds or reinterpreting bytes: judge each line before following it.
 """
@@ -71,7 +72,15 @@ def main():
                 kind, why = verdict(compare, net, inputs, outputs, rules)
                 counts[kind] += 1
                 if kind != "same":
-                    print(kind, operator, label, shown(net.op[-1], inputs), why[:200], sep="\t", flush=True)
+                    print(
+                        kind,
+                        operator,
+                        label,
+                        shown(next((op for op in net.op if op.type == operator), net.op[-1]), inputs),
+                        why[:200],
+                        sep="\t",
+                        flush=True,
+                    )
                     if args.verbose:
                         print(f"  inputs {inputs}\n  Caffe2 {outputs}")
             jax.clear_caches()  # thousands of live executables exhaust the process's memory maps

@@ -13,32 +13,44 @@ from pathlib import Path
 
 import numpy as np
 from caffe2.proto.caffe2_pb2 import NetDef
-from caffe2.python import workspace
+from caffe2.python import core, workspace
 from variations import variations
 
 M_PERTURB = -6  # has glibc fill the memory that it hands out or takes back
 MOST_ELEMENTS = 10**5
 
 
-def run(net, inputs, junk):
+def run(net, inputs, wanted, junk):
     ctypes.CDLL(None).mallopt(M_PERTURB, junk)
     workspace.ResetWorkspace()
     for name, value in inputs.items():
         workspace.FeedBlob(name, value)
     workspace.C.run_net_once(net.SerializeToString())
-    fetched = {name: workspace.FetchBlob(name) for name in net.op[-1].output}
+    fetched = {name: workspace.FetchBlob(name) for name in wanted}
     return {name: x for name, x in fetched.items() if isinstance(x, np.ndarray) and x.size <= MOST_ELEMENTS}
 
 
-def answer(net, inputs, random):
+def answer(net, inputs, wanted, random):
     """The outputs, unless Caffe2 refuses, or they depend on what its memory held."""
     try:
-        first, second = (run(net, inputs, junk) for junk in (0x3D, 0xC1))
+        first, second = (run(net, inputs, wanted, junk) for junk in (0x3D, 0xC1))
         for name, x in first.items():
             np.testing.assert_equal(*((y.shape if name in random else y) for y in (x, second[name])))
     except Exception:  # Caffe2 raises every kind
         return None
     return first
+
+
+def backward(net, inputs, outputs, seeded):
+    """The net with the backward pass that Caffe2 writes for it, its inputs, and the dense gradients of those."""
+    seeds = {name: np.cos(np.arange(x.size) + 1).astype(x.dtype).reshape(x.shape) for name, x in outputs.items()}
+    whole = core.Net(net)
+    try:
+        found = whole.AddGradientOperators({name: f"{name}@d" for name in seeded if name in seeds})
+    except Exception:
+        return None
+    wanted = [str(blob) for name, blob in found.items() if name in inputs and not isinstance(blob, core.GradientSlice)]
+    return whole.Proto(), {**inputs, **{f"{name}@d": x for name, x in seeds.items()}}, wanted
 
 
 def work(jobs, pipe):
@@ -66,6 +78,15 @@ def answers(jobs):
     return found
 
 
+def answered(jobs, rules):
+    """A row for each job that has an answer."""
+    found = answers([(*job, rules["random"]) for job in jobs.values()])
+    pairs = zip(jobs.items(), found)  # noqa: B905  (Python 3.8)
+    return [
+        (label, net.SerializeToString(), fed, outputs, rules) for (label, (net, fed, _)), outputs in pairs if outputs
+    ]
+
+
 def chosen(cases, decode, count):
     """Small cases that differ in their arguments, counts and ranks, those with the most arguments first."""
     kinds = {}
@@ -87,12 +108,14 @@ def main(conformance, folder, count, *operators):
     for operator in operators:
         cases, rows = json.loads(gzip.decompress(Path(conformance, "cases", f"{operator}.json.gz").read_bytes())), []
         for case, *recorded in chosen(cases, decode, int(count)):
-            varied = variations(*recorded)
             rules = {key: case[key] for key in ("random", "step", "tolerance") if key in case}
-            found = answers([(net, inputs, case["random"]) for _, net, inputs in varied])
-            for (label, net, inputs), outputs in zip(varied, found):  # noqa: B905  (Python 3.8)
-                if outputs:
-                    rows.append((label, net.SerializeToString(), inputs, outputs, rules))
+            jobs = {label: (net, inputs, net.op[-1].output) for label, net, inputs in variations(*recorded)}
+            forward = answered(jobs, rules)
+            rows += forward
+            if case.get("gradient_blobs") and not case["random"]:
+                seeded = case["cotangents"]
+                jobs = {f"backward, {row[0]}": backward(*jobs[row[0]][:2], row[3], seeded) for row in forward}
+                rows += answered({label: job for label, job in jobs.items() if job}, {"tolerance": 1e-3, **rules})
         Path(folder, f"{operator}.pickle").write_bytes(pickle.dumps(rows))
 
 

@@ -23,6 +23,14 @@ RESHAPES = {
     "no rows": lambda x: x[:0],
     "no columns": lambda x: x[..., :0],
 }
+VALUES = {
+    "zeros": np.zeros_like,
+    "ones": np.ones_like,
+    "negated": lambda x: -x,
+    "rounded": np.round,
+    "large": lambda x: x * 100,
+    "last is -1": lambda x: np.append(x.ravel()[:-1], -1).astype(x.dtype).reshape(x.shape),
+}
 
 
 def cast(x, dtype):
@@ -47,7 +55,10 @@ def changed_inputs(inputs):
                     new = {other: change(inputs[other]).copy() for other in names}
                 except (IndexError, ValueError):  # the change needs more axes or elements, or numbers
                     continue
-                yield f"input {position}{' and more' * (len(names) > 1)}: {label}", {**inputs, **new}
+                more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+                yield f"input {position}{more}: {label}", {**inputs, **new}
+        for label, change in VALUES.items() if x.dtype.kind in "fi" else ():
+            yield f"input {position}: {label}", {**inputs, name: np.array(change(x), x.dtype)}
 
 
 def other_values(argument):
@@ -114,6 +125,6 @@ def variations(net, inputs):
 
     distinct = {}
     for label, each, blobs in candidates():
-        key = each.SerializeToString(), *((x.dtype.name, x.shape) for x in blobs.values())
+        key = each.SerializeToString(), *((x.dtype.name, x.shape, str(x.tolist())) for x in blobs.values())
         distinct.setdefault(key, (label, each, blobs))
     return list(distinct.values())[1:]
