@@ -23,8 +23,10 @@ class _RowUpdate(Kernel):
     def supports(self, *inputs: Any) -> bool:
         given = by_name(self.node, inputs)
         tensors = [x for name, x in given.items() if name not in _NOT_FLOAT32]
-        # XLA's scalar loop is the faster for rows of one number.
-        return are_ids(given["indices"]) and are_float32(*tensors) and given["param"].size > given["param"].shape[0]
+        rows = given["param"].shape[0]
+        # The kernel takes a table's row size from its first axis, and XLA's scalar loop is the faster for rows of one.
+        are_tables = all(x.shape[:1] == (rows,) for name, x in given.items() if name.startswith("moment"))
+        return are_ids(given["indices"]) and are_float32(*tensors) and are_tables and given["param"].size > rows
 
     def launch(
         self, kernel: str, tables: Sequence[Array], given: dict[str, Any], with_steps: bool = False, **settings: Any
