@@ -201,13 +201,15 @@ def _call(op: Function, traits: Traits, inputs: Sequence[Value], keywords: dict[
 
 
 def _adopt_moments(parameters: Sequence[Parameter], inputs: Sequence[Value]) -> Sequence[Value]:
-    """Moments of integers or float64 in the dtype of the first input, which is the parameter or its gradient."""
+    """Moments of integers or float64 in the dtype of the parameter: the first other weight, or else the first input."""
+    given = list(zip(parameters, inputs, strict=False))
 
-    def adopted(parameter: Parameter, x: Value) -> Value:
-        foreign = "moment" in parameter.marks and hasattr(x, "dtype") and (x.dtype.kind in "iu" or x.dtype == float)
-        return x.astype(inputs[0].dtype) if foreign and is_float(inputs[0]) else x
+    def adopted(moment: Value) -> Value:
+        param = next((x for p, x in given if "weight" in p.marks and "moment" not in p.marks), inputs[0])
+        is_foreign = hasattr(moment, "dtype") and (moment.dtype.kind in "iu" or moment.dtype == np.float64)
+        return moment.astype(param.dtype) if is_foreign and is_float(param) else moment
 
-    return [adopted(parameter, x) for parameter, x in zip(parameters, inputs, strict=False)]
+    return [adopted(x) if "moment" in p.marks else x for p, x in given]
 
 
 def _num_inputs(signature: Signature, inputs: Sequence[Value], keywords: Mapping[str, Any]) -> int:
@@ -242,4 +244,4 @@ def _prepare(parameter: Parameter, value: Value, traits: Traits) -> Value:
     kind = parameter.marks[0] if parameter.marks else None
     if kind and not (tensor and jnp.issubdtype(value.dtype, _KINDS[kind])):
         raise OperatorError(f"its input {parameter.name!r} must be {kind}, not {describe(value)}; cast it")
-    return value
+    return value.ravel() if "flat" in parameter.marks else value

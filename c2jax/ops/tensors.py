@@ -3,8 +3,8 @@
 An input's annotation is checked on every call: `Float`, `Int` and `Bool` name a kind of dtype, and a plain
 `Array` takes any. `Weight` is a `Float` that a model's init net fills, never a model's input. `Fed`
 is the opposite: it describes the data, so what an init net has for it is only an example. A `Moment` is an
-optimizer's state, which scripts often start as `np.zeros(shape)`. One of integers or float64 takes the
-parameter's dtype.
+optimizer's state or a running statistic, which scripts often start as `np.zeros(shape)`. One of integers or float64
+takes the parameter's dtype.
 """
 
 import math
@@ -23,6 +23,7 @@ from c2jax.values import DTYPES
 
 Float: TypeAlias = Annotated[Array, "float"]
 Int: TypeAlias = Annotated[Array, "integer"]
+Ints: TypeAlias = Annotated[Array, "integer", "flat"]  # of any shape, and given to the function as a vector
 Bool: TypeAlias = Annotated[Array, "bool"]
 Weight: TypeAlias = Annotated[Array, "float", "weight"]
 Moment: TypeAlias = Annotated[Array, "float", "weight", "moment"]

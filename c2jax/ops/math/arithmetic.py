@@ -185,7 +185,7 @@ def conditional(condition: Bool, a: Array, b: Array) -> Array:
 
 
 @operator("SumRelu", elementwise=True)
-def sum_relu(*xs: Float) -> Array:
+def sum_relu(*xs: Array) -> Array:
     """The sum of tensors of one shape, with 0 for what is negative."""
     return jax.nn.relu(sum(*xs))
 

@@ -83,8 +83,8 @@ def _entropy_jvp(through: bool, ps: tuple[Array], dps: tuple[Array]) -> tuple[Ar
 
 @operator("BernoulliJSD", constant=("target",))
 def bernoulli_jsd(p: Float, target: Float, *, caffe2_gradient: bool = False) -> Array:
-    """The Jensen-Shannon divergence between each pair of Bernoulli distributions, as a vector."""
+    """The Jensen-Shannon divergence between each pair of Bernoulli distributions."""
     require(p.size == target.size, "its inputs must have equally many elements")
-    p, target = p.ravel(), target.ravel()
+    target = target.reshape(p.shape)
     mixed, first, second = (_entropy(each, caffe2_gradient) for each in ((p + target) / 2, p, target))
     return mixed - (first + second) / 2

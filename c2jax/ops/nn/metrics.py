@@ -9,7 +9,7 @@ from c2jax.ops.checks import require, require_in_range, require_positive
 from c2jax.ops.math.ranking import arg_max
 from c2jax.ops.nn.losses import at_labels
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Int
+from c2jax.ops.tensors import Float, Int, Ints
 
 __all__ = ["accuracy", "ap_meter", "multi_class_accuracy", "perplexity"]
 
@@ -27,10 +27,12 @@ def accuracy(predictions: Float, labels: Int, *, top_k: int = 1) -> Array:
 
 
 @operator("MultiClassAccuracy", differentiable=False)
-def multi_class_accuracy(predictions: Float, labels: Int) -> tuple[Array, Array]:
+def multi_class_accuracy(predictions: Float, labels: Ints) -> tuple[Array, Array]:
     """The accuracy on each class, which is 0 without examples, and the number of its examples."""
-    require(predictions.ndim == 2, "its predictions must be a matrix with one row for each example")
-    require(labels.shape == predictions.shape[:1], "it needs a vector of {} labels", predictions.shape[0])
+    require(predictions.ndim >= 2, "its predictions must be a matrix with one row for each example")
+    require(all(size == 1 for size in predictions.shape[2:]), "its predictions must have one score for each class")
+    require(labels.shape == predictions.shape[:1], "it needs {} labels", predictions.shape[0])
+    predictions = predictions.reshape(predictions.shape[:2])
     classes, right = predictions.shape[1], arg_max(predictions, keepdims=False) == labels
     require_in_range(labels, classes, "label")
     amounts = total(jnp.ones(labels.shape[0], np.int32), labels, classes)
@@ -41,8 +43,9 @@ def multi_class_accuracy(predictions: Float, labels: Int) -> tuple[Array, Array]
 @operator("Perplexity")
 def perplexity(probabilities: Float) -> Array:
     """One over the geometric mean of the probabilities that a model gave the true labels."""
-    require(probabilities.ndim == 1, "its input must be a vector, with one probability for each example")
-    return jnp.exp(-jnp.log(probabilities).sum() / max(probabilities.shape[0], 1))
+    rows = probabilities.shape[0] if probabilities.ndim else 1
+    require(probabilities.size == rows, "its input must have one probability for each example")
+    return jnp.exp(-jnp.log(probabilities).sum() / max(rows, 1))
 
 
 @operator("APMeter", differentiable=False, resumes="{}_history")

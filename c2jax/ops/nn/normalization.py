@@ -10,7 +10,17 @@ from jax import Array, lax
 from c2jax.errors import OperatorError
 from c2jax.ops.checks import require
 from c2jax.ops.registry import operator
-from c2jax.ops.tensors import Float, Order, Weight, as_matrix, at_least_float32, axis_of, channel_axis, per_channel
+from c2jax.ops.tensors import (
+    Float,
+    Moment,
+    Order,
+    Weight,
+    as_matrix,
+    at_least_float32,
+    axis_of,
+    channel_axis,
+    per_channel,
+)
 
 __all__ = [
     "affine_channel",
@@ -53,8 +63,8 @@ def spatial_bn(
     x: Float,
     scale: Weight,
     bias: Weight,
-    mean: Weight,
-    var: Weight,
+    mean: Moment,
+    var: Moment,
     sums: Float | None = None,
     sumsq: Float | None = None,
     *,

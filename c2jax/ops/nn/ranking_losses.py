@@ -14,7 +14,7 @@ from c2jax.kernels.segments import ids_from_lengths, take, total
 from c2jax.ops.checks import require
 from c2jax.ops.registry import operator
 from c2jax.ops.sparse.run_lengths import checked_lengths, offsets
-from c2jax.ops.tensors import Float, Int
+from c2jax.ops.tensors import Float, Int, Ints
 
 __all__ = ["lambda_rank_ndcg", "pair_wise_loss"]
 
@@ -101,7 +101,7 @@ def pair_wise_loss(scores: Float, labels: Float, lengths: Int | None = None) -> 
 def lambda_rank_ndcg(
     scores: Float,
     relevance: Float,
-    lengths: Int,
+    lengths: Ints,
     *,
     use_ndcg_as_loss: bool = False,
     use_idcg_normalization: bool = True,

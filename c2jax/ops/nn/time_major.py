@@ -12,7 +12,7 @@ from c2jax.ops.checks import require, require_in_range
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows
 from c2jax.ops.sparse.run_lengths import host_run_ids, known_lengths, padded_rows, spans
-from c2jax.ops.tensors import Float, Int, axis_of
+from c2jax.ops.tensors import Float, Int, Ints, axis_of
 
 __all__ = [
     "pack_rnn_sequence",
@@ -62,7 +62,7 @@ def reverse_packed_segs(x: Array, lengths: Int) -> Array:
 
 
 @operator("VariableLengthSequencePadding")
-def variable_length_sequence_padding(x: Float, lengths: Int) -> Array:
+def variable_length_sequence_padding(x: Float, lengths: Ints) -> Array:
     """[time, batch, size] with zeros after the end of each sequence."""
     step, length = _steps(x, lengths)
     return jnp.where(step < length, x, 0)

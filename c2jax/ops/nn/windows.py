@@ -50,7 +50,7 @@ def per_axis(given: Mapping[str, Any], name: str, default: Sequence[int], parts:
     return values
 
 
-def stated_window(given: Mapping[str, Any], kernel: Sequence[int]) -> Window:
+def stated_window(given: Mapping[str, Any], kernel: Sequence[int], *, may_crop: bool = False) -> Window:
     """The window as the arguments spell it, before legacy padding. `kernel` serves if they name none."""
     rank = len(kernel)
     pads = per_axis(given, "pad", [0] * 2 * rank, "tlbr")
@@ -62,7 +62,7 @@ def stated_window(given: Mapping[str, Any], kernel: Sequence[int]) -> Window:
     )
     require(min(window.kernel) > 0, "it needs a positive kernel size")
     require(min(window.strides + window.dilations) > 0, "its strides and dilations must be positive")
-    require(min(pads) >= 0, "its padding cannot be negative")
+    require(may_crop or min(pads) >= 0, "its padding cannot be negative")
     legacy = given.get("legacy_pad") or NOTSET
     require(legacy in (NOTSET, VALID, SAME, CAFFE_LEGACY_POOLING), "legacy_pad {} is not a LegacyPadding", legacy)
     require(legacy not in (VALID, SAME) or not any(pads), "it cannot have pads beside legacy_pad VALID or SAME")
@@ -70,11 +70,15 @@ def stated_window(given: Mapping[str, Any], kernel: Sequence[int]) -> Window:
 
 
 def sliding_window(given: Mapping[str, Any], size: tuple[int, ...], kernel: Sequence[int]) -> Window:
-    """The window that slides over an image of this spatial size."""
-    window, legacy = stated_window(given, kernel), given.get("legacy_pad")
+    """The window that slides over an image of this spatial size. A negative pad crops the image."""
+    window, legacy = stated_window(given, kernel, may_crop=True), given.get("legacy_pad")
     axes = zip(size, window.kernel, window.strides, window.dilations, window.pads, strict=True)
     pads = tuple(_legacy_pads(legacy, n, (k - 1) * d + 1, s, pad) for n, k, s, d, pad in axes)
     window = Window(window.kernel, window.strides, window.dilations, pads)
+    remains = all(
+        n + min(head, 0) + min(tail, 0) > 0 for n, (head, tail) in zip(size, pads, strict=True) if min(head, tail) < 0
+    )
+    require(remains, "its negative pads leave nothing of a {} image", size)
     fits = all(n > 0 for n in window.output_size(size))
     require(fits, "its {} kernel does not fit in a {} image", window.kernel, size)
     return window

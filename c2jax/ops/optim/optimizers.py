@@ -5,7 +5,10 @@ The momentum rules subtract, and take a positive one. `sparse_optimizers` applie
 functions to the rows of a table.
 """
 
+import functools
 import math
+from collections.abc import Callable
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +16,7 @@ from jax import Array
 
 from c2jax.kernels.rows import Arrays
 from c2jax.ops.checks import require, require_not_negative, require_same_dtype
-from c2jax.ops.registry import operator
+from c2jax.ops.registry import F, operator
 from c2jax.ops.tensors import Float, Int, Moment, Weight, as_matrix, scalar, widest
 
 __all__ = [
@@ -45,6 +48,21 @@ def like(param: Array, **tensors: Array) -> Arrays:
     return tuple(x.reshape(param.shape) for x in tensors.values())
 
 
+def in_place(count: int) -> Callable[[F], F]:
+    """For a rule whose first `count` results replace its first inputs. Each keeps the shape that it came in."""
+
+    def decorate(rule: F) -> F:
+        @functools.wraps(rule)
+        def reshaped(*inputs: Array, **arguments: Any) -> Arrays:
+            results = rule(*inputs, **arguments)
+            kept = [y.reshape(x.shape) for x, y in zip(inputs[:count], results, strict=False)]
+            return *kept, *results[len(kept) :]
+
+        return cast(F, reshaped)
+
+    return decorate
+
+
 def step_number(iteration: Array) -> Array:
     """The count from 1, in double precision: in float32, 1 - 0.999^t keeps only four digits."""
     return scalar(iteration, "iteration").astype(widest(np.float64)) + 1
@@ -60,6 +78,7 @@ def blend(old: Array, new: Array, decay: float) -> Array:
 
 
 @operator("MomentumSGD", differentiable=False)
+@in_place(2)
 def momentum_sgd(
     grad: Float, moment: Moment, lr: Float, *, momentum: float = 0.0, nesterov: bool = False
 ) -> tuple[Array, Array]:
@@ -101,6 +120,7 @@ def fp32_momentum_sgd_update(
 
 
 @operator("RmsProp", differentiable=False)
+@in_place(3)
 def rms_prop(
     grad: Float,
     mean_squares: Moment,
@@ -141,6 +161,7 @@ def _squares(grad: Array, moment: Array) -> Array:
 
 
 @operator("Adagrad", differentiable=False)
+@in_place(2)
 def adagrad(
     param: Weight,
     moment: Moment,
@@ -157,6 +178,7 @@ def adagrad(
 
 
 @operator("Adadelta", differentiable=False)
+@in_place(3)
 def adadelta(
     param: Weight,
     moment: Moment,
@@ -212,6 +234,7 @@ def adam_rule(
 
 
 @operator("Adam", differentiable=False)
+@in_place(3)
 def adam(
     param: Weight,
     moment_1: Moment,
@@ -230,6 +253,7 @@ def adam(
 
 
 @operator("DecayAdagrad", differentiable=False)
+@in_place(3)
 def decay_adagrad(
     param: Weight,
     moment_1: Moment,
@@ -324,6 +348,7 @@ def storm_rule(param: Array, moment: Array, grad: Array, rate: Array, momentum: 
 
 
 @operator("Storm", differentiable=False)
+@in_place(2)
 def storm(
     param: Weight,
     moment: Moment,

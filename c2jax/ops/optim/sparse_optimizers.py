@@ -91,6 +91,7 @@ def sparse_momentum_sgd_update(
     count: Count = None,
 ) -> Arrays:
     """MomentumSGDUpdate on the indexed rows."""
+    _require_like(param, moment=moment)
 
     def rule(param: Array, moment: Array, grad: Array) -> Arrays:
         return optimizers.momentum_sgd_update(grad, moment, lr, param, momentum=momentum, nesterov=nesterov)[::-1]

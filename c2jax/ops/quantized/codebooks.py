@@ -32,7 +32,7 @@ def byte_weight_dequant(x: Concrete, *, shape: Sequence[int] = (), min: float = 
 @operator("QuantDecode")
 def quant_decode(codebook: Weight, *codes: Int) -> tuple[Array, ...]:
     """Each tensor of codes, looked up in one vector of values."""
-    require(codebook.ndim == 1, "its codebook must have one dimension, not {}", codebook.ndim)
+    codebook = codebook.ravel()
     for each in codes:
         require_in_range(each, len(codebook), "code")
     return tuple(take(codebook, each) for each in codes)

@@ -12,7 +12,7 @@ from c2jax.ops.checks import require, require_in_range, require_same_dtype
 from c2jax.ops.elementwise import clamp, pointwise
 from c2jax.ops.registry import operator
 from c2jax.ops.sparse.run_lengths import checked_lengths
-from c2jax.ops.tensors import Concrete, Float, Int, as_matrix, widest
+from c2jax.ops.tensors import Concrete, Float, Int, Ints, as_matrix, widest
 
 __all__ = [
     "batch_box_cox",
@@ -114,7 +114,7 @@ def _rank(x: Array, knots: Array, lengths: Array, at: Array, lower: Array, upper
 
 
 @operator("Percentile", constant=("value_to_pct",))
-def percentile(x: Float, value_to_pct: Float, lengths: Int) -> Array:
+def percentile(x: Float, value_to_pct: Float, lengths: Ints) -> Array:
     """Each element's percentile, interpolated in its column's run of sorted (value, percentile) rows."""
     require(value_to_pct.shape[1:] == (2,), "its second input must have two columns: values and percentiles")
     knots, ranks = value_to_pct.T

@@ -13,7 +13,7 @@ from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.sparse.run_lengths import offsets, run_ids
 from c2jax.ops.tensor.matching import place_among
-from c2jax.ops.tensors import Concrete, Float, Int, as_matrix
+from c2jax.ops.tensors import Concrete, Float, Int, Ints, as_matrix
 
 __all__ = [
     "batch_bucket_one_hot",
@@ -113,13 +113,13 @@ def _repeat_columns(data: Array, lengths: Array, listed: Array) -> tuple[Array, 
 
 
 @operator("BatchOneHot", differentiable=False)
-def batch_one_hot(data: Array, lengths: Int, values: Array) -> Array:
+def batch_one_hot(data: Array, lengths: Ints, values: Array) -> Array:
     """Each column as a one-hot code over its own run of `values`."""
     return (values.ravel() == _repeat_columns(data, lengths, values)[0].T).astype(data.dtype)
 
 
 @operator("BatchBucketOneHot", differentiable=False)
-def batch_bucket_one_hot(data: Float, lengths: Int, boundaries: Float) -> Array:
+def batch_bucket_one_hot(data: Float, lengths: Ints, boundaries: Float) -> Array:
     """Each column as a one-hot code over the buckets between its own run of rising `boundaries`.
 
     A value on a boundary falls below it. On several equal ones, it falls in their middle.

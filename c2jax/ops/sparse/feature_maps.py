@@ -106,7 +106,7 @@ def merge_dense_feature_tensors(dense: Array, presence: Bool, *, feature_ids: Se
 @_merge("MergeSingleScalarFeatureTensors")
 def merge_single_scalar_feature_tensors(*tensors: Array, feature_ids: Sequence[int]) -> tuple[Value, ...]:
     """One map from the (values, presence) of each feature."""
-    return _singles(1, tensors, feature_ids)
+    return _singles(1, [x.ravel() for x in tensors], feature_ids)
 
 
 @_merge("MergeSingleListFeatureTensors")

@@ -19,7 +19,7 @@ from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows, total
 from c2jax.ops.sparse.run_lengths import checked_lengths, host_run_ids, known_lengths, offsets, run_ids, spans
 from c2jax.ops.tensor.shapes import joint_axis
-from c2jax.ops.tensors import Bool, Concrete, Float, Int, Order
+from c2jax.ops.tensors import Bool, Concrete, Float, Int, Ints, Order
 from c2jax.values import Value
 
 __all__ = [
@@ -154,7 +154,7 @@ def lengths_gather(items: Array, lengths: Int, indices: Int) -> Array:
 
 
 @operator("LengthsTopK", ragged=("data",))
-def lengths_top_k(data: Float, lengths: Int, *, k: int, count: Count = None) -> tuple[Array, Array]:
+def lengths_top_k(data: Float, lengths: Ints, *, k: int, count: Count = None) -> tuple[Array, Array]:
     """The k largest of each run in falling order, and their places in it. A short run ends in 0 and -1."""
     require(k >= 1, "k must be at least 1, not {}", k)
     data = data.ravel()
@@ -167,7 +167,7 @@ def lengths_top_k(data: Float, lengths: Int, *, k: int, count: Count = None) -> 
 @operator("SplitByLengths", host=True)
 def split_by_lengths(
     x: Array,
-    lengths: Int,
+    lengths: Ints,
     *,
     axis: int | None = None,
     order: Order | None = None,

@@ -15,7 +15,7 @@ from c2jax.ops.ragged import Count, real_rows
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows
 from c2jax.ops.sparse.run_lengths import checked_lengths, known_lengths, offsets, padded_rows, spans
-from c2jax.ops.tensors import Int, widest
+from c2jax.ops.tensors import Int, Ints, widest
 from c2jax.values import Value, is_float
 
 __all__ = [
@@ -104,10 +104,10 @@ def _without_margins(lengths: Array, margins: int, rows: int) -> Array:
     return lengths - margins
 
 
-@operator("AddPadding")
+@operator("AddPadding", strings=True)
 def add_padding(
     data: Array,
-    lengths: Int | None = None,
+    lengths: Ints | None = None,
     start_padding: Array | None = None,
     end_padding: Array | None = None,
     *,
@@ -146,7 +146,7 @@ def remove_padding(
 @operator("GatherPadding")
 def gather_padding(
     data: Array,
-    lengths: Int | None = None,
+    lengths: Ints | None = None,
     *,
     padding_width: int = 1,
     end_padding_width: int = -1,

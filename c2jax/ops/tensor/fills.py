@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from c2jax import limits
-from c2jax.errors import OperatorError
 from c2jax.ops.checks import require, require_same_dtype
 from c2jax.ops.families import define
 from c2jax.ops.registry import operator
@@ -31,7 +30,7 @@ __all__ = [
     "range_fill",
 ]
 
-ShapeArgument: TypeAlias = Sequence[int] | int  # a single number is refused, where other lists would ignore it
+ShapeArgument: TypeAlias = Sequence[int] | int  # a single number is refused, unless an input gives the shape
 
 
 def shape_input(*others: str) -> Callable[[Mapping[str, Any]], tuple[str, ...]]:
@@ -42,7 +41,8 @@ def shape_input(*others: str) -> Callable[[Mapping[str, Any]], tuple[str, ...]]:
 def fill_shape(x: Any, shape: ShapeArgument, extra_shape: Sequence[int], input_as_shape: bool) -> tuple[int, ...]:
     """The shape of a fill: `shape`, or else the shape of x or the one that it lists, then `extra_shape`."""
     if isinstance(shape, int):
-        raise OperatorError(f"its argument 'shape' must be a list; write [{shape}]")
+        require(x is not None, "its argument 'shape' must be a list; write [{}]", shape)
+        shape = ()
     if x is None:
         require(not extra_shape and not input_as_shape, "extra_shape and input_as_shape need an input")
     else:
@@ -191,7 +191,7 @@ def range(start: Concrete, stop: Concrete | None = None, step: Concrete | None =
     return (np.arange(count).astype(start.dtype) * stride + first).astype(widest(start.dtype))
 
 
-@operator("RangeFill", static=shape_input(), shape_outputs=(0,), differentiable=False)
+@operator("RangeFill", static=shape_input(), shape_outputs=(0,), strings=True, differentiable=False)
 def range_fill(
     x: Array | None = None, *, shape: ShapeArgument = (), extra_shape: Sequence[int] = (), input_as_shape: bool = False
 ) -> Concrete:

@@ -10,7 +10,7 @@ from jax import Array
 
 from c2jax.kernels.gather import pick
 from c2jax.kernels.segments import per_row
-from c2jax.ops.checks import known, num_rows, require, require_in_range, require_same_dtype, require_vector
+from c2jax.ops.checks import known, num_rows, require, require_in_range, require_same_dtype
 from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows
@@ -93,7 +93,7 @@ def sample_as(x: Array, labels: Int) -> Array:
 @operator("RemoveDataBlocks", host=True)
 def remove_data_blocks(data: Array, indices: Array) -> Array:
     """`data` without the indexed rows."""
-    require_vector(indices, "indices")
+    require(indices.ndim <= 1, "its indices must have one dimension, not {}", indices.ndim)
     require(indices.size == 0 or indices.dtype.kind in "iu", "its indices must be integers; cast them")
     require_in_range(indices, num_rows(data))
     return pick([data], np.delete(np.arange(len(data)), known(indices, "indices").astype(np.int64)))
@@ -156,7 +156,7 @@ def along_axis(data: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     return tuple(indices if i == axis else grid for i, grid in enumerate(jnp.indices(indices.shape, sparse=True)))
 
 
-@operator("Scatter")
+@operator("Scatter", strings=True)
 def scatter(data: Array, indices: Int, updates: Array, *, axis: int = 1) -> Array:
     """The data, with each update written where its index points along `axis`. Of repeats, the last wins."""
     require_same_dtype(data, updates)

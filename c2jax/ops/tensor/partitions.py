@@ -10,7 +10,7 @@ from c2jax.ops.checks import known, require, require_alike, require_in_range, re
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import OBJECT_BYTES, require_room
 from c2jax.ops.sparse.run_lengths import host_run_ids, known_lengths
-from c2jax.ops.tensors import Concrete, Int
+from c2jax.ops.tensors import Concrete, Int, Ints
 from c2jax.values import Value
 
 __all__ = ["boolean_unmask", "gather_by_key", "key_split", "lengths_partition", "partition"]
@@ -48,7 +48,7 @@ def partition(keys: Int, *others: Array, pack_first_input: bool = False, num_out
 
 @operator("LengthsPartition", host=True)
 def lengths_partition(
-    lengths: Int, keys: Int, *others: Array, pack_first_input: bool = False, num_outputs: int
+    lengths: Ints, keys: Int, *others: Array, pack_first_input: bool = False, num_outputs: int
 ) -> tuple[Value, ...]:
     """Partition for runs of keys: each shard starts with the lengths of its own runs."""
     require_vector(keys, "keys")

@@ -25,7 +25,7 @@ def weighted_sample(weights: Float, values: Float | None = None, *, key: Array) 
     return indices, *([] if values is None else [jnp.take_along_axis(values, indices, 1)])
 
 
-@operator("WeightedMultiSampling", random=True, differentiable=False)
+@operator("WeightedMultiSampling", random=True, strings=True, differentiable=False)
 def weighted_multi_sampling(cdf: Float, like: Array | None = None, *, key: Array, num_samples: int = 0) -> Array:
     """int32 indices drawn by cumulative weights: `num_samples` of them, or one for each element of `like`."""
     require(cdf.ndim == 1, "its cumulative weights must be a vector")
