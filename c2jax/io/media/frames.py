@@ -37,15 +37,18 @@ class Video:
 
     def read(self, wanted: Collection[int], height: int, width: int) -> dict[int, np.ndarray]:
         """The frames with these numbers, as RGB. Any that the video lacks, or cannot decode, are left out."""
-        frames, last = {}, max(wanted)
-        with self._stream() as stream:
-            for number, frame in self._from(stream, min(wanted)):
-                if number in wanted:
-                    frames[number] = frame.to_ndarray(height=height, width=width, format="rgb24")
-                if number >= last:
-                    break
+        frames, first, last = {}, min(wanted), max(wanted)
+        for start in dict.fromkeys([first if self._times else 0, 0]):
+            with self._stream() as stream:
+                for number, frame in self._from(stream, start):
+                    if number in wanted:
+                        frames[number] = frame.to_ndarray(height=height, width=width, format="rgb24")
+                    if number >= last:
+                        break
+            if first in frames:  # a seek misses a frame that also depends on those before its key frame
+                break
         if not frames:
-            raise ValueError(f"its video has no frame {min(wanted)} that can be decoded")
+            raise ValueError(f"its video has no frame {first} that can be decoded")
         return frames
 
     def _from(self, stream: Any, first: int) -> Iterator[tuple[int, Any]]:
@@ -64,8 +67,8 @@ class Video:
         self._file.seek(0)
         try:
             with av.open(self._file, "r", container_options=_OPTIONS, **lenient) as container:
-                if not container.streams.video:
-                    raise ValueError("its file has no video stream")
+                if not (container.streams.video and container.streams.video[0].codec_context):
+                    raise ValueError("its file has no video stream that FFmpeg can decode")
                 container.streams.video[0].codec_context.thread_count = 1  # each record has a thread already
                 yield container.streams.video[0]
         except av.FFmpegError as error:

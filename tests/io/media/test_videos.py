@@ -14,6 +14,7 @@ from tests.nets import net, op
 av = pytest.importorskip("av")
 
 MEAN, STD = np.array([0.43216, 0.394666, 0.37645]) * 255, np.array([0.22803, 0.22145, 0.216989]) * 255
+OPEN_GROUPS = "open-gop=1:b-adapt=0:scenecut=0"  # frames that depend on both sides of a key frame
 
 
 @cache
@@ -21,7 +22,7 @@ def video(container="mp4", codec="libx264", frames=30):
     """32 by 64 pixels. Red is 8 times the frame's number, green 4 times the column, and blue 8 times the row."""
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
-        stream = output.add_stream(codec, 25, {"g": "8", "bf": "2" if codec != "ffv1" else "0", "qmax": "3"})
+        stream = output.add_stream(codec, 25, {"g": "8", "bf": "3", "qmax": "3", "x264-params": OPEN_GROUPS})
         stream.codec_context.height, stream.codec_context.width = 32, 64
         rows, columns = np.indices((32, 64))
         for number in range(frames):
@@ -125,6 +126,7 @@ def test_a_record_reaches_no_url_and_no_other_file():
     ("stored", "arguments", "cause"),
     [
         (lambda: record(video()[:2000], 0), {}, "record b'000' of .*data cannot be used: its video is damaged"),
+        (lambda: record(video().replace(b"avc1", b"none"), 0), {}, "no video stream"),
         (lambda: record(b"", 0), {}, "damaged"),
         (lambda: record(b"data", 0), {}, "set use_local_file"),
         (lambda: record(video(), 0), {"use_local_file": 1}, "there is no file"),
