@@ -14,7 +14,8 @@ from tests.nets import net, op
 av = pytest.importorskip("av")
 
 MEAN, STD = np.array([0.43216, 0.394666, 0.37645]) * 255, np.array([0.22803, 0.22145, 0.216989]) * 255
-OPEN_GROUPS = "open-gop=1:b-adapt=0:scenecut=0"  # frames that depend on both sides of a key frame
+# Frames that depend on both sides of a key frame
+OPEN_GROUPS = {"libx264": {"x264-params": "open-gop=1:b-adapt=0:scenecut=0"}}
 
 
 @cache
@@ -22,7 +23,7 @@ def video(container="mp4", codec="libx264", frames=30):
     """32 by 64 pixels. Red is 8 times the frame's number, green 4 times the column, and blue 8 times the row."""
     file = io.BytesIO()
     with av.open(file, "w", container) as output:
-        stream = output.add_stream(codec, 25, {"g": "8", "bf": "3", "qmax": "3", "x264-params": OPEN_GROUPS})
+        stream = output.add_stream(codec, 25, {"g": "8", "bf": "3", "qmax": "3"} | OPEN_GROUPS.get(codec, {}))
         stream.codec_context.height, stream.codec_context.width = 32, 64
         rows, columns = np.indices((32, 64))
         for number in range(frames):
