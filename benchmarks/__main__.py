@@ -1,6 +1,7 @@
 """Race c2jax against its peers, each in its own process, in turns, after checking that their answers agree.
 
-    python -m benchmarks --caffe2 PYTHON --torch PYTHON            every row
+    python -m benchmarks --caffe2 PYTHON --torch PYTHON            every row on a CPU
+    python -m benchmarks gpu                                       those on an NVIDIA GPU
     python -m benchmarks lenet 'resnet50-*' --docs                 some rows, merged into the manual
     python -m benchmarks overhead --docs                           the rows of one table
     python -m benchmarks training --python311 PYTHON --rounds 3    also against c2jax on Python 3.11, briefly
@@ -16,6 +17,7 @@ import os
 import platform
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from importlib.util import find_spec
@@ -84,7 +86,11 @@ def pythons(args: argparse.Namespace) -> dict[str, str]:
     return {PEERS[name]: python for name, python in found.items() if name not in args.without}
 
 
-def machine() -> str:
+def machine(row: Row) -> str:
+    if row.table == "gpu":
+        return subprocess.check_output(
+            ["nvidia-smi", "--id=0", "--query-gpu=name", "--format=csv,noheader"], text=True
+        ).strip()
     listing = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else ""
     name = re.search(r"model name\s*: (.*)", listing)
     features = ", with AVX-512" if "avx512f" in listing else ""
@@ -103,7 +109,7 @@ def main(argv: list[str] | None = None) -> int:
         cli.error("--folder needs --inputs and --outputs")
     if args.rounds < 1:
         cli.error("--rounds must be at least 1")
-    patterns = args.rows or ([] if args.folder else ["*"])
+    patterns = args.rows or ([] if args.folder else ["inference", "training", "overhead"])
     chosen = {name: ROWS[name] for pattern in patterns for name in matching(pattern)}
     chosen |= own_row(args) if args.folder else {}
     store = args.results or (Path(__file__).with_name("results.json") if args.docs else None)
@@ -120,14 +126,19 @@ def main(argv: list[str] | None = None) -> int:
                 print(f"Not measured. {error}", file=sys.stderr)
                 failed = True
                 continue
-            results[name] = {"table": row.table, "title": row.title, "machine": machine(), "contestants": contestants}
+            results[name] = {
+                "table": row.table,
+                "title": row.title,
+                "machine": machine(row),
+                "contestants": contestants,
+            }
             results = {key: results[key] for key in [*ROWS, *results] if key in results}
             if store:
                 store.write_text("{\n" + ",\n".join(json.dumps({k: v})[1:-1] for k, v in results.items()) + "\n}\n")
     print(*report.tables(results).values(), sep="\n\n")
     if args.docs:
         report.update_page(DOCS / "performance.md", results)
-        if any(row.table != "overhead" for row in chosen.values()):  # the chart shows no fixed costs
+        if any(row.table in report.CHARTED for row in chosen.values()):
             report.draw(DOCS / "performance.svg", results)
     return int(failed)
 

@@ -1,6 +1,8 @@
-"""The training models as one would write them in eager PyTorch, with the same initial parameters."""
+"""The models as one would write them in eager PyTorch, with the same parameters."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,6 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks import data
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+torch.backends.cudnn.benchmark = True
+torch.backends.cudnn.allow_tf32 = False
 
 
 def seeded(name: str, layer: nn.Conv2d | nn.Linear) -> nn.Module:
@@ -84,21 +90,55 @@ class Recurrent(nn.Module):
         self.start = nn.Parameter(torch.zeros(2, 2, 1, data.LSTM_WIDTH))  # Caffe2 learns the first states
 
     def forward(self, data: Tensor, target: Tensor, lengths: Tensor) -> Tensor:
-        y = self.lstm(data, tuple(self.start.expand(-1, -1, len(lengths), -1)))[0]
+        y = self.lstm(data, tuple(self.start.repeat(1, 1, len(lengths), 1)))[0]
         return functional.mse_loss(y, target, reduction="sum") / (2 * len(data) * data.shape[2])
 
 
 def trainer(model: str) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
     module = (
         stack(model) if model in data.STACKS else {"lenet": lenet, "resnet20": resnet20, "lstm": Recurrent}[model]()
-    )
+    ).to(DEVICE)
     optimizer = torch.optim.SGD(module.parameters(), data.LEARNING_RATE, data.MOMENTUM, nesterov=True)
 
     def step(batch: dict[str, np.ndarray]) -> np.ndarray:
         optimizer.zero_grad()
-        loss = module(**{name: torch.from_numpy(value) for name, value in batch.items()})
+        loss = module(**{name: torch.from_numpy(value).to(DEVICE) for name, value in batch.items()})
         loss.backward()
         optimizer.step()
-        return loss.detach().numpy()
+        return loss.numpy(force=True)
 
     return step
+
+
+LAYERS: dict[str, Callable[..., Tensor]] = {
+    "Conv": lambda *xs, stride, pad, group=1, **_: functional.conv2d(*xs, stride=stride, padding=pad, groups=group),
+    "SpatialBN": lambda x, scale, bias, mean, var, **_: functional.batch_norm(x, mean, var, scale, bias),
+    "Relu": torch.relu_,
+    "Sum": torch.add,
+    "MaxPool": lambda x, kernel, stride, pad=0: functional.max_pool2d(x, kernel, stride, pad),
+    "AveragePool": lambda x, global_pooling: x.mean((2, 3)),
+    "FC": lambda *xs, **_: functional.linear(*xs),
+    "Softmax": lambda x: x.float().softmax(1),
+}
+
+
+def predictor(folder: Path, output: str, precision: str) -> Callable[[dict[str, np.ndarray]], np.ndarray]:
+    """ResNet-50 or MobileNetV2, channels-last in bfloat16, as PyTorch advises."""
+    import c2jax
+
+    def placed(array: Any) -> Tensor:
+        tensor = torch.from_numpy(array).to(DEVICE).to(getattr(torch, precision))
+        return tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 and precision != "float32" else tensor
+
+    model = c2jax.load_model(folder, device="cpu")
+    weights = {name: placed(np.array(value)) for name, value in model.params.items()}
+    steps = [(LAYERS[op.type], [*op.input], op.output[0], {a.name: a.i for a in op.arg}) for op in model.net.op]
+
+    @torch.inference_mode()
+    def predict(fed: dict[str, np.ndarray]) -> np.ndarray:
+        blobs = weights | {name: placed(value) for name, value in fed.items()}
+        for layer, inputs, result, arguments in steps:
+            blobs[result] = layer(*(blobs[name] for name in inputs), **arguments)
+        return blobs[output].numpy(force=True)
+
+    return predict

@@ -25,7 +25,8 @@ def _as_caffe2() -> None:
 
 
 def _inputs(path: str, batch: int | None) -> dict[str, np.ndarray]:
-    return {name: x[:batch] for name, x in np.load(path).items()}
+    """The examples repeat, if the batch is larger than the file."""
+    return {name: np.resize(x, (batch, *x.shape[1:])) if batch else x for name, x in np.load(path).items()}
 
 
 def write_model(*, model: str, folder: str) -> Callable[[], Any]:
@@ -113,6 +114,12 @@ def openvino_predict(*, onnx: str, inputs: str, outputs: list[str], batch: int |
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": cores(), "ENABLE_HYPER_THREADING": True}
     request = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": "LATENCY", **settings}).create_infer_request()
     return lambda: request.infer(fed, share_inputs=True)[outputs[0]]
+
+
+def torch_predict(*, folder: str, inputs: str, outputs: list[str], batch: int, precision: str) -> Callable[[], Any]:
+    from benchmarks import eager
+
+    return partial(eager.predictor(Path(folder), outputs[0], precision), _inputs(inputs, batch))
 
 
 def c2jax_train(*, model: str, batch: int) -> Callable[[], Any]:

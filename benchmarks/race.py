@@ -15,6 +15,8 @@ from typing import Any, Self
 import numpy as np
 
 CHECKED_CALLS = 3  # a loss depends on the updates before it, and rounding errors grow with each
+ON_CPU = {"JAX_PLATFORMS": "cpu", "CUDA_VISIBLE_DEVICES": ""}
+ON_GPU = {"JAX_PLATFORMS": "cuda,cpu", "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}  # the contestants share the card
 
 
 class RaceError(Exception):
@@ -30,6 +32,7 @@ class Entry:
     python: str = sys.executable
     environment: Mapping[str, str] = field(default_factory=dict)
     if_wrong: Mapping[str, str] = field(default_factory=dict)  # the environment for a second try
+    gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class Contestant:
             stderr=self.log,
             text=True,
             cwd=Path(__file__).parent.parent,
-            env=inherited | dict(entry.environment),
+            env=inherited | (ON_GPU if entry.gpu else ON_CPU) | dict(entry.environment),
         )
         self.answers = [self.ask("answer")]
         self.first = time.perf_counter() - started

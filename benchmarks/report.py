@@ -11,6 +11,7 @@ from benchmarks.rows import CAFFE2, IDEEP, MODELS, ONNX_RUNTIME, OPENVINO, PYTHO
 
 Results = Mapping[str, Mapping[str, Any]]  # by row: its table, title, machine and contestants
 COLORS = {CAFFE2: "#999999", IDEEP: "#0072b2", ONNX_RUNTIME: "#009e73", OPENVINO: "#cc79a7", PYTORCH: "#d55e00"}
+CHARTED = ("inference", "training")
 
 
 def ratios(row: Mapping[str, Any], over: str, under: str = "c2jax") -> np.ndarray:
@@ -30,7 +31,9 @@ def tables(results: Results) -> dict[str, str]:
         "training": _speeds(rows("training"), peers("training")),
         "overhead": _markdown(["Work", "c2jax", "Against", "Which takes", "Times as long"], _costs(rows("overhead"))),
         "footprint": _footprints(results),
-        "setup": _setup(results.values()),
+        "setup": _setup(row for row in results.values() if row["table"] != "gpu"),
+        "gpu": _speeds(rows("gpu"), peers("gpu")),
+        "gpu setup": _setup(rows("gpu")),
     }
     return {name: text for name, text in found.items() if text}
 
@@ -82,7 +85,7 @@ def _costs(rows: Sequence[Mapping[str, Any]]) -> Iterable[list[str]]:
 
 
 def _footprints(results: Results) -> str:
-    rows = {key: row for key, row in results.items() if row["table"] != "overhead"}
+    rows = {key: row for key, row in results.items() if row["table"] in CHARTED}
     names = [name for name in ("c2jax", SCRIPT, *COLORS) if any(name in row["contestants"] for row in rows.values())]
     # These first answers are single samples. The row `first` measures ResNet-50's over several rounds.
     timed_elsewhere = {"resnet50-1", "bfloat16"} if "first" in results else set()
@@ -132,7 +135,7 @@ def draw(path: Path, results: Results) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    rows = [row for row in results.values() if row["table"] != "overhead" and COLORS.keys() & row["contestants"].keys()]
+    rows = [row for row in results.values() if row["table"] in CHARTED and COLORS.keys() & row["contestants"].keys()]
     rows.sort(key=lambda row: row["table"])
     axes = Figure((8, 1.2 + 0.55 * len(rows)), layout="constrained").subplots()
     bars, reach = {}, [0.7, 2.0]

@@ -1,7 +1,7 @@
 """The rows of the tables: what is raced, and against whom."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -100,6 +100,20 @@ def _training(model: str, batch: int, field: Field) -> Race:
     return Race(own | field.peers(peers), 1e-3, calls=batches or 4)
 
 
+def _gpu_inference(model: str, batch: int, precision: str, field: Field) -> Race:
+    settings = field.files(model) | {"outputs": ["prob"], "batch": batch, "precision": precision}
+    entries = {"c2jax": Entry("c2jax_predict", settings), **field.peers({PYTORCH: ("torch_predict", settings)})}
+    return _on_gpu(Race(entries, 1e-4 if precision == "float32" else 0.05))
+
+
+def _gpu_training(model: str, batch: int, field: Field) -> Race:
+    return _on_gpu(_training(model, batch, _only(field, PYTORCH)))
+
+
+def _on_gpu(race: Race) -> Race:
+    return replace(race, entries={name: replace(entry, gpu=True) for name, entry in race.entries.items()})
+
+
 def _first_answer(field: Field) -> Race:
     return Race(predicting(_only(field, CAFFE2), field.files("resnet50"), ["prob"], 1, 1e-4).entries, fresh=True)
 
@@ -158,4 +172,19 @@ ROWS = {
     "size": Row("overhead", "The first `RunNet` of 5,000 operators", _size, 3),
     "blobs": Row("overhead", "`RunNet` of one operator among 10,000 blobs", _blobs, 5),
     "names": Row("overhead", "`RunNetOnce` of 10 operators under fresh blob names", _names, 5),
+    **{
+        f"gpu-{model}-{batch}{'-bfloat16' * (precision != 'float32')}": Row(
+            "gpu", f"{MODELS[model]} in {precision}, batch {batch}", partial(_gpu_inference, model, batch, precision)
+        )
+        for model, batch, precision in [
+            ("resnet50", 1, "float32"),
+            ("resnet50", 32, "float32"),
+            ("resnet50", 32, "bfloat16"),
+            ("mobilenet_v2", 1, "float32"),
+        ]
+    },
+    **{
+        f"gpu-{model}": Row("gpu", f"Training {title}, batch {batch}", partial(_gpu_training, model, batch))
+        for model, title, batch in [("resnet20", "ResNet-20", 64), ("lstm", "the LSTM", 32), ("dlrm", "DLRM", 256)]
+    },
 }

@@ -21,6 +21,11 @@ hypothesis.settings.register_profile("quick", derandomize=True, deadline=None, m
 hypothesis.settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cpu") and jax.default_backend() != "cpu":
+        pytest.skip("is about nets on the CPU; set JAX_PLATFORMS=cpu")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def probe_compiler():
     """The probe compiles once, which tests that count compilations should not see."""

@@ -25,14 +25,21 @@ _LEAST_MEMORY: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_M
 
 _HEAP = 30 * 2**20
 
-# Scatters otherwise add in whatever order their threads come, and kernels are chosen by timing them. Either would
-# break the promise that training resumes bit for bit.
-_GPU: dict[str, Any] = {"xla_gpu_deterministic_ops": True}
+_GPU: dict[str, Any] = {
+    # Scatters otherwise add in whatever order their threads come, and kernels are chosen by timing them. Either would
+    # break the promise that training resumes bit for bit.
+    "xla_gpu_deterministic_ops": True,
+    # XLA leaves convolutions out of CUDA graphs. Launching each by itself takes half of a small net's time.
+    "xla_gpu_enable_command_buffer": "CONVOLUTION,"
+    "CONDITIONAL,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,FUSION",
+}
 
 
 @cache
 def has_onednn() -> bool:
     """Whether this jaxlib compiles a convolution to oneDNN. Some accept the options and ignore them."""
+    if jax.__version_info__ < (0, 12, 1):  # those that do crash when they write such a program to JAX's cache on disk
+        return False
 
     def convolve(x: jax.Array, w: jax.Array) -> jax.Array:
         return jax.lax.conv_general_dilated(x, w, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))

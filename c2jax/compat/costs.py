@@ -75,9 +75,10 @@ def _counted_flops(node: Node, inputs: _Tensors) -> float:
         return 0
     given = [*inputs, *[new_stream(0)] * (len(node.inputs) - len(inputs))]
     traced = {i: x for i, x in enumerate(given) if i not in node.traits.static}
-    with outermost():
+    with outermost(), jax.default_device("cpu"):  # XLA counts nothing for a GPU until it has compiled
+        types = jax.tree.map(lambda x: ShapeDtypeStruct(x.shape, x.dtype), traced)
         call = jax.jit(lambda traced: apply(node, [traced.get(i, x) for i, x in enumerate(given)]))
-        counts = call.lower(traced).cost_analysis() or {}
+        counts = call.lower(types).cost_analysis() or {}
     return counts.get("flops", 0) + counts.get("transcendentals", 0)
 
 

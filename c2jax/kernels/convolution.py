@@ -35,6 +35,8 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1, lhs_dilation: tu
     spatial = tuple(range(1, x.ndim - 1))
     lhs_dilation = lhs_dilation or (1,) * len(spatial)
     image, weights = (0, x.ndim - 1, *spatial), (x.ndim - 1, x.ndim - 2, *range(x.ndim - 2))
+    if groups > 1 and max(lhs_dilation) > 1 and not on_cpu():
+        x, lhs_dilation = _dilated(x, lhs_dilation), (1,) * len(spatial)
     # XLA's simplifier can crash on an axis that is dilated and has no padding, so such an axis gets an
     # extra result. A strided convolution's gradient has such an axis if the padding is all but one of the kernel.
     extra = [int(step > 1 and pad == (0, 0)) for step, pad in zip(lhs_dilation, window.pads, strict=True)]
@@ -83,3 +85,12 @@ def _padded(x: Array, window: Window, padding: float = 0) -> Array:
     if not any(map(any, window.pads)):
         return x
     return lax.pad(x, jnp.array(padding, x.dtype), [(0, 0, 0), *((*pad, 0) for pad in window.pads), (0, 0, 0)])
+
+
+def _dilated(x: Array, steps: tuple[int, ...]) -> Array:
+    """Zeros between the pixels, where XLA cannot fold them into the convolution.
+
+    It would hand the gradient of a grouped filter to cuDNN as that of an image, which cuDNN refuses.
+    """
+    gaps = [(0, 0, 0), *((0, 0, step - 1) for step in steps), (0, 0, 0)]
+    return lax.optimization_barrier(lax.pad(x, jnp.zeros((), x.dtype), gaps))

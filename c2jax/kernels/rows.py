@@ -67,16 +67,19 @@ def in_rounds(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Ar
     """All first occurrences at once, then all second ones. On a GPU each iteration of a loop launches kernels."""
     places = jnp.arange(ids.shape[0], dtype=jnp.int32)
     ordered, origins = lax.sort((ids, places), num_keys=1, is_stable=True)
-    earlier = (places - jnp.searchsorted(ordered, ordered)).astype(jnp.int32)
-    rounds = jnp.where(_within(ids, tables[0]) & (places < count), places.at[origins].set(earlier), -1)
+    earlier = places - lax.cummax(jnp.where(ordered == jnp.roll(ordered, 1), 0, places))
+    rounds = jnp.where(
+        _within(ids, tables[0]) & (places < count), places.at[origins].set(earlier, unique_indices=True), -1
+    )
 
     def round_(number: Array, state: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
         tables, extras = state
         rows = lax.optimization_barrier([take(table, ids) for table in tables])
         results, now = jax.vmap(rule)(*map(_widened, (*rows, *per_id))), rounds == number
-        at = jnp.where(now, ids.astype(jnp.promote_types(ids.dtype, jnp.int32)), tables[0].shape[0])
+        # The ids that sit this round out go to distinct rows past the end. XLA would write repeated ones in sequence.
+        at = jnp.where(now, ids.astype(jnp.promote_types(ids.dtype, jnp.int32)), tables[0].shape[0] + places)
         news = zip(tables, results, strict=False)
-        tables = tuple(table.at[at].set(new.astype(table.dtype), mode="drop") for table, new in news)
+        tables = tuple(t.at[at].set(new.astype(t.dtype), mode="drop", unique_indices=True) for t, new in news)
         pairs = zip(results[len(tables) :], extras, strict=True)
         return tables, tuple(jnp.where(per_row(now, old), new, old) for new, old in pairs)
 

@@ -7,9 +7,12 @@ also takes subnormal floats for zero, so those that get stored are handled by th
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from c2jax.kernels.target import on_cpu
 
 EPSILON = 1e-8  # what Caffe2 adds to a range that might be zero
 
@@ -17,7 +20,12 @@ EPSILON = 1e-8  # what Caffe2 adds to a range that might be zero
 def divide(a: Array | float, b: Array | float) -> Array:
     """a / b in float32, correctly rounded. The `where` hides the divisor from XLA, which may drop a barrier."""
     a, b = jnp.asarray(a, jnp.float32), jnp.asarray(b, jnp.float32)
-    return a / jnp.where(jnp.isnan(a) | jnp.isnan(b), np.nan, b)
+    b = jnp.where(jnp.isnan(a) | jnp.isnan(b), np.nan, b)
+    if on_cpu():
+        return a / b
+    # A GPU's float32 quotient can be two units off in its last place, and LLVM would narrow a float64 one to that.
+    with jax.enable_x64(True):
+        return (a.astype(jnp.float64) * (1 / b.astype(jnp.float64))).astype(jnp.float32)
 
 
 def bounds(x: Array) -> tuple[Array, Array]:

@@ -56,6 +56,7 @@ def test_gives_the_gradient_however_the_net_is_cut_into_calls(calls):
 
 @pytest.mark.usefixtures("plain_functions")
 @pytest.mark.usefixtures("compiled")
+@pytest.mark.cpu
 def test_the_forward_pass_is_computed_once():
     text = compiled(FORWARD + BACKWARD, WS, ["loss", "w_grad", "v_grad"]).as_text()
     assert len(re.findall(r" convolution\(|__onednn\$convolution", text)) in (

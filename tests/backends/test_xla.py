@@ -4,6 +4,8 @@ import pytest
 
 from c2jax.backends import xla
 
+pytestmark = pytest.mark.cpu
+
 pytestmark = pytest.mark.usefixtures("compiled")
 
 

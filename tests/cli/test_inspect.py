@@ -90,6 +90,7 @@ def test_inference_goes_on_past_a_failure_and_computes_nothing_large():
     assert (huge.outputs[0].shape, seen) == ((2**20, 2**20), [])
 
 
+@pytest.mark.cpu
 def test_the_plan_takes_the_place_of_the_tables(cli, save):
     save(NET, **PARAMS)
     status, out, _ = cli("inspect model --plan --blob y")

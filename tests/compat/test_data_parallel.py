@@ -108,6 +108,7 @@ def test_a_trainer_is_partitioned_compiles_once_and_learns_as_on_one_device():
         (embedding, {"ids": np.int32([3, 0, 1, 3])}, {}, "table table_momentum"),
     ],
 )
+@pytest.mark.cpu
 def test_replicas_learn_what_one_model_learns_from_the_whole_batch(forward, batch, options, learned):
     alone, many = (parallel(forward, devices, cpu_device=True, **options) for devices in ([0], [0, 1]))
     start = run(many.param_init_net, Workspace(seed=1))
@@ -116,6 +117,7 @@ def test_replicas_learn_what_one_model_learns_from_the_whole_batch(forward, batc
     assert_same(spread, run(alone.net, start | shares(alone, **batch)), [f"cpu_0/{name}" for name in learned.split()])
 
 
+@pytest.mark.cpu
 def test_a_checkpoint_holds_the_first_replica_and_is_handed_to_the_others():
     model = parallel(embedding, [2, 1], post_sync_builder_fun=lambda model: model.param_init_net.Copy("table", "old"))
     saved = dpm.GetCheckpointParams(model)
@@ -167,6 +169,7 @@ def fed(count, rows=lambda i: 4):
 
 
 @pytest.mark.parametrize("count", [4, 5])
+@pytest.mark.cpu
 def test_a_saved_net_runs_on_whatever_devices_there_are(count):
     names = " ".join(f"gpu_{i}/y" for i in range(count))
     step = net(*replicas(count, lambda s, i: op("Relu", s + "x", s + "y")), op("NCCLAllreduce", names, names))
@@ -175,6 +178,7 @@ def test_a_saved_net_runs_on_whatever_devices_there_are(count):
     assert homes(blobs, "gpu_{}/y", count) == (DEVICES if count == 4 else [ONE] * 5)
 
 
+@pytest.mark.cpu
 def test_replicas_keep_their_own_masks_arguments_and_shapes_on_the_mesh():
     step = replicas(
         2,
@@ -202,6 +206,7 @@ def test_irregular_replicas_run_on_one_device(step, blobs):
     assert homes(on_both(net(*replicas(2, step)), blobs), "gpu_{}/y", 2) == [ONE] * 2
 
 
+@pytest.mark.cpu
 def test_a_failed_check_names_its_replica_and_the_next_run_is_spread_again():
     step = net(*replicas(2, lambda s, i: op("Gather", f"{s}x {s}ids", s + "y")))
     good = fed(2) | {"gpu_0/ids": np.int32([0]), "gpu_1/ids": np.int32([3])}

@@ -14,6 +14,8 @@ from c2jax.runtime.blobs.deferred import Deferred
 from tests.compat.shell import fresh_workspaces  # noqa: F401
 from tests.nets import net, normal, op
 
+pytestmark = pytest.mark.cpu
+
 BLOBS = {"x": normal(2, 3, 4, 5), "w": normal(6, 3, 1, 1, seed=1)}
 FORWARD = [op("Conv", "x w", "conv", kernel=1), op("Sin", "conv", "wave"), op("Cos", "wave", "y")]
 CONV = np.einsum("nchw,oc->nohw", BLOBS["x"], BLOBS["w"][..., 0, 0])

@@ -41,6 +41,7 @@ def run(step, blobs):
 
 
 @pytest.mark.parametrize("reduced", ["Sum", "Mean", "WeightedSum"])
+@pytest.mark.cpu
 def test_every_blob_is_that_of_a_plain_run(reduced):
     expected = c2jax.Workspace(STATE)
     for blobs in STATE | batch(1), batch(5):  # the second is padded

@@ -51,6 +51,7 @@ def test_a_spread_axis_without_padding_compiles(kernel, size, spread):
 
 
 @pytest.mark.usefixtures("plain_functions")
+@pytest.mark.cpu
 def test_conv_fusion_compiles_to_onednn():
     if not xla.has_onednn():
         pytest.skip("this jaxlib has no oneDNN")

@@ -27,6 +27,7 @@ def test_bfloat16_is_close_to_float32_and_leaves_float32_blobs():
 
 @pytest.mark.usefixtures("plain_functions")
 @pytest.mark.parametrize(("precision", "dtype"), [("float32", "f32"), ("bfloat16", "bf16")])
+@pytest.mark.cpu
 def test_products_are_asked_for_in_the_chosen_precision(precision, dtype):
     """The answer cannot show it: on a processor without bfloat16 instructions, XLA may skip the rounding."""
     model = c2jax.Model(LAYERS, PARAMS, precision=precision)

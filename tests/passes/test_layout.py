@@ -134,6 +134,7 @@ def test_only_dense_filters_are_rounded():
     assert [graph.constants[node.inputs[1]].dtype for node in graph.nodes[1:3]] == [jnp.bfloat16, np.float32]
 
 
+@pytest.mark.cpu
 def test_a_training_step_that_keeps_few_blobs_gets_the_pass():
     program, _ = prepare_span(*steps_of(net(*step(NORM))), unwrap(Workspace(BLOBS)), Wishes(["w_grad"]))
     assert "NCHW2NHWC" in kinds(program.graph)

@@ -17,6 +17,8 @@ from c2jax.ir import interpret
 from c2jax.runtime import cache, eager, policy
 from tests.nets import compilations, nested, net, normal, op
 
+pytestmark = pytest.mark.cpu
+
 
 @pytest.fixture(autouse=True)
 def auto(monkeypatch):

@@ -39,6 +39,7 @@ def cuts(plan):
 
 
 @pytest.mark.usefixtures("plain_functions")
+@pytest.mark.cpu
 def test_each_node_has_its_kernel_its_types_and_its_operator():
     library = "oneDNN" if xla.has_onednn() else "XLA"
     found = steps(Model(CONVOLUTIONS, FILTERS).plan(floats(1, 3, 8, 8)))
@@ -49,6 +50,7 @@ def test_each_node_has_its_kernel_its_types_and_its_operator():
 
 
 @needs_kernels
+@pytest.mark.cpu
 def test_fused_nodes_keep_a_step_each():
     found = steps(Model(CONVOLUTIONS, FILTERS).plan(floats(1, 3, 8, 8)))
     assert [step.kernel for step in found] == ["transpose, C++", *["fused, C++"] * 4, "transpose, C++"]
@@ -148,6 +150,7 @@ def test_a_node_that_would_fail_says_why():
     assert (steps(plan)[0].outputs[0].type, steps(plan)[0].kernel) == ("?", "?")
 
 
+@pytest.mark.cpu
 def test_replicas_and_meshes():
     replicas = net(op("Exp", "gpu_0/x", "gpu_0/y"), op("Exp", "gpu_1/x", "gpu_1/y"))
     alike = {"gpu_0/x": floats(2), "gpu_1/x": floats(2)}

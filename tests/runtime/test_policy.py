@@ -14,6 +14,8 @@ from c2jax.modes import STEADY
 from c2jax.runtime import policy, segment
 from tests.nets import compilations, net, normal, op
 
+pytestmark = pytest.mark.cpu
+
 SCALES = itertools.count(1000.5)
 
 

@@ -196,6 +196,7 @@ def test_nan_that_a_gradient_left_in_a_table_is_traced_to_its_step(last, noticed
         c2jax.train(model, start, [{"id": np.int32([row])} for row in (1, 1, 0, 1, 1, last)])
 
 
+@pytest.mark.cpu
 def test_a_resumed_run_compiles_the_steps_that_an_unbroken_one_does(start, tmp_path, monkeypatch):
     monkeypatch.delenv("C2JAX_MODE", raising=False)
     monkeypatch.setattr(modes, "STEADY", 3)

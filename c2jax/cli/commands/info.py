@@ -38,6 +38,6 @@ def _onednn() -> str:
     if has_onednn():
         return "active" if jax.default_backend() == "cpu" else "available, for nets that run on the CPU"
     if platform.machine().lower() not in ("x86_64", "amd64"):
-        return "not active: this jaxlib does not use it. jaxlib 0.11.2 or later does on x86-64 processors."
+        return "not active: this jaxlib does not use it. jaxlib 0.12.1 or later does on x86-64 processors."
     python = "" if sys.version_info >= (3, 12) else "with Python 3.12 or later, "
-    return f'not active, so some products on the CPU are slower. To get it: {python}pip install -U "jax>=0.11.2"'
+    return f'not active, so some products on the CPU are slower. To get it: {python}pip install -U "jax>=0.12.1"'

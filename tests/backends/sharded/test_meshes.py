@@ -144,6 +144,7 @@ def test_what_cannot_be_split_says_why():
 
 
 @pytest.mark.parametrize("kind", [jax.sharding.AxisType.Explicit, jax.sharding.AxisType.Auto])
+@pytest.mark.cpu
 def test_nets_run_inside_an_ambient_mesh(kind):
     dense = net(op("FC", "x w b", "y"), op("Reshape", "y", "y old", shape=[-1]), outputs="y")
     x, weights = normal(8, 3), {"w": normal(2, 3), "b": normal(2)}
