@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 
 import c2jax
+from c2jax.build.core.python_ops import CreatePythonOperator
 from c2jax.cli import interrupts
 from c2jax.io.predictors import CONSTANTS
+from c2jax.ir.table import OPERATORS
 from c2jax.proto import NetDef
 from c2jax.proto.metanet_pb2 import MetaNetDef
 from tests.nets import fills, net, op
@@ -20,6 +22,7 @@ from tests.nets import fills, net, op
 X = np.float32([1, -2])
 RELU = op("Relu", "x", "y")
 SAVE = op("Save", "y", db="saved", db_type="minidb")
+SUBNETS = {"If": "then_net", "While": "loop_net"}
 UNSAFE = [
     "Python",
     "PythonGradient",
@@ -60,7 +63,17 @@ def test_an_unsafe_operator_is_refused_by_name_at_any_depth(op_type):
 
 
 @pytest.mark.parametrize(
-    "line", ["run", "inspect", "check", "bench", "compare --with x.npy", "export", "export --to npz", "export --to pb"]
+    "line",
+    [
+        "run",
+        "inspect --plan --shape 2",
+        "check",
+        "bench",
+        "compare --with x.npy",
+        "export",
+        "export --to npz",
+        "export --to pb",
+    ],
 )
 def test_every_command_refuses_it(cli, save, line):
     save(net(RELU, SAVE))
@@ -69,20 +82,41 @@ def test_every_command_refuses_it(cli, save, line):
     assert result.status == 1 and "--allow Save" in result.err and sorted(os.listdir()) == ["model", "x.npy"]
 
 
+@pytest.mark.parametrize("files", ["init.pb", "predict.pb", "init.pb predict.pb"])
+def test_inspect_names_it_and_runs_none_even_on_small_constants(cli, files):
+    calls = []
+    unsafe = [SAVE, op("Print", "y", to_file=1), op("Summarize", "y", "s", to_file=1)]
+    unsafe.append(CreatePythonOperator(lambda inputs, outputs: calls.append(1), ["y"], ["p"]))
+    unsafe.append(op("CreateDB", "", "reader", db="missing", db_type="minidb"))
+    ops = [op("ConstantFill", "", "y", shape=[2]), op("GivenTensorBoolFill", "", "c", shape=[1], values=[1]), *unsafe]
+    ops += [holding(kind, "c", "y", **{name: [each]}) for each in unsafe for kind, name in SUBNETS.items()]
+    Path("init.pb").write_bytes(net(*ops, op("Copy", "y", "w")).SerializeToString())
+    Path("predict.pb").write_bytes(net(*ops, op("Add", "x w", "z")).SerializeToString())
+    status, out, err = cli(f"inspect {files}")
+    assert (status, err) == (0, "") and "--allow Save" in out and "missing" not in out
+    assert not calls and sorted(os.listdir()) == ["init.pb", "predict.pb"]
+
+
+def test_inference_skips_every_unsafe_operator():
+    """It calls those that are literal, and those that are not for the host."""
+    unsafe = [each.declared for each in OPERATORS.values() if each.declared.unsafe or each.may_take_workspace]
+    assert unsafe and all(traits.host and not traits.literal for traits in unsafe)
+
+
 def test_it_is_refused_wherever_a_file_can_put_it(cli):
     listed, carried = op("If", "x", "y"), holding("Gradient", "x y g", "d", forward=[SAVE])
     listed.arg.add(name="then_net", nets=[net(SAVE)])
     Path("predict.pb").write_bytes(net(op("Add", "x y", "z")).SerializeToString())
     for each in (listed, carried, holding("ATen", "x", "y", anything=[SAVE])):
         Path("net.pb").write_bytes(net(each).SerializeToString())
-        assert "--allow Save" in cli("inspect net.pb").err
+        assert "--allow Save" in cli("inspect net.pb").out
     init = net(op("ConstantFill", "", "y", shape=[2]), SAVE)
     Path("init.pb").write_bytes(init.SerializeToString())
     meta = MetaNetDef()
     meta.nets.add(key=CONSTANTS.PREDICT_NET_TYPE, value=net(RELU))
     meta.nets.add(key=CONSTANTS.GLOBAL_INIT_NET_TYPE, value=init)
     c2jax.save_blobs({CONSTANTS.META_NET_DEF: meta.SerializeToString()}, "predictor.db")
-    for line in ("run init.pb predict.pb", "run predictor.db", "inspect init.pb", "export init.pb --to npz"):
+    for line in ("run init.pb predict.pb", "run predictor.db", "export init.pb --to npz"):
         assert "--allow Save" in cli(line).err
     assert not Path("saved").exists()
 

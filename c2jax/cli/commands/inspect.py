@@ -9,29 +9,33 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from jax import ShapeDtypeStruct
-from typer import Argument, BadParameter, Option
+from typer import Argument, BadParameter, Exit, Option
 
 from c2jax.cli import options
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.input_shapes import assume_shapes
+from c2jax.cli.scripts.sources import SUFFIXES, script_files
 from c2jax.cli.summary import ModelSummary, summarize
 from c2jax.cli.terminal import progress, say, table
 from c2jax.display.plan import Plan
-from c2jax.errors import FormatError, MissingBlobError, listing
+from c2jax.errors import FormatError, MissingBlobError, OperatorError, listing
 from c2jax.ir.absent import advice
-from c2jax.ir.netdefs import unknown_operators
+from c2jax.ir.netdefs import all_operators, unknown_operators
 from c2jax.ir.shapes import infer_shapes
 from c2jax.ir.table import OPERATORS
 from c2jax.model import Model, load_model
 from c2jax.proto import NetDef
-from c2jax.runtime.safety import require_safe
+from c2jax.runtime.safety import require_safe, require_within_limits
 from c2jax.values import Value, admit
 
 Report = dict[str, Any]
 
 
 def command(
-    paths: Annotated[list[Path], Argument(metavar="FILE", help="A model's folder or its files, or one of them alone.")],
+    paths: Annotated[
+        list[Path],
+        Argument(metavar="FILE", help="A model's folder or files, or scripts, notebooks or folders of those."),
+    ],
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
     size: options.Size = None,
@@ -43,19 +47,27 @@ def command(
     device: options.Device = None,
     precision: options.Precision = "float32",
     allow: options.Allow = None,
+    as_scripts: Annotated[
+        bool, Option("--scripts", help="Take the files for scripts, or a folder's scripts in place of its model.")
+    ] = False,
 ) -> None:
-    """List a model's inputs, outputs, parameters and operators.
+    """List a model's inputs, outputs, parameters and operators, or what scripts use that c2jax lacks.
 
-    The model is not run. An input's shape is assumed unless --shape or --input gives it.
+    Nothing is run, except that --plan runs the init net. Only that needs --allow. An input's shape is assumed
+    unless --shape or --input gives it. Scripts that need what c2jax lacks give the exit status 1.
     """
     if not with_plan and (blobs or device or precision != "float32"):
         raise BadParameter("--blob, --device and --precision apply only with --plan.")
     with progress("Reading the nets"):
-        found = summarize(paths)
-        require_safe([*found.inits, found.net or NetDef()], allow or ())
+        found = None if as_scripts else _model(paths)
+    if found is None:
+        if inputs or shapes or size or with_plan:
+            raise BadParameter("--input, --shape, --size and --plan apply only to a model, and these are scripts.")
+        raise Exit(0 if _inspect_scripts(paths, as_json) else 1)
+    with progress("Inferring shapes"):
+        require_within_limits([*found.inits, found.net or NetDef()])
         feeder = Feeder(found.net or NetDef(), found.inputs, found.params, options.parse_size(size), shapes_only=True)
         fed = feeder.read(inputs, shapes)
-    with progress("Inferring shapes"):
         fed = {name: admit(name, x) if hasattr(x, "flat") else x for name, x in fed.items()}
         report = _report(found, fed, allow or ())
     plan = None
@@ -68,6 +80,43 @@ def command(
         print(json.dumps(report | ({"plan": asdict(plan)} if plan else {}), indent=2))
     else:
         _print(report, plan)
+        if any(path.is_dir() and any(path.glob("[!_]*.py")) for path in paths):
+            say("The folder has scripts too. Add --scripts for what they use that c2jax lacks.")
+
+
+def _model(paths: Sequence[Path]) -> ModelSummary | None:
+    """None if these are scripts. A folder that has nets too is a model, even if those are damaged."""
+    if any(path.suffix.lower() in SUFFIXES and not path.is_dir() for path in paths):
+        if others := [str(path) for path in paths if path.is_file() and path.suffix.lower() not in SUFFIXES]:
+            raise BadParameter(f"{others[0]} is no .py or .ipynb file. Inspect a model apart, or add --scripts.")
+        return None
+    try:
+        return summarize(paths)
+    except FormatError as error:
+        if not all(map(Path.is_dir, paths)) or not script_files(paths):
+            raise
+        if any(file.suffix in (".pb", ".pbtxt") for path in paths for file in path.iterdir()):
+            raise FormatError(f"{error}\nTo inspect the folder's scripts instead, add --scripts.") from None
+        return None
+
+
+def _inspect_scripts(paths: Sequence[Path], as_json: bool) -> bool:
+    from c2jax.cli.scripts.report import report  # only now, since it imports all of `caffe2.python`
+
+    for path in paths:
+        path.stat()  # raises if it is missing
+    if not (files := script_files(paths)):
+        raise FormatError(f"There is no .py or .ipynb file in {listing(map(str, paths))}.")
+    return report(files, as_json)
+
+
+def _refusal(nets: Sequence[NetDef], allow: Sequence[str]) -> str | None:
+    """Why the commands that run the model would not."""
+    try:
+        require_safe(nets, allow)
+    except OperatorError as error:
+        return str(error)
+    return None
 
 
 def _inputs(found: ModelSummary, report: Report, fed: Mapping[str, Value]) -> dict[str, Value]:
@@ -94,7 +143,8 @@ def _report(found: ModelSummary, fed: Mapping[str, Value], allow: Sequence[str])
         operators.append({"type": step.site.type, "inputs": read, "outputs": [_blob(*each) for each in written]})
         errors += [step.error] if step.error else []
         blobs.update(written)
-    outputs = Model(net, {}, inputs=found.inputs, allow=allow).outputs if found.net else []
+    every_type = {*OPERATORS, *(op.type for op in all_operators(net))}  # this model is never called
+    outputs = Model(net, {}, inputs=found.inputs, allow=every_type).outputs if found.net else []
     lacking = sum(map(unknown_operators, [net, *(found.inits if found.net else ())]), Counter[str]())
     return {
         "name": net.name,
@@ -107,6 +157,7 @@ def _report(found: ModelSummary, fed: Mapping[str, Value], allow: Sequence[str])
         "operator_counts": dict(Counter(op.type for op in net.op).most_common()),
         "unsupported": dict(lacking.most_common()),
         "errors": errors,
+        "unsafe": _refusal([*found.inits, found.net or NetDef()], allow),
     }
 
 
@@ -151,6 +202,7 @@ def _print(report: Report, plan: Plan | None) -> None:
         ["Parameters", f"{len(parameters)} blobs{amount}"],
         ["Operators", f"{len(operators)}: {counts}" if operators else "none"],
         *(["Unsupported", line] for line in lacking or ["none"]),
+        *(["Unsafe", refusal] for refusal in [report["unsafe"]] if refusal),
         *(["Error", error] for error in report["errors"]),
     ]
     table(["", ""], summary)

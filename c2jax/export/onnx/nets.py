@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from c2jax.errors import BlobError, MissingBlobError, listing
+from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing
 from c2jax.export.onnx import files
 from c2jax.export.onnx.translation import require_converters, translate
 from c2jax.export.subgraphs import Subgraph, as_array
@@ -37,7 +37,10 @@ def to_model(predict_net: Any, init_net: Any = None, value_info: ValueInfo | Non
     examples = defaults | {name: _example(name, info) for name, info in stated.items()}
     fed = {name: examples[name] for name in readable if name in examples}
     subgraph = Subgraph(Model(net, filled, inputs=[name for name in readable if name in fed or name not in filled]))
-    require_converters(subgraph, fed)
+    try:
+        require_converters(subgraph, fed)
+    except OperatorError as error:
+        raise OperatorError(f"{error}\nHere, the outputs are the net's external_output.") from None
     if missing := [name for name in subgraph.inputs if name not in fed]:
         raise MissingBlobError(
             f"Net {net.name!r} reads {listing(missing)}, for which there is no value info and nothing in the init net. "
