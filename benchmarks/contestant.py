@@ -41,6 +41,8 @@ def facts() -> dict[str, Any]:
         from importlib.metadata import version
 
         versions["torch"] = version("torch")
+    if versions["torch"]:
+        del versions["jaxlib"]  # which only reads a model's files for it
     named = [f"{name} {number.partition('-')[0]}" for name, number in versions.items() if number]
     return {"peak": peak, "versions": ", ".join([*named, f"Python {platform.python_version()}"])}
 

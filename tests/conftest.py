@@ -22,7 +22,8 @@ hypothesis.settings.load_profile("quick")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cpu") and jax.default_backend() != "cpu":
+    is_cpu_back_end = item.nodeid.startswith(("tests/backends/cpu", "tests/backends/numpy"))
+    if (is_cpu_back_end or item.get_closest_marker("cpu")) and jax.default_backend() != "cpu":
         pytest.skip("is about nets on the CPU; set JAX_PLATFORMS=cpu")
 
 

@@ -11,6 +11,7 @@ from c2jax.compat import current, devices
 from c2jax.compat.python import core, workspace
 from c2jax.io import pytorch
 from c2jax.ir.link import link
+from c2jax.kernels import rowwise
 from c2jax.kernels.target import Target, targeting
 from c2jax.runtime.segment import Segment
 from scripts import lower_for_cuda
@@ -101,6 +102,30 @@ def test_the_gpu_form_of_pooling_has_the_same_answers_and_ties(pool):
 
     for got, want in zip(results("gpu"), results("cpu"), strict=True):
         np.testing.assert_allclose(got, want, atol=1e-5)
+
+
+def test_a_grouped_transposed_convolution_is_dilated_beforehand():
+    def results(platform):
+        with targeting(Target(platform=platform)):
+            total = jax.value_and_grad(
+                lambda *xs: (ops.conv_transpose(*xs, stride=2, pad=1, group=2) ** 2).sum(), (0, 1)
+            )
+            traced = jax.jit(total).trace(*(inputs := (normal(2, 4, 3, 3), normal(4, 3, 3, 3))))
+            return "lhs_dilation=(2, 2)" in str(traced.jaxpr), jax.tree.leaves(traced.lower().compile()(*inputs))
+
+    dilates, got = results("gpu")
+    with jax.default_device("cpu"):
+        _, want = results("cpu")
+    assert not dilates
+    for pair in zip(got, want, strict=True):
+        np.testing.assert_allclose(*pair, rtol=1e-4, atol=1e-3)
+
+
+def test_the_gpu_form_of_division_is_correctly_rounded():
+    a, b = normal(2, 100_000)
+    with targeting(Target(platform="gpu")):
+        divide = jax.jit(lambda a, b: rowwise.divide(a, b), compiler_options={"xla_backend_optimization_level": 3})
+        np.testing.assert_array_equal(divide(a, b), a / b)
 
 
 def check_routing(index):

@@ -30,8 +30,9 @@ _GPU: dict[str, Any] = {
     # break the promise that training resumes bit for bit.
     "xla_gpu_deterministic_ops": True,
     # XLA leaves convolutions out of CUDA graphs. Launching each by itself takes half of a small net's time.
-    "xla_gpu_enable_command_buffer": "CONVOLUTION,"
-    "CONDITIONAL,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,FUSION",
+    "xla_gpu_enable_command_buffer": (
+        "CONDITIONAL,CONVOLUTION,CUBLAS,CUBLASLT,CUDNN,CUSTOM_CALL,DYNAMIC_SLICE_FUSION,FUSION"
+    ),
 }
 
 

@@ -68,9 +68,8 @@ def in_rounds(rule: Rule, tables: Arrays, ids: Array, per_id: Arrays, extras: Ar
     places = jnp.arange(ids.shape[0], dtype=jnp.int32)
     ordered, origins = lax.sort((ids, places), num_keys=1, is_stable=True)
     earlier = places - lax.cummax(jnp.where(ordered == jnp.roll(ordered, 1), 0, places))
-    rounds = jnp.where(
-        _within(ids, tables[0]) & (places < count), places.at[origins].set(earlier, unique_indices=True), -1
-    )
+    repeats = places.at[origins].set(earlier, unique_indices=True)
+    rounds = jnp.where(_within(ids, tables[0]) & (places < count), repeats, -1)
 
     def round_(number: Array, state: tuple[Arrays, Arrays]) -> tuple[Arrays, Arrays]:
         tables, extras = state

@@ -4,9 +4,7 @@ import pytest
 
 from c2jax.backends import xla
 
-pytestmark = pytest.mark.cpu
-
-pytestmark = pytest.mark.usefixtures("compiled")
+pytestmark = [pytest.mark.cpu, pytest.mark.usefixtures("compiled")]
 
 
 @pytest.mark.parametrize("size", [100, 3000])

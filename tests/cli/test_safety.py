@@ -232,6 +232,7 @@ def test_a_limit_that_is_lowered_binds_a_model_that_has_answered(monkeypatch):
             model(np.float32([0]))
 
 
+@pytest.mark.cpu  # a million trips take minutes on a shared GPU
 def test_an_onnx_loop_that_never_ends_is_stopped():
     forever = op("ONNXWhile", "n c x", "y", has_cond=1)
     forever.arg.add(name="body", n=net(op("Negative", "a", "b"), inputs="i go a", outputs="go b"))

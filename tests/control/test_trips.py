@@ -50,6 +50,7 @@ def test_trips_add_up(monkeypatch, name):
 
 
 @pytest.mark.parametrize("loop", [while_, onnx_while])
+@pytest.mark.cpu  # a million trips take minutes on a shared GPU
 def test_a_model_with_a_deep_nest_is_stopped(loop):
     nest = loop("i", *loop("j", *loop("k", STEP)))
     with pytest.raises(c2jax.OperatorError, match="C2JAX_MAX_TRIPS"):
