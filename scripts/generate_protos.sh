@@ -5,5 +5,13 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 root=${1:-.}
+made=$(mktemp -d)
+trap 'rm -r "$made"' EXIT
 uv run --quiet --no-project --python 3.11 --with grpcio-tools==1.62.3 --with 'setuptools<80' \
-  python -W ignore -m grpc_tools.protoc -Ic2jax/proto=proto --python_out="$root" --pyi_out="$root" proto/*.proto
+  python -W ignore -m grpc_tools.protoc -Icaffe2/proto=proto --python_out="$made" --pyi_out="$made" proto/*.proto
+# The descriptors keep Caffe2's paths, by which users' own .proto files import them. The modules are c2jax's.
+mkdir -p "$root/c2jax/proto"
+for file in "$made"/caffe2/proto/*; do
+  sed -E "s/^from caffe2\.proto /from c2jax.proto /; s/'caffe2\.proto\.(\w+_pb2)'/'c2jax.proto.\1'/" "$file" \
+    >"$root/c2jax/proto/${file##*/}"
+done

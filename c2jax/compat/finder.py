@@ -5,30 +5,22 @@ from collections.abc import Sequence
 from importlib.abc import MetaPathFinder
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec
+from pathlib import Path
 from types import ModuleType
 
 from c2jax.errors import near
 from c2jax.io.migration import Alias
 
+SITE = Path(__file__).with_name("site")
+"""On `sys.path`, this folder gives a new process its `caffe2`, and Detectron the library that it looks for."""
+
 _PACKAGES = {"caffe2.python": "c2jax.compat.python", "caffe2.proto": "c2jax.proto"}
 
 _INSTEAD = {
-    "Shard the batch with jax.sharding, over a function from c2jax.as_function.": (
-        "distributed muji parallelize_bmuf_distributed_test"
-    ),
-    "Load batches with any Python data loader, and pass them to workspace.FeedBlob.": (
-        "cached_reader data_workers db_file_reader parallel_workers pipeline queue_util record_queue"
-    ),
-    "Leave it out: XLA plans memory when it compiles a net.": "memonger",
-    "Write the loss as a JAX function, and decode with the ViterbiPath operator.": "crf crf_predict",
-    "Use the Save, Load and Checkpoint operators, or c2jax.save_blobs and c2jax.load_blobs.": "checkpoint",
-    "c2jax.export_onnx writes ONNX files, and the onnxruntime package runs them.": "onnx trt",
+    "Shard the batch with jax.sharding, over a function from c2jax.as_function.": "distributed",
+    "c2jax.export_onnx writes ONNX files, which vendors' runtimes read.": "onnxifi trt",
     "Use matplotlib on fetched blobs, and caffe2.python.net_drawer for nets.": "mint",
-    "Use caffe2.python.model_helper with brew.": ("helpers seq2seq shufflenet"),
-    "Use Python's logging module.": "experiment_util",
-    "Use Python's faulthandler.dump_traceback_later.": "timeout_guard",
-    "Convert the model once with Caffe2, and pass the nets to c2jax.load_model.": "caffe_translator",
-    "Use c2jax.load_net to read a net, and `c2jax inspect` to list its operators.": "net_printer",
+    "It is an example program. Copy it from Caffe2, and run it with `c2jax exec`.": "examples seq2seq",
 }
 
 

@@ -1,10 +1,15 @@
 """`install()` lasts for the process, so these tests put the import system back."""
 
+import importlib
+import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
+from google.protobuf.descriptor_pb2 import FileDescriptorProto
+from google.protobuf.message_factory import GetMessageClass
 
 import c2jax
 
@@ -17,6 +22,7 @@ def script(cli, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", [f for f in sys.meta_path if not isinstance(f, c2jax.compat.Finder)])
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
 
     def run(source, *arguments):
         Path("script.py").write_text(source)
@@ -53,10 +59,9 @@ def test_a_script_keeps_its_traceback(script, source, name):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("from caffe2.python import memonger", "c2jax has no caffe2.python.memonger. Leave it out"),
         ("import caffe2.python.mint.app", "c2jax has no caffe2.python.mint. Use matplotlib"),
         ("from caffe2.python.models import squeezenet", "models.squeezenet. Pass a model's folder to c2jax.load_model"),
-        ("from caffe2.python.models import shufflenet", "models.shufflenet. Use caffe2.python.model_helper"),
+        ("from caffe2.python.models import seq2seq", "models.seq2seq. It is an example program"),
         ("from caffe2.python import worksapce", "did you mean 'workspace'"),
         ("from caffe2.contrib import nccl", "c2jax has no caffe2.contrib. Use caffe2.python or caffe2.proto"),
     ],
@@ -79,3 +84,53 @@ def test_install_refuses_to_replace_another_caffe2(script):
 def test_importing_c2jax_leaves_compat_and_torch_for_later():
     source = "import sys, c2jax; assert not {'c2jax.compat', 'torch'} & set(sys.modules); c2jax.compat.install()"
     subprocess.run([sys.executable, "-c", source], check=True)
+
+
+def test_detectron_finds_its_library_and_loads_it_in_silence(script):
+    source = """
+import os, sys, warnings
+from caffe2.python import dyndep
+warnings.simplefilter("error")
+found = next(filter(os.path.exists, (f"{folder}/lib/libcaffe2_detectron_ops_gpu.so" for folder in sys.path)))
+dyndep.InitOpsLibrary(found)
+print(found in dyndep.GetImportedOpsLibraries(), sys.path[0] == os.getcwd())
+"""
+    assert script(source).out == "True True\n"
+
+
+def test_a_users_proto_imports_caffe2s():
+    pool = c2jax.proto.NetDef.DESCRIPTOR.file.pool
+    file = FileDescriptorProto(name="job.proto", package="own", dependency=["caffe2/proto/caffe2.proto"])
+    file.message_type.add(name="Job").field.add(name="net", number=1, type_name=".caffe2.NetDef")
+    job = pool.AddSerializedFile(file.SerializeToString()).message_types_by_name["Job"]
+    assert isinstance(GetMessageClass(job)().net, c2jax.proto.NetDef)
+
+
+@pytest.mark.slow
+def test_the_processes_that_a_script_starts_get_c2jax(tmp_path):
+    (tmp_path / "script.py").write_text("""
+import multiprocessing, subprocess, sys
+from caffe2.python import core
+
+def name():
+    return core.__name__
+
+if __name__ == "__main__":
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        print(pool.apply(name), flush=True)
+    subprocess.run([sys.executable, "-c", "import caffe2.python.core as core; print(core.__name__)"], check=True)
+""")
+    printed = subprocess.check_output([sys.executable, "-m", "c2jax", "exec", tmp_path / "script.py"], timeout=100)
+    assert printed.split() == [b"c2jax.compat.python.core"] * 2
+
+
+def test_enable_serves_a_plain_python_until_it_is_undone(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
+    assert cli("enable").status == 0
+    source = f"import site; site.addsitedir({str(tmp_path)!r}); from caffe2.proto.caffe2_pb2 import NetDef"
+    subprocess.run([sys.executable, "-c", source], check=True)
+    assert cli("enable --undo").status == 0 and not list(tmp_path.glob("*.pth"))
+    (tmp_path / "caffe2").mkdir()
+    (tmp_path / "caffe2/__init__.py").touch()
+    importlib.invalidate_caches()
+    assert "would be found first" in cli("enable").err and not list(tmp_path.glob("*.pth"))

@@ -1,5 +1,6 @@
 """`c2jax exec`."""
 
+import os
 import runpy
 import sys
 from pathlib import Path
@@ -18,9 +19,11 @@ def command(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...", help="Passed to the script.")] = None,
 ) -> None:
     """Run a Caffe2 script unchanged, with `import caffe2` giving c2jax."""
-    c2jax.compat.install()
     sys.argv = [str(script), *(arguments or [])]
     sys.path.insert(0, str(script.resolve().parent))
+    c2jax.compat.install()
+    inherited = filter(None, [os.environ.get("PYTHONPATH")])
+    os.environ["PYTHONPATH"] = os.pathsep.join([*inherited, str(c2jax.compat.SITE)])  # for a Python that it starts
     try:
         runpy.run_path(str(script), run_name="__main__")
     except (Exception, KeyboardInterrupt) as error:  # reported as Python would, not as one of the command's own

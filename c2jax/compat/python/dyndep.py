@@ -3,10 +3,17 @@
 import os
 import warnings
 
+from c2jax.compat.finder import SITE
+
+_libraries: set[str] = set()
+
 
 def InitOpsLibrary(name: str, trigger_lazy: bool = True) -> None:
-    """Do nothing, since c2jax may have the operators anyway. A net that uses one that it lacks says so."""
-    if os.path.exists(name):
+    """Load nothing, since c2jax may have the operators anyway. A net that uses one that it lacks says so."""
+    if not os.path.exists(name):
+        return
+    _libraries.add(name)
+    if not (SITE / "lib" / os.path.basename(name)).exists():
         warnings.warn(
             f"c2jax does not load {name}. Write any operator that it lacks as a JAX function, and register that.",
             stacklevel=2,
@@ -14,4 +21,4 @@ def InitOpsLibrary(name: str, trigger_lazy: bool = True) -> None:
 
 
 def GetImportedOpsLibraries() -> set[str]:
-    return set()
+    return _libraries
