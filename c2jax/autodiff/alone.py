@@ -19,7 +19,7 @@ from c2jax.ir.traits import Traits
 from c2jax.ops.checks import require, require_same_dtype
 from c2jax.ops.pullback import CAFFE2_GRADIENT, cotangent_for
 from c2jax.ops.registry import Function, built_in
-from c2jax.ops.tensors import as_matrix, axis_of
+from c2jax.ops.tensors import matrix_at
 from c2jax.proto import OperatorDef
 from c2jax.values import Value, describe, is_float
 
@@ -30,16 +30,9 @@ def _between(y: Array, dy: Array, low: float | None, high: float | None) -> Arra
     return jnp.where((y > (-jnp.inf if low is None else low)) & (y < (jnp.inf if high is None else high)), dy, 0)
 
 
-def _softmax(y: Array, dy: Array, axis: int) -> Array:
-    return y * (dy - (y * dy).sum(axis, keepdims=True))
-
-
-def _by_rows(y: Array, dy: Array, *, axis: int) -> Array:
-    return _softmax(*(as_matrix(x, axis_of(axis, y.ndim)) for x in (y, dy)), axis=1).reshape(y.shape)
-
-
-def _by_anchors(y: Array, dy: Array, *, num_classes: int) -> Array:
-    return _softmax(*(x.reshape(-1, num_classes, *y.shape[2:]) for x in (y, dy)), axis=1).reshape(y.shape)
+def _softmax(y: Array, dy: Array, shape: Sequence[int]) -> Array:
+    """For one over the second axis of this shape."""
+    return y * (dy.reshape(shape) - (y * dy).reshape(shape).sum(1, keepdims=True)).reshape(y.shape)
 
 
 _FROM_OUTPUT: dict[str, Callable[..., Array]] = {
@@ -47,7 +40,7 @@ _FROM_OUTPUT: dict[str, Callable[..., Array]] = {
     "ClipGradient": lambda y, dy, min, max: _between(y, dy, min, max),
     "DropoutGrad": lambda dy, mask=None, *, ratio, is_test: dy if is_test else jnp.where(mask, dy / (1 - ratio), 0),
     "EluGradient": lambda y, dy, alpha: jnp.where(y < 0, dy * (y + alpha), dy),
-    "GroupSpatialSoftmaxGradient": _by_anchors,
+    "GroupSpatialSoftmaxGradient": lambda y, dy, num_classes: _softmax(y, dy, (-1, num_classes, *y.shape[2:])),
     "HardSigmoidGradient": lambda y, dy, alpha, beta: _between(y, alpha * dy, 0, 1),
     "LeakyReluGradient": lambda y, dy, alpha: jnp.where(y >= 0, dy, alpha * dy),
     "ReciprocalGradient": lambda y, dy: -dy * y * y,
@@ -56,7 +49,7 @@ _FROM_OUTPUT: dict[str, Callable[..., Array]] = {
     "RsqrtGradient": lambda dy, y: -0.5 * dy * y**3,
     "SeluGradient": lambda y, dy, alpha, scale: dy * jnp.where(y > 0, scale, y + scale * alpha),
     "SigmoidGradient": lambda y, dy: dy * y * (1 - y),
-    "SoftmaxGradient": _by_rows,
+    "SoftmaxGradient": lambda y, dy, axis: _softmax(y, dy, matrix_at(y, axis).shape),
     "SoftplusGradient": lambda y, dy: -dy * jnp.expm1(-y),
     "TanhGradient": lambda y, dy: dy * (1 - y * y),
     "ThresholdedReluGradient": lambda y, dy, alpha: jnp.where(y > 0, dy, 0),

@@ -20,12 +20,13 @@ from c2jax.ops.tensor.shapes import tiling
 from c2jax.ops.tensors import Order, channel_axis
 from c2jax.ops.vision.images import pad_image
 from c2jax.proto import Argument
+from c2jax.values import Value
 
 
 @dataclass(frozen=True)
 class Layout:
     forms: str
-    inputs: Callable[..., Sequence[Array]] = lambda dy, *xs, **_: xs
+    inputs: Callable[..., Sequence[Value]] = lambda dy, *xs, **_: xs
     """(dy, each x, **arguments) -> the forward inputs. Zeros stand in for one of which only the shape matters.
 
     Among the arguments are `no_bias` and the number of `gradients`.
