@@ -37,6 +37,8 @@ def results(operator, blobs):
         (op("MultiClassAccuracy", "x labels", "y n"), "labels"),
         (op("MultiClassAccuracy", "x labels", "y n"), "x"),
         (op("Perplexity", "p", "y"), "p"),
+        (op("WeightedSum", "p lr rows lr", "y"), "rows"),
+        (op("Max", "p rows", "y"), "rows"),
         (op("QuantDecode", "p labels", "y"), "p"),
         (op("MergeSingleScalarFeatureTensors", "p there", "n keys y", feature_ids=[7]), "p"),
     ],

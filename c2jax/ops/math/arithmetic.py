@@ -123,6 +123,15 @@ def _checked(xs: Sequence[Array]) -> Sequence[Array]:
     return xs
 
 
+def _as_first(xs: Sequence[Array]) -> Sequence[Array]:
+    """`_checked`, where a tensor of another rank may differ from the first by axes of one, as [N] does from [N, 1]."""
+
+    def aligned(x: Array) -> Array:
+        return x.reshape(xs[0].shape) if x.ndim != xs[0].ndim and x.squeeze().shape == xs[0].squeeze().shape else x
+
+    return _checked([aligned(x) for x in xs])
+
+
 @operator("Sum", "SumInt", elementwise=True)
 def sum(*xs: Array) -> Array:
     """The sum of tensors of one shape."""
@@ -139,7 +148,7 @@ def mean(*xs: Float) -> Array:
 def weighted_sum(*pairs: Float, grad_on_w: bool = False) -> Array:
     """x0 * w0 + x1 * w1 + ..., where tensors of one shape alternate with their single weights."""
     require(len(pairs) % 2 == 0, "its inputs must be pairs of a tensor and its weight")
-    xs, weights = _checked(pairs[::2]), pairs[1::2]
+    xs, weights = _as_first(pairs[::2]), pairs[1::2]
     require(all(w.size == 1 for w in weights), "each weight must be a single number")
     return reduce(jnp.add, [x * w.reshape(()).astype(x.dtype) for x, w in zip(xs, weights, strict=True)])
 
@@ -159,13 +168,13 @@ def _extreme_jvp(pick: Combine, whole: bool, xs: Sequence[Array], dxs: Sequence[
 @operator("Max", elementwise=True)
 def max(*xs: Array, caffe2_gradient: bool = False) -> Array:
     """The largest at each position of tensors of one shape."""
-    return _extreme(jnp.maximum, caffe2_gradient, *_checked(xs))
+    return _extreme(jnp.maximum, caffe2_gradient, *_as_first(xs))
 
 
 @operator("Min", elementwise=True)
 def min(*xs: Array, caffe2_gradient: bool = False) -> Array:
     """The smallest at each position of tensors of one shape."""
-    return _extreme(jnp.minimum, caffe2_gradient, *_checked(xs))
+    return _extreme(jnp.minimum, caffe2_gradient, *_as_first(xs))
 
 
 @operator("Where", elementwise=lambda arguments: not arguments["broadcast_on_rows"], strings=True)
