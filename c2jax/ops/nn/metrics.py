@@ -5,7 +5,7 @@ import numpy as np
 from jax import Array
 
 from c2jax.kernels.segments import total
-from c2jax.ops.checks import require, require_in_range, require_positive
+from c2jax.ops.checks import num_rows, require, require_in_range, require_positive
 from c2jax.ops.math.ranking import arg_max
 from c2jax.ops.nn.losses import at_labels
 from c2jax.ops.registry import operator
@@ -43,7 +43,7 @@ def multi_class_accuracy(predictions: Float, labels: Ints) -> tuple[Array, Array
 @operator("Perplexity")
 def perplexity(probabilities: Float) -> Array:
     """One over the geometric mean of the probabilities that a model gave the true labels."""
-    rows = probabilities.shape[0] if probabilities.ndim else 1
+    rows = num_rows(probabilities)
     require(probabilities.size == rows, "its input must have one probability for each example")
     return jnp.exp(-jnp.log(probabilities).sum() / max(rows, 1))
 

@@ -154,10 +154,11 @@ def lengths_gather(items: Array, lengths: Int, indices: Int) -> Array:
 
 
 @operator("LengthsTopK", ragged=("data",))
-def lengths_top_k(data: Float, lengths: Ints, *, k: int, count: Count = None) -> tuple[Array, Array]:
+def lengths_top_k(data: Float, lengths: Int, *, k: int, count: Count = None) -> tuple[Array, Array]:
     """The k largest of each run in falling order, and their places in it. A short run ends in 0 and -1."""
     require(k >= 1, "k must be at least 1, not {}", k)
-    data = data.ravel()
+    require(lengths.shape[:1] == (lengths.size,), "its lengths must be a vector or a column")
+    data, lengths = data.ravel(), lengths.ravel()
     order = jnp.lexsort((-lax.stop_gradient(data), run_ids(lengths, len(data), count, exact=False)))
     starts, rank = offsets(lengths)[:, None], jnp.arange(k, dtype=np.int32)
     rows, present = take(order, starts + rank), rank < lengths[:, None]

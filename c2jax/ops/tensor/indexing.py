@@ -10,7 +10,7 @@ from jax import Array
 
 from c2jax.kernels.gather import pick
 from c2jax.kernels.segments import per_row
-from c2jax.ops.checks import known, num_rows, require, require_in_range, require_same_dtype
+from c2jax.ops.checks import known, num_rows, require, require_in_range, require_same_dtype, require_vector
 from c2jax.ops.ragged import Count, is_real
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room, require_rows
@@ -93,7 +93,7 @@ def sample_as(x: Array, labels: Int) -> Array:
 @operator("RemoveDataBlocks", host=True)
 def remove_data_blocks(data: Array, indices: Array) -> Array:
     """`data` without the indexed rows."""
-    require(indices.ndim <= 1, "its indices must have one dimension, not {}", indices.ndim)
+    require_vector(indices, "indices")
     require(indices.size == 0 or indices.dtype.kind in "iu", "its indices must be integers; cast them")
     require_in_range(indices, num_rows(data))
     return pick([data], np.delete(np.arange(len(data)), known(indices, "indices").astype(np.int64)))
