@@ -18,9 +18,11 @@ from c2jax.compat import devices
 from c2jax.compat.locking import has_own_handler, uninterrupted
 from c2jax.compat.protos import message
 from c2jax.compat.store import Store
+from c2jax.control.queues.channels import Queue
 from c2jax.devices import find_device
 from c2jax.errors import Error, MissingBlobError, near
 from c2jax.ir.graph import Site
+from c2jax.ir.netdefs import all_operators
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.modes import choosing, steady
 from c2jax.proto import NetDef, OperatorDef
@@ -63,6 +65,12 @@ class Net:
                 # A script's own handler of Ctrl-C may wait for its loader threads, which may be waiting for the lock.
                 with uninterrupted() if not part.queues and has_own_handler() else nullcontext():
                     self._run(part)
+
+    def cancel(self) -> None:
+        """End a run that waits on another thread, by closing the net's queues."""
+        for name in {name for op in all_operators(self.proto) for name in op.input}:
+            if isinstance(queue := self.store.held(name), Queue):
+                queue.close()
 
     def _run(self, part: _Part) -> None:
         if self._gpu is None:

@@ -1,1 +1,1 @@
-"""Readers, writers and datasets of `schema` records."""
+"""Getting data into nets: readers, writers and datasets of `schema` records, pipelines of them, and loader threads."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from c2jax.build.data.dataio import Reader, Writer
+from c2jax.build.execution.plans import ExecutionStep, execution_step
 from c2jax.build.net import Net
 from c2jax.build.schema import Field, InitEmptyRecord, SchemaError, from_blob_list, from_column_list
 from c2jax.build.scopes import NameScope
@@ -67,6 +68,13 @@ class Dataset:
     def writer(self, init_net: Net | None = None) -> Writer:
         """Appends records, once it has checked that their fields fit together."""
         return _Appender(self, init_net)
+
+
+def execution_step_with_progress(name: str, init_net: Net, substeps: Any, rows_read: Any) -> ExecutionStep:
+    """A step that runs `substeps` side by side, and prints the blob `rows_read` every five seconds."""
+    report = Net("report_net")
+    report.Print([rows_read], [])
+    return execution_step(name, substeps, report_net=report, report_interval=5, concurrent_substeps=True)
 
 
 class _CursorReader(Reader):

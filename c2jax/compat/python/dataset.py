@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from c2jax.build.blobs import BlobReference
-from c2jax.build.data.dataset import Dataset
+from c2jax.build.data.dataset import Dataset, execution_step_with_progress
 from c2jax.build.net import Net
 from c2jax.compat.python import workspace
 
-__all__ = ["Const", "Dataset"]
+__all__ = ["Const", "Dataset", "execution_step_with_progress"]
 
 
 def Const(net: Net, value: Any, dtype: Any = None, name: str | None = None) -> BlobReference:

@@ -1,0 +1,5 @@
+"""`caffe2.python.cached_reader`."""
+
+from c2jax.build.data.files import CachedReader
+
+__all__ = ["CachedReader"]

@@ -1,0 +1,3 @@
+"""`caffe2.python.pipeline`."""
+
+from c2jax.build.data.pipeline import *  # noqa: F403
