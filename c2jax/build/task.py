@@ -12,6 +12,7 @@ from c2jax.build.errors import BuildError
 from c2jax.build.execution.builders import NetBuilder
 from c2jax.build.execution.plans import ExecutionStep, as_list, execution_step, to_execution_step
 from c2jax.build.net import Net
+from c2jax.proto import TensorProto
 
 __all__ = [
     "Cluster",
@@ -263,9 +264,9 @@ class Task(Managed):
     def _assemble(self, step: ExecutionStep) -> ExecutionStep:
         parts = [*_unserved(step, self.REPORT_STEP), step]
         before, after = get_setup_nets(self.TASK_SETUP, parts, self)
-        if not self._outputs:  # as in Caffe2, every task has an output, which shows that it has ended
+        if self._step and not self._outputs:  # as in Caffe2, it then has one that shows that it has ended
             after.append(done := Net(f"{self.name}:output"))
-            self.add_output(done.Const(0, dtype="int32"))
+            self.add_output(done.ConstantFill([], 1, dtype=TensorProto.INT32, value=0))
         body = execution_step(f"{self.name}:body", parts)
         body = add_setup_steps(body, *get_setup_nets(self.TASK_INSTANCE_SETUP, parts, self), f"{self.name}:instance")
         if self._num_instances > 1:

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from weakref import WeakSet
 
 _LONGEST_RUN, _LONGEST_FEED = 10, 0.05  # seconds that are allowed at exit. FeedBlob copies before it takes the lock
@@ -71,8 +71,8 @@ def _stop_daemons() -> None:
 
 
 @contextmanager
-def uninterrupted() -> Iterator[None]:
-    """Put off Ctrl-C until the end of the block."""
+def uninterrupted(lock: Lock | None = None) -> Iterator[None]:
+    """Put off Ctrl-C until the end of the block. Others may then have the `lock` while it is handled."""
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGINT) is None:
         yield
         return
@@ -83,7 +83,8 @@ def uninterrupted() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, previous)
         if pending:
-            signal.raise_signal(signal.SIGINT)
+            with lock.released() if lock else nullcontext():
+                signal.raise_signal(signal.SIGINT)
 
 
 def has_own_handler() -> bool:

@@ -18,17 +18,16 @@ from c2jax.compat import devices
 from c2jax.compat.locking import has_own_handler, uninterrupted
 from c2jax.compat.protos import message
 from c2jax.compat.store import Store
-from c2jax.control.queues.channels import Queue
 from c2jax.devices import find_device
 from c2jax.errors import Error, MissingBlobError, near
 from c2jax.ir.graph import Site
-from c2jax.ir.netdefs import all_operators
 from c2jax.kernels.target import TARGET, targeting
 from c2jax.modes import choosing, steady
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import PlanDef
 from c2jax.runtime import plan_defs
 from c2jax.runtime.spans import Span, Step, steps_of
+from c2jax.runtime.waiting import cancelled_if
 
 
 class _Part(NamedTuple):
@@ -52,25 +51,26 @@ class Net:
         self.store, self.proto = store, deepcopy(proto)  # later changes to the caller's net do not count
         runs = groupby(steps_of(self.proto, own_state=True), lambda step: isinstance(step, Span) and step.queues)
         self._parts = [_Part.of([*steps], queues) for queues, steps in runs]
+        self._has_queues, self._cancels = any(part.queues for part in self._parts), 0
         self._seeded: dict[int, Any] = {}
         self._is_lazy = is_lazy
         self._gpu = devices.gpu_of(self.proto)
 
     def run(self) -> None:
         with self.store.lock:
-            if len(self._parts) == 1:
+            if not self._has_queues:
                 self._run(self._parts[0])
                 return
-            for part in self._parts:
-                # A script's own handler of Ctrl-C may wait for its loader threads, which may be waiting for the lock.
-                with uninterrupted() if not part.queues and has_own_handler() else nullcontext():
-                    self._run(part)
+            cancels = self._cancels
+            with cancelled_if(lambda: self._cancels > cancels):
+                for part in self._parts:
+                    # A script's own handler of Ctrl-C may wait for its loaders, which may be waiting for the lock.
+                    with uninterrupted(self.store.lock) if not part.queues and has_own_handler() else nullcontext():
+                        self._run(part)
 
     def cancel(self) -> None:
-        """End a run that waits on another thread, by closing the net's queues."""
-        for name in {name for op in all_operators(self.proto) for name in op.input}:
-            if isinstance(queue := self.store.held(name), Queue):
-                queue.close()
+        """Make the runs that wait on a queue fail."""
+        self._cancels += 1
 
     def _run(self, part: _Part) -> None:
         if self._gpu is None:

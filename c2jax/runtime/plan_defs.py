@@ -14,7 +14,7 @@ import numpy as np
 from c2jax.errors import BlobError, Error, near
 from c2jax.proto import NetDef
 from c2jax.proto.caffe2_pb2 import ExecutionStep, PlanDef
-from c2jax.runtime.waiting import CANCELLED
+from c2jax.runtime.waiting import cancelled_if
 from c2jax.values import describe
 
 RunNet: TypeAlias = Callable[[NetDef], Any]
@@ -37,14 +37,11 @@ def run_plan(plan: PlanDef, run_net: RunNet, fetch: Fetch, nest: Nest | None = N
         if fault := _fault(step, nets):
             raise Error(f"Plan {plan.name!r}, step {step.name!r}: {fault}.")
     runner = _Runner(nets, run_net, fetch, nest)
-    token = CANCELLED.set(lambda: bool(runner.failures))
-    try:
+    with cancelled_if(lambda: bool(runner.failures)):
         for step in plan.execution_step:
             runner.run(step)
             if runner.failures:
                 raise runner.failures[0]
-    finally:
-        CANCELLED.reset(token)
 
 
 def _within(steps: Iterable[ExecutionStep]) -> Iterator[ExecutionStep]:

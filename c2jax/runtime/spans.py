@@ -19,7 +19,7 @@ from c2jax.ir.analysis import needed, streams
 from c2jax.ir.graph import Graph, Node, Site
 from c2jax.ir.link import Linker, NeedsEarlierRunError, link, require_known
 from c2jax.ir.netdefs import all_operators, net_of
-from c2jax.ir.table import OPERATORS, Action
+from c2jax.ir.table import OPERATORS, Action, Operator
 from c2jax.ir.traits import Traits
 from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import NetDef, OperatorDef
@@ -123,7 +123,7 @@ def _link_steps(net: NetDef, data: bytes) -> tuple[_Linked, int]:
 
 
 def _declared(op: OperatorDef) -> Traits:
-    return OPERATORS[op.type].declared if op.type in OPERATORS else Traits()
+    return OPERATORS[op.type].declared if op.type in OPERATORS else Operator.declared
 
 
 def _around_queues(net: NetDef, indices: range) -> Iterator[Sequence[int]]:

@@ -17,8 +17,21 @@ from c2jax.runtime.blobs.deferred import as_nchw, settle
 from c2jax.values import HostObject, Value, adopt
 from c2jax.workspace import State, advanced
 
-CANCELLED: ContextVar[Callable[[], bool] | None] = ContextVar("cancelled", default=None)
-"""Within a plan: whether another step has failed, so that nothing should wait for it."""
+_cancellers: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("cancellers", default=())
+
+
+@contextmanager
+def cancelled_if(condition: Callable[[], bool]) -> Iterator[None]:
+    """In this block a wait on a queue fails once the condition holds, such as that another step has failed."""
+    token = _cancellers.set((*_cancellers.get(), condition))
+    try:
+        yield
+    finally:
+        _cancellers.reset(token)
+
+
+def is_cancelled() -> bool:
+    return any(condition() for condition in _cancellers.get())
 
 
 class Channel(HostObject):

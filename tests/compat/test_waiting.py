@@ -12,14 +12,16 @@ import jax
 import numpy as np
 import pytest
 
-from c2jax.compat import current
+import c2jax
+from c2jax.compat import current, devices
 from c2jax.compat.python import brew, core, optimizer, workspace
 from c2jax.compat.python import data_parallel_model as dpm
 from c2jax.compat.python.model_helper import ModelHelper
+from c2jax.compat.store import Store
 from c2jax.errors import OperatorError
 from c2jax.runtime.blobs import donation
 from tests.compat.shell import fresh_workspaces  # noqa: F401
-from tests.nets import nested, net, op
+from tests.nets import nested, net, normal, op
 
 PUT, TAKE, CLOSE = op("EnqueueBlobs", "q x", "x"), op("DequeueBlobs", "q", "y"), op("CloseBlobsQueue", "q")
 COUNT = op("Add", "count one", "count")
@@ -222,6 +224,67 @@ def test_a_failed_step_of_a_plan_wakes_the_others():
     steps = [core.execution_step(each.name, core.Net(each)) for each in (net(TAKE), fails)]
     with pytest.raises(OperatorError, match="on purpose"):
         workspace.RunPlan(core.execution_step("both", steps, concurrent_substeps=True))
+
+
+def test_cancelling_a_net_ends_its_wait():
+    made = workspace.C.Workspace.current.create_net(net(op("SafeDequeueBlobs", "q", "y done")))
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(made.run)
+        until_waiting()
+        made.cancel()
+    assert "its net was cancelled" in str(run.exception())
+    put(5)
+    made.run()
+    assert fetch("y") == [5]
+
+
+def test_a_handler_of_ctrl_c_may_wait_for_a_thread_that_feeds(monkeypatch):
+    def handler(*_):
+        with ThreadPoolExecutor() as pool:
+            pool.submit(feed, one=7).result(30)
+
+    def absorb(store, changes):
+        if "z" in changes.blobs:
+            signal.raise_signal(signal.SIGINT)
+        plain(store, changes)
+
+    put(5)
+    plain, previous = Store.absorb, signal.signal(signal.SIGINT, handler)
+    monkeypatch.setattr(Store, "absorb", absorb)
+    try:
+        workspace.RunNetOnce(net(TAKE, op("Mul", "y one", "z")))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert fetch("z", "one") == [5, 7]
+
+
+def test_waits_within_a_training_step_change_no_result(each_mode):
+    model = ModelHelper("model")
+    hidden = model.Relu(brew.conv(model, "data", "conv", 2, 3, 3), "conv")
+    model.net.Python(lambda inputs, outputs: outputs[0].feed(inputs[0].data.mean()), grad_input_indices=[])(hidden, "m")
+    model.net.EnqueueBlobs(["q", "m"], "m")
+    model.net.DequeueBlobs("q", "scale")
+    hidden = model.Dropout(model.Mul([brew.conv(model, hidden, "next", 3, 2, 1), "scale"], broadcast=1), is_test=0)
+    model.StopGradient("scale", "scale")
+    model.AddGradientOperators([model.AveragedLoss(hidden, "loss")])
+    optimizer.build_sgd(model, 0.1)
+    feed(data=normal(1, 2, 5, 5))
+    workspace.RunNetOnce(model.param_init_net)
+    want = current.snapshot()
+    workspace.CreateNet(model.net)
+    for _ in range(3):
+        want = c2jax.run(model.net, want)
+        workspace.RunNet(model.net)
+    for name in "conv", "scale", "loss", "conv_w", "next_w":
+        np.testing.assert_allclose(workspace.FetchBlob(name), want.fetch(name), rtol=1e-5, atol=1e-6)
+
+
+def test_a_net_for_a_device_waits_too(wait, monkeypatch):
+    monkeypatch.setattr(devices, "gpu_of", lambda proto: jax.devices()[1])
+    with waiting(net(wait, op("Mul", "y one", "z"))):
+        feed(one=10)
+        put(5)
+    assert (fetch("z", "one"), current.store().peek("z").devices()) == ([50, 10], {jax.devices()[1]})
 
 
 @pytest.mark.parametrize("in_plan", [False, True])

@@ -5,6 +5,7 @@ import pytest
 
 import c2jax
 from c2jax import OperatorError, run
+from c2jax.proto.caffe2_pb2 import TensorProtos
 from tests.nets import nested, net, op
 
 CLOSE = op("CloseBlobsQueue", "q")
@@ -89,6 +90,16 @@ def test_rebatching():
     for closed in take, net(*puts):
         with pytest.raises(OperatorError, match="closed"):
             run(closed, space)
+
+
+def test_a_queue_as_a_database():
+    examples = [TensorProtos(protos=[{"data_type": "INT32", "int32_data": [i]}]).SerializeToString() for i in range(3)]
+    space = run(net(op("CreateBlobsQueueDB", "q", "db")), filled(examples[0], [examples[1]], examples[2]))
+    read = net(op("TensorProtosDBInput", "db", "label", batch_size=2))
+    assert run(read, space).fetch("label").tolist() == [0, 1]
+    with pytest.raises(OperatorError, match="holds 1 of 2 records"):
+        run(read, space)
+    assert run(net(TAKE), space).fetch("y") == examples[2]
 
 
 def test_a_backward_net_that_is_run_apart_takes_no_second_record():

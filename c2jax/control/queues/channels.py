@@ -1,5 +1,6 @@
 """A bounded queue of records that can be closed."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -7,12 +8,12 @@ from threading import Condition
 from typing import TypeAlias
 
 from c2jax.errors import OperatorError
-from c2jax.runtime.waiting import CANCELLED, Channel
+from c2jax.runtime.waiting import Channel, is_cancelled
 from c2jax.values import Value
 
 Record: TypeAlias = Sequence[Value]
 
-_POLL = 0.1  # seconds between looks at whether the plan has failed
+_POLL = 0.1  # seconds between looks at whether the run is cancelled
 
 
 class Queue(Channel):
@@ -57,13 +58,15 @@ class Queue(Channel):
 
     def _wait(self, is_ready: Callable[[], bool], timeout: float = 0) -> bool:
         """Whether it became ready, and was not just closed. A `timeout` of 0 means none."""
-        cancelled, end = CANCELLED.get(), time.monotonic() + timeout
+        end = time.monotonic() + (timeout if timeout > 0 else math.inf)
         while not (is_ready() or self.is_closed):
-            if cancelled and cancelled():
-                raise OperatorError("it stopped waiting, since another step of its plan has failed")
-            if timeout > 0 and time.monotonic() >= end:
+            if is_cancelled():
+                raise OperatorError(
+                    "it stopped waiting, since its net was cancelled or another step of its plan failed"
+                )
+            if (left := end - time.monotonic()) <= 0:
                 raise OperatorError(f"its queue stayed empty for {timeout:g} seconds")
-            self._changed.wait(min(_POLL, end - time.monotonic()) if timeout > 0 else _POLL if cancelled else None)
+            self._changed.wait(min(_POLL, left))
         return is_ready()
 
 
