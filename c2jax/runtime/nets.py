@@ -128,7 +128,7 @@ def _run_span(span: Span, state: State, wishes: Wishes, owned: Ownership | None,
         moved = {var: x for var, x in given.items() if var == Var(var.name) and x is not before[var]}
     # Tapes know a blob by its identity, so this run's must hold what the store does.
     held = {var: x for var in given if isinstance(x := state.blobs.get(var.name), Deferred) and var == Var(var.name)}
-    pauses = wishes.shared and Pauses(wishes.shared, wanted, state, unstored)
+    pauses = Pauses(wishes.shared, wanted, state, unstored) if wishes.shared else None
     results = program(given, owned.before_donating if owned else None, pauses)
     if pauses and pauses.reread:
         given, held = given | pauses.reread, {var: x for var, x in held.items() if var not in pauses.reread}

@@ -3,8 +3,9 @@
 import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import jax
 
@@ -182,7 +183,8 @@ def _run_stage(
         env.update(stage(env, before_donating))
 
 
-class HostStage(NamedTuple):
+@dataclass(frozen=True)
+class HostStage:
     node: Node
 
     def __call__(self, env: Values, _: BeforeDonating | None) -> Values:
