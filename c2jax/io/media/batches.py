@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 import jax
 import numpy as np
@@ -24,6 +24,19 @@ Example: TypeAlias = Sequence[np.ndarray]
 """What one record adds to each output, as one or more rows."""
 Decoder: TypeAlias = Callable[[bytes, np.random.Generator], Example]
 """It raises `ValueError` for a bad record. Decoders that do the same compare equal."""
+
+
+@runtime_checkable
+class Reader(Protocol):
+    """A reader of a database or of a queue."""
+
+    @property
+    def source(self) -> str: ...
+
+    def take(self, count: int) -> tuple[list[tuple[bytes, bytes]], "Reader"]: ...
+
+
+Batch: TypeAlias = tuple[Reader | np.ndarray, ...]
 
 
 @dataclass(frozen=True)
@@ -53,23 +66,26 @@ class _Work:
 _ahead: weakref.WeakKeyDictionary[DBReader, _Work] = weakref.WeakKeyDictionary()
 
 
-def next_batch(
-    reader: DBReader, key: jax.Array, decoder: Decoder, size: int, threads: int
-) -> tuple[DBReader | np.ndarray, ...]:
+def next_batch(reader: Reader, key: jax.Array, decoder: Decoder, size: int, threads: int) -> Batch:
     """The reader after `size` records, and then each output for those."""
     first_seed, next_seed = np.asarray(jax.random.key_data(key)).tolist()
+    if not isinstance(reader, DBReader):  # to look ahead in a queue would be to take from it
+        return reader, *_outputs(reader, _Work(_Order(decoder, first_seed, reader.take(size)[0]), threads))
     records, after = reader.take(size)
     order = _Order(decoder, first_seed if reader.seed is None else reader.seed, records)
     work = _ahead.pop(reader, None)
     if work is None or work.order != order:  # another operator shares the reader, or the database has changed
         work = _Work(order, threads)
-    names = [f"record {name!r} of {reader.source}" for name, _ in records]
-    examples = list(map(_result, names, work.results))
-    after = replace(after, seed=next_seed)
+    outputs, after = _outputs(reader, work), replace(after, seed=next_seed)
     # Only this thread opens the database, which the script may open too. Its faults can wait for the next batch.
     with suppress(Error, OSError):
         _ahead[after] = _Work(_Order(decoder, next_seed, after.take(size)[0]), threads)
-    return after, *(_joined(names, rows) for rows in zip(*examples, strict=True))
+    return after, *outputs
+
+
+def _outputs(reader: Reader, work: _Work) -> list[np.ndarray]:
+    names = [f"record {key!r} of {reader.source}" for key, _ in work.order.records]
+    return [_joined(names, rows) for rows in zip(*map(_result, names, work.results), strict=True)]
 
 
 def _result(name: str, result: Callable[[], Example]) -> Example:

@@ -7,8 +7,7 @@ from typing import TypeVar
 import numpy as np
 from jax import Array
 
-from c2jax.io.databases import DBReader
-from c2jax.io.media.batches import next_batch
+from c2jax.io.media.batches import Batch, Reader, next_batch
 from c2jax.io.media.frames import require_av
 from c2jax.io.media.images import Framing, ImageDecoder
 from c2jax.io.media.pixels import ColorNoise
@@ -28,7 +27,7 @@ _reads = {"host": True, "unsafe": True, "differentiable": False, "random": True,
 
 @operator("ImageInput", resumes="{}_reader", **_reads)
 def image_input(
-    reader: DBReader | None = None,
+    reader: Reader | None = None,
     *,
     key: Array,
     batch_size: int,
@@ -66,7 +65,7 @@ def image_input(
     db: str = "",
     db_type: str = "leveldb",
     num_outputs: int = 2,
-) -> tuple[DBReader | np.ndarray, ...]:
+) -> Batch:
     """The next `batch_size` images, scaled, cropped and normalized, as BGR in NHWC, and then their labels."""
     _require_positive(batch_size=batch_size, crop=crop, decode_threads=decode_threads)
     box = (bounding_ymin, bounding_xmin, bounding_height, bounding_width)
@@ -133,7 +132,7 @@ def _per_channel(name: str, values: Sequence[float], color: bool) -> tuple[float
 
 @operator("VideoInput", **_reads)
 def video_input(
-    reader: DBReader,
+    reader: Reader,
     *,
     key: Array,
     batch_size: int,
@@ -170,7 +169,7 @@ def video_input(
     get_optical_flow: bool = False,
     get_logmels: bool = False,
     multi_crop_count: int = 1,
-) -> tuple[DBReader | np.ndarray, ...]:
+) -> Batch:
     """Clips from the next `batch_size` videos, scaled, cropped and normalized, as RGB in NCTHW, and their labels."""
     require(
         get_rgb and not get_optical_flow, "c2jax gives RGB clips only; compute optical flow beforehand, and feed it"
@@ -212,11 +211,11 @@ def video_input(
     return next_batch(_reader(reader), key, decoder, batch_size, num_decode_threads)
 
 
-def _reader(reader: DBReader | None, db: str = "", db_type: str = "") -> DBReader:
+def _reader(reader: Reader | None, db: str = "", db_type: str = "") -> Reader:
     if reader is None and db:
         return create_db(db=db, db_type=db_type)
     require(reader is not None, "it needs a reader from CreateDB as its input")
-    require(isinstance(reader, DBReader), "its input must come from CreateDB, not be {}", describe(reader))
+    require(isinstance(reader, Reader), "its input must come from CreateDB, not be {}", describe(reader))
     assert reader is not None
     return reader
 

@@ -91,6 +91,14 @@ def test_operators_that_share_a_reader_take_turns():
     assert (workspace.fetch("label").tolist(), workspace.fetch("other").tolist()) == ([4, 0], [1, 2])
 
 
+def test_a_queue_gives_up_no_more_than_the_batch():
+    start = [op("CreateBlobsQueue", "", "queue", capacity=5, num_blobs=1), op("CreateBlobsQueueDB", "queue", "reader")]
+    fill = [op("EnqueueBlobs", f"queue r{i}", f"r{i}") for i in range(4)]
+    fed = {f"r{i}": np.array([RECORDS[i]], object) for i in range(4)}
+    workspace = c2jax.run(net(*start, *fill, op("CloseBlobsQueue", "queue")), fed)
+    assert [c2jax.run(READ, workspace).fetch("label").tolist() for _ in range(2)] == [[0, 1], [2, 3]]
+
+
 def test_an_operator_that_names_its_database_keeps_its_own_place():
     dataset(*RECORDS)
     own = net(op("ImageInput", "", "x label", db="data", db_type="minidb", **ARGUMENTS))
