@@ -24,9 +24,10 @@ PUBLIC = {
     """,
     "c2jax.build.brew": """
         accuracy add_weight_decay arg_min arg_scope average_pool batch_mat_mul concat cond conv conv_nd conv_transpose
-        db_input depth_concat dropout elementwise_linear fc fused_8bit_rowwise_quantized_to_float group_conv
-        group_conv_deprecated helper instance_norm iter layer_norm loop lrn mat_mul max_pool max_pool_with_index prelu
-        reduce_sum relu softmax sparse_lengths_sum_4bit_rowwise_sparse spatial_bn spatial_gn sub sum tanh transpose
+        db_input depth_concat dropout elementwise_linear fc fc_decomp fused_8bit_rowwise_quantized_to_float group_conv
+        group_conv_deprecated helper image_input instance_norm iter layer_norm loop lrn mat_mul max_pool
+        max_pool_with_index moments_with_running_stats packed_fc prelu reduce_sum relu softmax
+        sparse_lengths_sum_4bit_rowwise_sparse spatial_bn spatial_gn sub sum tanh transpose video_input
     """,
     "c2jax.build.clipping": "GradientClipping NetModifier",
     "c2jax.build.cnn": "CNNModelHelper",
@@ -68,14 +69,18 @@ PUBLIC = {
     """,
 }
 CAFFE2_MODULES = """
-    _import_c_extension attention brew build cnn context control control_ops_grad control_ops_util core
-    data_parallel_model dataio dataset device_checker dyndep functional gradient_checker gru_cell hsm_util
-    hypothesis_test_util layer_model_helper layer_model_instantiator layer_test_util layers.layers layers.tags
-    model_helper modeling.gradient_clipping modeling.initializers modeling.net_modifier modeling.parameter_info
-    modeling.parameter_sharing models.resnet net_builder net_drawer normalizer normalizer_context optimizer
-    optimizer_context predictor.mobile_exporter predictor.predictor_exporter predictor.predictor_py_utils
-    predictor.serde predictor_constants recurrent regularizer regularizer_context rnn_cell schema scope session task
-    test_util text_file_reader transformations tt_core utils visualize workspace
+    _import_c_extension attention brew build cached_reader caffe_translator checkpoint cnn context control
+    control_ops_grad control_ops_util core crf crf_predict data_parallel_model data_workers dataio dataset
+    db_file_reader device_checker dyndep experiment_util functional gradient_checker gru_cell hsm_util
+    hypothesis_test_util layer_model_helper layer_model_instantiator layer_test_util layers.layers layers.tags lazy
+    lazy_dyndep memonger model_helper modeling.compute_histogram_for_blobs modeling.compute_norm_for_blobs
+    modeling.compute_statistics_for_blobs modeling.get_entry_from_blobs modeling.gradient_clipping modeling.initializers
+    modeling.net_modifier modeling.parameter_info modeling.parameter_sharing models.resnet models.shufflenet
+    modifier_context muji net_builder net_drawer net_printer normalizer normalizer_context onnx.backend onnx.backend_rep
+    onnx.error onnx.frontend onnx.helper onnx.workspace optimizer optimizer_context parallel_workers pipeline
+    predictor.mobile_exporter predictor.predictor_exporter predictor.predictor_py_utils predictor.serde
+    predictor_constants queue_util record_queue recurrent regularizer regularizer_context rnn_cell schema scope session
+    task test_util text_file_reader timeout_guard transformations tt_core utils visualize workspace
 """
 
 

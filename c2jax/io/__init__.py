@@ -3,7 +3,8 @@
 A reader trusts nothing in a file, and gives a result or a `FormatError`. A writer goes through `atomic`.
 
 - Protocol buffers: `nets`, `tensors`, `blobs`, `messages` and `metanets`.
-- Databases: `databases` and `cursors`, over `minidb` and `lmdb_backend`.
+- Databases: `databases` and `cursors`, over `minidb`, `lmdb_backend` and `leveldb_backend`.
+- `media` decodes a dataset's images and videos.
 - Models and weights: `checkpoints`, `predictors`, Detectron's `pickles`, and `published`, which finds a model's files.
 - Inputs: `arrays`, `images`, `labels` and `pytorch`.
 - `operators` is how a net reaches files. `compile_cache` keeps compiled programs, and `migration` opens old pickles.

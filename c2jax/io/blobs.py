@@ -90,6 +90,7 @@ def _encode_object(name: str, value: Value) -> BlobProto:
             # Caffe2 refuses a `key` for a minidb, but it never looks at a reader's `tensor`.
             content = DBReaderProto(name=name, source=value.source, db_type=value.db_type).SerializeToString()
             place = TensorProto(string_data=[value.position], int64_data=[value.num_shards, value.shard_id])
+            place.double_data.extend([] if value.seed is None else [value.seed])  # earlier readers ignore it
             return BlobProto(name=name, type=_READER, content=content, tensor=place)
     raise BlobError(f"Blob {name!r} is a {describe(value)}, which cannot be saved. Leave it out.")
 
@@ -151,5 +152,6 @@ def _decode_object(proto: BlobProto) -> Value:
     if proto.type == _READER:
         reader, place = DBReaderProto.FromString(proto.content), proto.tensor
         (position,), (num_shards, shard_id) = place.string_data or [reader.key.encode()], place.int64_data or (1, 0)
-        return DBReader(reader.source, reader.db_type, position, num_shards, shard_id)
+        seed = int(place.double_data[0]) if place.double_data else None
+        return DBReader(reader.source, reader.db_type, position, num_shards, shard_id, seed)
     raise ValueError(f"c2jax cannot read blobs of type {proto.type!r}")

@@ -32,7 +32,7 @@ _PICKLE = re.compile(rb"\x80[\x02-\x05]|\(d|\}|c[\w.]+\n\w+\n")
 
 
 def load_blobs(path: str | os.PathLike[str]) -> Workspace:
-    """Read a checkpoint: a minidb, an LMDB folder, or a Detectron pickle, whatever the file's extension.
+    """Read a checkpoint: a minidb, an LMDB or LevelDB folder, or a Detectron pickle, whatever the file's extension.
 
     A file that c2jax wrote also restores the random state.
     """
@@ -54,10 +54,10 @@ def save_blobs(workspace: Mapping[str, Any], path: str | os.PathLike[str]) -> No
     write_checkpoint(Path(path), "minidb", {name: read(state.blobs, name) for name in state.blobs}, state.streams)
 
 
-def kind_of(path: Path) -> Literal["minidb", "lmdb", "pickle"] | None:
+def kind_of(path: Path) -> Literal["minidb", "lmdb", "leveldb", "pickle"] | None:
     """A minidb has no signature, but it starts with the length of a key, and no net or pickle has two zeros there."""
     if path.is_dir():
-        return "lmdb" if (path / "data.mdb").is_file() else None
+        return "lmdb" if (path / "data.mdb").is_file() else "leveldb" if (path / "CURRENT").is_file() else None
     with path.open("rb") as file:
         head = file.read(256)
     return "minidb" if head[2:4] == b"\0\0" else "pickle" if _PICKLE.match(head) else None

@@ -35,7 +35,7 @@ ABSENT = (
         "It ends the process, to test Caffe2's own handlers",
         "Use ThrowException",
     ),
-    Absent("GetGPUMemoryUsage", "It reads Caffe2's own allocator", "Call `memory_stats()` on a JAX device"),
+    Absent("GetGPUMemoryUsage", "It reads Caffe2's own allocator", "Call `utils.GetGPUMemoryUsageStats()`"),
     Absent("Onnxifi", "It hands a subnet to a vendor's ONNXIFI library", "Run the net as it was before that rewrite"),
     Absent("PythonDLPack", "It lets Python write into a blob's memory", "Use the Python operator, or `c2jax.operator`"),
     Absent("StdDevPut", "It keeps a first value inside the operator", "Use AveragePut on the value and on its square"),

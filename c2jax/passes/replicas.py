@@ -29,7 +29,7 @@ from c2jax.values import Value, describe, is_traced
 Family: TypeAlias = tuple[Var, ...]
 
 AXIS = "replica"
-_SCOPE = re.compile(r"(?<![a-z])([cg]pu)_(\d+)/")
+_SCOPE = re.compile(r"(?<![a-z])([cg]pu|ideep)_(\d+)/")
 _UNNAMED = re.compile(r"(?<=_blob_)\d+")
 _SUMS = ("Sum", "NCCLAllreduce", "NCCLReduce")
 
@@ -39,7 +39,7 @@ class Scopes:
 
     def __init__(self, nodes: Iterable[Node]) -> None:
         found = {each for node in nodes for var in node.outputs[:1] for each in _SCOPE.findall(var.name)}
-        self.prefix = max(found, default=("", ""))[0]
+        self.prefix = max((prefix for prefix, _ in found), key=("cpu", "ideep", "gpu").index, default="")
         self.ids = sorted({int(number) for prefix, number in found if prefix == self.prefix})
 
     def place(self, name: str) -> int | None:

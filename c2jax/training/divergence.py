@@ -20,6 +20,7 @@ from c2jax.ir.analysis import free_variables, needed
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.runtime.nets import gather
 from c2jax.runtime.prepare import prepare
+from c2jax.runtime.waiting import Channel
 from c2jax.training.batches import Batch
 from c2jax.training.step import Step
 from c2jax.values import Value, is_float, outermost
@@ -71,6 +72,9 @@ class NanMonitor:
     def _stop(self, what: str) -> NoReturn:
         """Bisect the steps, since looking through a large table after each would take too long."""
         state, done, batches = self.snapshot, self.done, self.batches
+        headline = f"{what} is NaN after step {done + len(batches)}."
+        if any(isinstance(value, Channel) for value in unwrap(state).blobs.values()):
+            raise DivergedError(f"{headline} Its cause is unknown, since steps that use a queue cannot be run again.")
         while half := len(batches) // 2:
             later = self.step.own(state)
             for batch in batches[:half]:
@@ -80,7 +84,7 @@ class NanMonitor:
             else:
                 state, done, batches = later, done + half, batches[half:]
         cause = _explain(self.step, state, batches[0], [self.loss, *self.parameters], done + 1)
-        raise DivergedError(f"{what} is NaN after step {self.done + len(self.batches)}. {cause}")
+        raise DivergedError(f"{headline} {cause}")
 
 
 def _bytes(values: Sequence[Value]) -> int:

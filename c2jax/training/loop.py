@@ -13,6 +13,7 @@ from c2jax.backends.sharded import hosts
 from c2jax.backends.sharded.placement import target_for
 from c2jax.devices import Device
 from c2jax.errors import Error
+from c2jax.io.renamed_blobs import former_names, under_todays_names
 from c2jax.ir.netdefs import as_names
 from c2jax.kernels.target import Precision
 from c2jax.modes import Ledger, Mode, checked, chosen
@@ -25,7 +26,7 @@ from c2jax.training.inputs import Feeder, constants, require_learning
 from c2jax.training.progress import progress_bar
 from c2jax.training.step import Step
 from c2jax.values import Value, describe, is_at_hand, is_float
-from c2jax.workspace import Workspace, unwrap, with_blobs
+from c2jax.workspace import Workspace, unwrap, with_blobs, wrap
 
 
 def train(
@@ -100,8 +101,10 @@ def train(
         folder.mkdir(parents=True, exist_ok=True)
         fixed = {n: x for n, x in constants(step, state, {*step.updated, *fed}).items() if _is_tensor(x)}
         if stored := store.load(folder, mesh):
-            _require_same_run(folder, *stored, step, state, settings, epochs)
-            state, log = with_blobs(state | stored[0], _numbers(step, state, fed)), stored[1]
+            saved, log = unwrap(stored[0]), stored[1]
+            resumed = wrap(saved._replace(blobs=under_todays_names(saved.blobs, former_names(state))))
+            _require_same_run(folder, resumed, log, step, state, settings, epochs)
+            state = with_blobs(state | resumed, _numbers(step, state, fed))
         asked = {"net": fingerprints.of_net(step.net), "constants": fingerprints.of_blobs(fixed)}
         asked |= {"eval_net": fingerprints.of_net(eval_step.net)} if eval_step else {}
         for name, each in ("data", data), ("eval_data", eval_data):

@@ -75,6 +75,12 @@ def test_save_replaces_all_or_nothing():
     assert list(loaded) == ["x"] and loaded.fetch("x").tolist() == [3]
 
 
+def test_a_checkpoint_is_found():
+    where = {"db_type": "leveldb"}
+    saving = net(op("Save", "x", db="saved", **where), op("DBExists", "", "found", db_name="saved", **where))
+    assert c2jax.run(saving, {"x": [1.0]}).fetch("found") and c2jax.load_blobs("saved").fetch("x").tolist() == [1]
+
+
 def test_reading_makes_no_database():
     Path("empty").mkdir()
     Path("file").touch()

@@ -210,3 +210,15 @@ def test_a_resumed_run_compiles_the_steps_that_an_unbroken_one_does(start, tmp_p
         resumed = c2jax.train(MODEL, start, batches, epochs=epochs, checkpoint=tmp_path)
     assert compiled[12:] == compiled[:12]
     np.testing.assert_array_equal(resumed.workspace["y_w"], whole.workspace["y_w"])
+
+
+def test_nan_takes_no_further_record_from_a_queue():
+    fill = [op("EnqueueBlobs", "queue x", "x")] * 9
+    start = c2jax.run(net(op("CreateBlobsQueue", "", "queue", capacity=9), *fill), {"x": [1.0], "w": [1.5]})
+    step = net(op("DequeueBlobs", "queue", "unused"), *FALLING.op)
+    with pytest.raises(DivergedError, match=r"after step 2\. Its cause is unknown"):
+        c2jax.train(step, start, [{"x": [1.0]}] * 5)
+    rest = c2jax.run(
+        net(op("CloseBlobsQueue", "queue", ""), op("SafeDequeueBlobs", "queue", "x end", num_records=9)), start
+    )
+    assert rest["x"].shape == (7,)

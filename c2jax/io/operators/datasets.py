@@ -23,8 +23,8 @@ from c2jax.values import Value, describe, is_strings
 @operator("DBExists", host=True, unsafe=True, differentiable=False)
 def db_exists(*, db_name: str, db_type: str, absolute_path: bool = False) -> np.ndarray:
     """Whether there is such a database."""
-    path = locate(db_name, absolute_path)
-    return np.array((path / "data.mdb" if db_type.lower() == "lmdb" else path).is_file())
+    inside = {"lmdb": "data.mdb", "leveldb": "CURRENT"}.get(db_type.lower(), "")
+    return np.array((locate(db_name, absolute_path) / inside).is_file())
 
 
 @operator("CreateDB", host=True, unsafe=True, differentiable=False)

@@ -16,6 +16,7 @@ from c2jax.io.blobs import encode_blob
 from c2jax.io.checkpoints import encoding, read_checkpoint, write_checkpoint
 from c2jax.io.databases import DBReader
 from c2jax.io.files import locate
+from c2jax.io.renamed_blobs import former_names, under_todays_names, unsaved
 from c2jax.ir.graph import Node, Site
 from c2jax.ir.link import Linker
 from c2jax.ir.signature import Signature
@@ -156,18 +157,21 @@ def load(
     def renamed(name: str) -> str:
         return add_prefix + _stripped(name, strip_prefix)
 
-    stored = [read_checkpoint(*source, lambda name: load_all or renamed(name) in targets) for source in sources]
+    formers = former_names({*targets, *(state.blobs if load_all else ())})
+    wanted = {*targets, *formers}
+    stored = [read_checkpoint(*source, lambda name: load_all or renamed(name) in wanted) for source in sources]
     found = [(renamed(name), value) for each in stored for name, value in each.blobs.items()]
     where = ", ".join(str(path) for path, _ in sources)
     _require_distinct([name for name, _ in found], f" in {where}")
-    blobs = dict(found)
+    blobs = unsaved(targets) | under_todays_names(dict(found), formers)
     if not allow_incomplete and (missing := [name for name in targets if name not in blobs]):
         there = [renamed(name) for each in stored for name in each.names]
         raise OperatorError(f"{where} lacks {listing(missing)}{near(missing[0], there)}; set allow_incomplete to go on")
     streams = {seed: x for each in stored if len(each.blobs) == len(each.names) for seed, x in each.streams.items()}
     if not load_all:  # a net may load some input anew in each step, and must not then repeat its draws
         streams = {seed: x for seed, x in streams.items() if not _is_past(state.streams.get(seed), x)}
-    return workspace | wrap(State({targets.get(name, name): value for name, value in found}, streams, {}))
+    loaded = {targets.get(name, name): value for name, value in blobs.items() if load_all or name in targets}
+    return workspace | wrap(State(loaded, streams, {}))
 
 
 @_workspace_operator("GetAllBlobNames")

@@ -41,7 +41,8 @@ def test_a_copy_goes_on_as_the_original_does():
 
 
 def test_a_checkpoint_resumes_at_the_next_record():
-    c2jax.save_blobs(c2jax.run(READ, dataset(*RECORDS)), "checkpoint")
+    c2jax.save_blobs(workspace := c2jax.run(READ, dataset(*RECORDS)), "checkpoint")
+    assert (steps(workspace) == steps(c2jax.load_blobs("checkpoint"))).all()
     assert c2jax.run(READ, c2jax.load_blobs("checkpoint")).fetch("label").tolist() == [2, 3]
 
 
