@@ -3,7 +3,7 @@
 A reader trusts nothing in a file, and gives a result or a `FormatError`. A writer goes through `atomic`.
 
 - Protocol buffers: `nets`, `tensors`, `blobs`, `messages` and `metanets`.
-- Databases: `databases` and `cursors`, over `minidb`, `lmdb_backend` and `leveldb_backend`.
+- `databases` reads and writes minidb, LMDB and LevelDB.
 - `media` decodes a dataset's images and videos.
 - Models and weights: `checkpoints`, `predictors`, Detectron's `pickles`, and `published`, which finds a model's files.
 - Inputs: `arrays`, `images`, `labels` and `pytorch`.

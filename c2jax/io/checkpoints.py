@@ -15,10 +15,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from c2jax.errors import BlobError, FormatError
-from c2jax.io import lmdb_backend
 from c2jax.io.blobs import TENSOR, Assembly, encode_blob
 from c2jax.io.checksums import verify_checksum, with_checksum
-from c2jax.io.databases import backend
+from c2jax.io.databases import backend, lmdb_backend
 from c2jax.io.nets import load_net
 from c2jax.io.pickles import read_pickle
 from c2jax.proto.caffe2_pb2 import BlobProto, BlobSerializationOptions

@@ -28,6 +28,8 @@ MOVED = {
     "c2jax.ops.datasets": "c2jax.ops.data.datasets",
     "c2jax.ops.dictionaries": "c2jax.ops.data.dictionaries",
     "c2jax.runtime.nested.control": "c2jax.ops.control.scopes",
+    # A database's mode
+    "c2jax.io.cursors": "c2jax.io.databases.cursors",
     # What a layer model's nets may have as attributes: readers, datasets and setup steps
     "c2jax.build.builders": "c2jax.build.execution.builders",
     "c2jax.build.dataio": "c2jax.build.data.dataio",

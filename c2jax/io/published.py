@@ -11,8 +11,8 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from c2jax.errors import FormatError, listing
-from c2jax.io import minidb
 from c2jax.io.checkpoints import kind_of, load_blobs
+from c2jax.io.databases import minidb
 from c2jax.io.nets import Source, load_net
 from c2jax.io.predictors import CONSTANTS, Published, unpack_predictor
 from c2jax.ir.netdefs import free_blobs

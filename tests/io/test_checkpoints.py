@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import c2jax
-from c2jax.io import minidb
 from c2jax.io.blobs import deserialize_blob, serialize_blob
 from c2jax.io.checkpoints import write_checkpoint
+from c2jax.io.databases import minidb
 from c2jax.ops.control.counters import Mutex
 from c2jax.proto import TensorProto
 from c2jax.proto.caffe2_pb2 import BlobProto, BlobSerializationOptions

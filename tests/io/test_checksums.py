@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import c2jax
-from c2jax.io import lmdb_backend, minidb
 from c2jax.io.checkpoints import read_checkpoint, write_checkpoint
+from c2jax.io.databases import lmdb_backend, minidb
 from c2jax.ops.control.counters import Mutex
 from c2jax.proto.caffe2_pb2 import BlobProto
 from c2jax.training import shards

@@ -12,9 +12,9 @@ import pytest
 
 import c2jax
 from c2jax.export.staging import staged
-from c2jax.io import lmdb_backend, minidb
 from c2jax.io.atomic import replacing
-from c2jax.io.cursors import Mode, create_db
+from c2jax.io.databases import lmdb_backend, minidb
+from c2jax.io.databases.cursors import Mode, create_db
 
 KINDS = pytest.mark.parametrize("kind", ["minidb", "lmdb"])
 RECORDS = [(b"%08d" % i, bytes([i % 251]) * 1000) for i in range(600)]
@@ -48,7 +48,9 @@ def full_disk():
 
 
 def child(source, *arguments):
-    start = "import os, resource, sys; from pathlib import Path; from c2jax.io.cursors import Mode, create_db\n"
+    start = (
+        "import os, resource, sys; from pathlib import Path; from c2jax.io.databases.cursors import Mode, create_db\n"
+    )
     return subprocess.run([sys.executable, "-c", start + source, *arguments], capture_output=True, text=True)
 
 

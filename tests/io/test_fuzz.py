@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import c2jax
-from c2jax.io import minidb
 from c2jax.io.arrays import read_arrays
 from c2jax.io.blobs import deserialize_blob, serialize_blob
+from c2jax.io.databases import minidb
 from c2jax.io.predictors import CONSTANTS
 from c2jax.ops.data.dictionaries import Index, Map
 from c2jax.ops.registry import functions

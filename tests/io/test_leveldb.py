@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import c2jax
-from c2jax.io import leveldb_backend
-from c2jax.io.cursors import Mode, create_db
-from c2jax.io.databases import DBReader
+from c2jax.io.databases import DBReader, leveldb_backend
+from c2jax.io.databases.cursors import Mode, create_db
 from c2jax.io.tensors import encode_tensors
 from tests.nets import net, op
 

@@ -13,7 +13,7 @@ from c2jax.compat import current
 from c2jax.compat.python import workspace
 from c2jax.compat.python.predictor import mobile_exporter, predictor_exporter
 from c2jax.demo import load_digits
-from c2jax.io import minidb
+from c2jax.io.databases import minidb
 from c2jax.io.predictors import given_fill
 from c2jax.values import Int8Tensor
 from tests.nets import net, normal, op

@@ -13,7 +13,7 @@ from c2jax.compat.predictor import Predictor
 from c2jax.compat.store import Store
 from c2jax.compat.workspaces import Workspace
 from c2jax.errors import Error
-from c2jax.io.cursors import DB, Cursor, Mode, Transaction, create_db, registered_dbs
+from c2jax.io.databases.cursors import DB, Cursor, Mode, Transaction, create_db, registered_dbs
 
 __all__ = [
     "DB",

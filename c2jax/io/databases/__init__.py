@@ -1,4 +1,7 @@
-"""Caffe2's key-value databases by the name of their type, and the reader that a net draws examples from."""
+"""Caffe2's key-value databases by the name of their type, and the reader that a net draws examples from.
+
+Each type has a module here. `cursors` has the classes with which scripts read and write records.
+"""
 
 from collections.abc import Generator
 from contextlib import closing
@@ -8,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from c2jax.errors import Error, FormatError
-from c2jax.io import leveldb_backend, lmdb_backend, minidb
+from c2jax.io.databases import leveldb_backend, lmdb_backend, minidb
 from c2jax.values import HostObject
 
 BACKENDS = {

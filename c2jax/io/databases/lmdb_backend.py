@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from c2jax.errors import Error, FormatError
-from c2jax.io.freelist import are_free
+from c2jax.io.databases.freelist import are_free
 
 _LEAST_ROOM = 2**22  # bytes
 _lock = threading.RLock()  # a process may have a database open only once at a time
