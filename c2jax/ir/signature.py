@@ -2,7 +2,6 @@
 
 import inspect
 import typing
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from types import NoneType, UnionType
@@ -18,7 +17,6 @@ REQUIRED = inspect.Parameter.empty
 SUPPLIED = ("key", "count", "num_outputs")  # keywords that come from the runtime, not from the net
 _SINGLE = ("i", "f", "s", "n", "t")
 _REPEATED = ("ints", "floats", "strings", "nets", "tensors", "qtensors")
-_IGNORED = "The argument {!r} must list integers. Like Caffe2, c2jax ignores the floats {}."
 
 
 @dataclass(frozen=True)
@@ -119,9 +117,6 @@ def _convert(argument: Argument, types: tuple[Any, ...]) -> Any:
             return _scalar(value, scalars)
         for wanted in filter(_is_list, types):
             items = value if field in _REPEATED else ()  # as in Caffe2, a single value is no list of one
-            if field == "floats" and get_args(wanted) == (int,):
-                warnings.warn(_IGNORED.format(argument.name, list(items)), stacklevel=1)
-                return ()
             if wanted is np.ndarray:
                 return np.array(list(items), object) if field == "strings" else np.asarray(items)
             return tuple(_scalar(item, get_args(wanted)[:1]) for item in items)

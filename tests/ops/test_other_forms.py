@@ -86,10 +86,9 @@ def test_a_negative_pad_crops(kind, inputs):
     assert_allclose(got, want, atol=1e-5, strict=True)
 
 
-def test_floats_for_a_list_of_integers_are_ignored_with_a_warning():
-    with pytest.warns(UserWarning, match="'axes' must list integers"):
-        (y,) = results(op("ReduceSum", "x", "y", axes=[1.0], keepdims=0), BLOBS)
-    assert y.shape == ()
+def test_whole_floats_count_as_a_list_of_integers():
+    (y,) = results(op("ReduceSum", "x", "y", axes=[1.0], keepdims=0), BLOBS)
+    assert_allclose(y, BLOBS["x"].sum(1), rtol=1e-5, strict=True)
 
 
 def test_strings_are_padded_scattered_and_counted():

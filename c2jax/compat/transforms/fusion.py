@@ -22,7 +22,7 @@ def fold_normalization(
     """
     editor = Editor(net, [*blobs, *also_taken])
     constants = {Var(name): value for name, value in blobs.items() if not editor.is_written([Var(name)])}
-    for conv, after in _pairs(editor, CONVOLUTIONS, ("SpatialBN", "AffineChannel")):
+    for conv, after in _pairs(editor, CONVOLUTIONS, ("SpatialBN", "AffineChannel", "AffineNd")):
         if not isinstance(affine := affine_of(after, conv, constants), str):
             weights = editor.fresh(conv.inputs[1].name), editor.fresh(f"{conv.inputs[1].name}_bias")
             constants.update(zip(weights, folded(conv, [affine], constants), strict=True))
