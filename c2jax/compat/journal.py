@@ -57,17 +57,19 @@ class Journal:
             self._absorb(self._first._replace(blobs={n: x for n, x in ours.items() if n in store.state(()).blobs}))
 
     @contextmanager
-    def released(self, held: Iterable[Value]) -> Iterator[set[str]]:
+    def released(self, held: Collection[Value]) -> Iterator[set[str]]:
         store, replaced = self._store, set[str]()
-        stream, tapes = store.stream, store.tapes
-        store.owned.paused[id(replaced)] = [*held, *(older for older, _ in self._blobs.values())]
-        before = store.contents()
+        stream, tapes, stores = store.stream, store.tapes, [*store.lineage()]
+        store.owned.paused[id(self)] = held, self._blobs.values()
+        for each in stores:
+            each.watchers[id(self)] = replaced
         try:
             with store.lock.released():
                 yield replaced
         finally:
-            del store.owned.paused[id(replaced)]
-            replaced.update(name for name, value in store.contents().items() if value is not before.get(name))
+            del store.owned.paused[id(self)]
+            for each in stores:
+                del each.watchers[id(self)]
             if self._first and (store.stream is not stream or store.tapes is not tapes):  # those stay too
                 self._first = self.state()
 

@@ -53,6 +53,7 @@ class Store:
         self.unset: set[str] = set()  # blobs that were created and hold nothing yet
         self.views: dict[str, View] = {}
         self.updaters: dict[str, tuple[int, Event]] = {}  # the thread whose waiting operator updates a blob, till when
+        self.watchers: dict[int, set[str]] = {}  # for each run that waits, the blobs that have been written since
         self.nets: dict[str, Any] = {}
         self.tapes: dict[bytes, Any] = {}
         self.trim_credit: float = 0
@@ -70,7 +71,7 @@ class Store:
             return sorted(self.values.keys() | self.unset)
 
     def names(self) -> list[str]:
-        return sorted({name for store in self._lineage() for name in store.local_names()})
+        return sorted({name for store in self.lineage() for name in store.local_names()})
 
     def create(self, name: str) -> None:
         with self.lock:
@@ -94,6 +95,9 @@ class Store:
         """Nothing else can reach a value that `is_new`."""
         with self.lock:
             home = self.home(name)
+            if home.watchers and value is not home.values.get(name):
+                for written in home.watchers.values():
+                    written.add(name)
             home.values[name] = value
             home.unset.discard(name)
             home.views.pop(name, None)
@@ -106,9 +110,7 @@ class Store:
         """Put these blobs on a device, to stay. One that shares a caller's memory stays with that."""
         with self.lock:
             for name in names:
-                if isinstance(value := settle(name, self.home(name).values.get(name)), jax.Array) and not self.view(
-                    name
-                ):
+                if isinstance(value := settle(name, self.held(name)), jax.Array) and not self.view(name):
                     self.put(name, gathered_on(device, {Var(name): value})[Var(name)])
 
     def peek(self, name: str) -> Value | None:
@@ -161,15 +163,11 @@ class Store:
         if not self.parent and not self.views:
             return State(self.values, {DEFAULT_STREAM: self.stream}, self.tapes, self.trim_credit)
         layers: list[dict[str, Value]] = []
-        for store in self._lineage():
+        for store in self.lineage():
             shared = {n: admit(n, view.read()) for n, view in store.views.items() if reads is None or n in reads}
             layers += [shared, store.values] if shared else [store.values]
         blobs: Any = ChainMap(*layers) if layers[1:] else layers[0]
         return State(blobs, {DEFAULT_STREAM: self.stream}, self.tapes, self.trim_credit)
-
-    def contents(self) -> dict[str, Value]:
-        """`held` of every blob."""
-        return self.parent.contents() | self.values if self.parent else dict(self.values)
 
     def held(self, name: str) -> Value | None:
         """A blob's value as it is stored, which may be `Deferred`."""
@@ -203,21 +201,22 @@ class Store:
             seeded.update((seed, stream) for seed, stream in after.streams.items() if seed != DEFAULT_STREAM)
 
     def absorb(self, changes: State) -> None:
-        is_plain = not self.views and changes.blobs.keys() <= self.values.keys()  # as in each step but the first
-        if is_plain:
+        if not (self.views or self.watchers) and changes.blobs.keys() <= self.values.keys():  # as in most steps
             self.values.update(changes.blobs)
-        for name, value in () if is_plain else changes.blobs.items():
-            if view := self.view(name):
-                value = settle(name, value)
-            kept = view and isinstance(value, jax.Array) and view.write(value)
-            self.put(name, value, view if kept else None)
+        else:
+            for name, value in changes.blobs.items():
+                if view := self.view(name):
+                    value = settle(name, value)
+                kept = view and isinstance(value, jax.Array) and view.write(value)
+                self.put(name, value, view if kept else None)
         self.stream = changes.streams.get(DEFAULT_STREAM, self.stream)
         self.tapes, self.trim_credit = changes.tapes, changes.trim_credit
 
-    def _lineage(self) -> Iterator[Store]:
+    def lineage(self) -> Iterator[Store]:
+        """This store, its parent, and so on."""
         yield self
         if self.parent:
-            yield from self.parent._lineage()
+            yield from self.parent.lineage()
 
     def home(self, name: str) -> Store:
         """The store that has this blob, or else the one that would get it."""

@@ -4,10 +4,9 @@ The run stores what it has written so far, and gives up the workspace. Afterward
 another thread has replaced, and does not write again what it has stored.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from itertools import takewhile
 from threading import Event
 from typing import Protocol
 
@@ -49,7 +48,7 @@ class Shared(Protocol):
     def commit(self, given_away: Iterable[Value]) -> None:
         """What is stored by now stays, whatever happens. Something outside may now hold the values `given_away`."""
 
-    def released(self, held: Iterable[Value]) -> AbstractContextManager[set[str]]:
+    def released(self, held: Collection[Value]) -> AbstractContextManager[set[str]]:
         """Let other threads run, but not update `held` in place. The set then names the blobs that they wrote."""
 
     def updater_of(self, names: Iterable[str]) -> Event | None:
@@ -63,11 +62,13 @@ def uses_channel(node: Node, env: Mapping[Var, Value]) -> bool:
 
 
 class Pauses:
-    """The waits in one run of a graph."""
+    """The waits in one run of a graph. Each costs only as much as the nodes since the one before."""
 
     def __init__(self, shared: Shared, graph: Graph, state: State, unstored: dict[str, Value]) -> None:
         """`unstored` holds what earlier steps of the net wrote. The first wait empties it."""
         self._shared, self._graph, self._state, self._unstored = shared, graph, state, unstored
+        self._passed = 0  # nodes
+        self._current: dict[str, Var] = {}  # the latest version of each blob that those wrote
         self.happened = False
         self.stored: dict[Var, Value] = {}  # by this run, or by another in place of this run's value
         self.reread: dict[Var, Value] = {}
@@ -78,27 +79,37 @@ class Pauses:
         if not (commits or node.traits.waits):
             env.update(run())
             return
-        current = self._written_before(node)
-        self._store(current.values(), env)
+        self._store(self._advance_to(node), env)
         written = {var.name: var for var in node.outputs}
         updated = [] if node.traits.queues else [var.name for var in node.inputs if var.name in written]
         while updater := self._shared.updater_of(updated):  # or one of the two updates would be lost
-            with self._released(current, env):
+            with self._shared.released(env.values()) as replaced:
                 updater.wait()
+            self._reread(self._inputs_among(replaced), env)
         before = {var.name: env[var] for var in node.inputs}
         if commits:
             self._shared.commit(before.values())
-        with self._shared.updating(updated), self._released(current, env) as replaced:
+        turn = self._shared.updating(updated) if updated else nullcontext()
+        with turn, self._shared.released(env.values()) as replaced:
             outputs = run()
         env.update(outputs)
-        self._reread([written[name] for name in replaced & {*written} if env[written[name]] is before.get(name)], env)
+        if replaced:
+            untouched = [var for name, var in written.items() if name in replaced and env[var] is before.get(name)]
+            self._reread([*self._inputs_among(replaced), *untouched], env)
         if commits:
             self._store(node.outputs, env)
             self._shared.commit(())
 
-    def _written_before(self, node: Node) -> dict[str, Var]:
-        earlier = takewhile(lambda each: each.site is not node.site, self._graph.nodes)
-        return {var.name: var for each in earlier for var in each.outputs if not var.run}
+    def _advance_to(self, node: Node) -> Iterable[Var]:
+        """What the nodes before this one have written since the latest wait."""
+        nodes, written = self._graph.nodes, dict[str, Var]()
+        while self._passed < len(nodes) and nodes[self._passed].site is not node.site:
+            for var in nodes[self._passed].outputs:
+                if not var.run:
+                    written[var.name] = var
+            self._passed += 1
+        self._current |= written
+        return written.values()
 
     def _store(self, variables: Iterable[Var], env: Mapping[Var, Value]) -> None:
         """A value that is overwritten before anything reads it may never have been made."""
@@ -116,11 +127,9 @@ class Pauses:
         drawn = [var for var in self._graph.inputs if var.version == STREAM and not var.run]
         return self._state._replace(streams=self._state.streams | {int(v.name): advanced(env[v], 1) for v in drawn})
 
-    @contextmanager
-    def _released(self, current: Mapping[str, Var], env: dict[Var, Value]) -> Iterator[set[str]]:
-        with self._shared.released(env.values()) as replaced:
-            yield replaced
-        self._reread([current.get(name, Var(name)) for name in replaced if Var(name) in self._graph.inputs], env)
+    def _inputs_among(self, names: Iterable[str]) -> list[Var]:
+        """A run keeps its own inner blobs, so that two threads may run one net."""
+        return [self._current.get(name, Var(name)) for name in names if Var(name) in self._graph.inputs]
 
     def _reread(self, variables: Iterable[Var], env: dict[Var, Value]) -> None:
         blobs = self._shared.state().blobs

@@ -6,7 +6,7 @@ This module answers for the first, and an `atomic` program for the second.
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from weakref import WeakSet, WeakValueDictionary
 
@@ -29,7 +29,8 @@ class Ownership:
     replays: WeakSet[Replay] = field(default_factory=WeakSet)  # that may still have to read some of them
     # Handed out to a caller, who may donate them.
     lent: WeakValueDictionary[int, jax.Array] = field(default_factory=WeakValueDictionary)
-    paused: dict[int, list[Value]] = field(default_factory=dict)  # what each run that waits will go on with
+    # What each run that waits will go on with. These are views of its dictionaries, so that a wait copies nothing.
+    paused: dict[int, Sequence[Collection[Value]]] = field(default_factory=dict)
     on_commit: Callable[[], object] = lambda: None  # called when a run has reached the point of no return
 
     def claim(self, values: Iterable[Value]) -> None:
@@ -62,7 +63,8 @@ class Ownership:
         for replay in list(self.replays):
             if not doomed.isdisjoint(map(id, replay.values)):
                 replay.run_early()
-        uses = Counter(map(id, jax.tree.leaves([*env.values(), *self.paused.values()])))
+        held = [x for views in self.paused.values() for view in views for x in view]
+        uses = Counter(map(id, jax.tree.leaves([*env.values(), *held])))
         shared = [var for var in donated if id(env[var]) not in self.arrays or uses[id(env[var])] > 1]
         copies = {var: admit(var.name, env[var]) for var in shared}
         self.on_commit()
