@@ -55,6 +55,7 @@ class Net:
         self._seeded: dict[int, Any] = {}
         self._is_lazy = is_lazy
         self._gpu = devices.gpu_of(self.proto)
+        self._copied_to_cpu = devices.copied_to_cpu(self.proto) if self._gpu else []
 
     def run(self) -> None:
         with self.store.lock:
@@ -79,7 +80,7 @@ class Net:
         with targeting(TARGET.get()._replace(device=self._gpu, mesh=None)):
             self.store.move(part.reads or (), self._gpu)
             self.store.run(part.steps, part.reads, self._seeded, is_lazy=False)
-            self.store.move(devices.copied_to_cpu(self.proto), find_device("cpu"))
+            self.store.move(self._copied_to_cpu, find_device("cpu"))
 
 
 def create_net(store: Store, given: Any, overwrite: bool = False) -> Net:

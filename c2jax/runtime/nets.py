@@ -13,7 +13,7 @@ from c2jax.runtime.blobs import tape
 from c2jax.runtime.blobs.bag_gradients import without_bag_gradients
 from c2jax.runtime.blobs.deferred import Deferred, deferring, settle, settled
 from c2jax.runtime.blobs.donation import Ownership, held_once
-from c2jax.runtime.blobs.unread import Replay, Unread
+from c2jax.runtime.blobs.unread import Replay
 from c2jax.runtime.cache import BULKY, cached
 from c2jax.runtime.debugging import OBSERVER
 from c2jax.runtime.prepare import prepare
@@ -100,7 +100,7 @@ def _outputs(span: Span, state: State, wishes: Wishes) -> tuple[Graph, tuple[Var
     """The graph with the outputs that are wanted, and those that are left unread."""
     graph, keep = span.graph or span.linked_to(state.tapes), wishes.keep
     if keep is None:
-        return span.unread.narrowed if wishes.is_lazy and span.unread else (graph, ())
+        return span.unread.narrowed if wishes.is_lazy and span.graph else (graph, ())
     kept = {graph.var(name).name for name in keep if name not in state.blobs}
     outputs = tuple([var for var in graph.outputs if var.name in kept or var.name in state.blobs])
     bulky = graph.argument_bytes > BULKY
@@ -138,7 +138,9 @@ def _run_span(span: Span, state: State, wishes: Wishes, owned: Ownership | None,
     if owned:
         owned.settle(given, results, program.fresh_outputs)
         results = deferring(results)
-        results |= {each.rows: each.deferred(given | results, owned) for each in gradients}
+        if gradients:
+            values = given | results
+            results |= {each.rows: each.deferred(values, owned) for each in gradients}
         if unread:
             results |= dict.fromkeys(unread, _replay(span, tuple(given), list(given.values()), owned))
         given |= held
@@ -153,7 +155,7 @@ def _run_span(span: Span, state: State, wishes: Wishes, owned: Ownership | None,
 
 
 def _replay(span: Span, inputs: Sequence[Var], values: Sequence[Value], owned: Ownership | None) -> Replay:
-    replay = Replay(cast(Unread, span.unread), inputs, values)
+    replay = Replay(span.unread, inputs, values)
     if owned:
         owned.replays.add(replay)
     return replay

@@ -87,19 +87,20 @@ class Segment:
         """None if this run should be compiled. All lengths of a list count together, since it will be padded."""
         if isinstance(chosen, Ledger) and chosen.is_due(*self._described(env)):
             return None
+        if chosen != "auto":
+            return self._eager.find(self._key(env, ()), env)
         key = self._key(env, (), self.padder.ragged)
-        tally = tally_for(key) if chosen == "auto" else None
-        if tally and self.ran_compiled is None:
+        tally = tally_for(key)
+        if self.ran_compiled is None:
             tally.is_due |= bytes_in([env[var] for var in self._tables]) >= LARGE_TABLES
-        if tally and tally.is_due:
+        if tally.is_due:
             return None
         key = self._key(env, ()) if self.padder.axes else key
-        if tally and key in _executables:
+        if key in _executables:
             return None
         run = self._eager.find(key, env)
-        if tally:
-            self._policy.charge(tally, run)
-        return None if tally and tally.is_due else run
+        self._policy.charge(tally, run)
+        return None if tally.is_due else run
 
     def _described(self, env: Values) -> tuple[str, str]:
         """The segment and its signature, in words that another process would use too."""

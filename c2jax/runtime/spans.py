@@ -11,7 +11,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import groupby, pairwise
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 from weakref import WeakValueDictionary
 
 from c2jax.errors import OperatorError
@@ -42,14 +42,23 @@ class Span:
     size: int  # bytes of memory, roughly
     taped: bool  # whether a later net may hold its gradient operators
     state: dict[Any, Any]  # of its stateful operators
-    unread: Unread | None
-    queues: bool  # whether it holds operators on queues and no others
+    declared: Sequence[str]  # the net's external outputs
     repeats: MutableMapping[Hashable, Repeat] = field(default_factory=WeakValueDictionary)  # programs hold these
 
     @cached_property
     def draws(self) -> bool:
         """Whether it may read a random stream."""
         return not self.graph or bool(streams(self.graph))
+
+    @cached_property
+    def queues(self) -> bool:
+        """Whether it holds operators on queues and no others."""
+        return bool(self.graph and self.graph.nodes and all(node.traits.queues for node in self.graph.nodes))
+
+    @cached_property
+    def unread(self) -> Unread:
+        """Only a span that has a graph leaves blobs unread."""
+        return Unread(cast(Graph, self.graph), self.declared)
 
     def linked_to(self, tapes: Mapping[bytes, tape.Tape]) -> Graph:
         """The graph, which first repeats what it needs of earlier runs."""
@@ -163,19 +172,8 @@ def _link_span(net: NetDef, indices: Sequence[int], digest: bytes, operators: by
         kept, size, taped = None, graph_bytes(graph), not any(node.op is PULLBACK for node in graph.nodes)
     except NeedsEarlierRunError:
         graph, kept, size, taped = None, deepcopy(net), 2 * net.ByteSize() + LINKED_NODE * len(indices), False
-    start, unread = b"%d" % min(indices, default=0), Unread(graph, net.external_output) if graph else None
-    span = Span(
-        graph,
-        kept,
-        indices,
-        digest + start,
-        operators + start,
-        size,
-        taped,
-        state,
-        unread,
-        queues=bool(graph and graph.nodes and all(node.traits.queues for node in graph.nodes)),
-    )
+    start = b"%d" % min(indices, default=0)
+    span = Span(graph, kept, indices, digest + start, operators + start, size, taped, state, (*net.external_output,))
     weakref.finalize(span, state.clear)  # cached programs still refer to its nodes
     return span
 
