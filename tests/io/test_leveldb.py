@@ -1,3 +1,4 @@
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -50,6 +51,33 @@ def test_reading_changes_no_file_and_needs_no_lock():
         assert records() == [*RECORDS, (b"new", b"value")] and files() == before
         with pytest.raises(c2jax.Error, match="open elsewhere"):
             create_db("leveldb", "data", Mode.write)
+
+
+@pytest.mark.parametrize("mode", [Mode.new, Mode.write])
+def test_a_transaction_for_each_record_adds_no_file(mode):
+    with create_db("leveldb", "many", mode) as database:
+        for count, (key, value) in enumerate(RECORDS, 1):
+            database.new_transaction().put(key, value)
+            assert count % 20 or records(Path("many")) == RECORDS[:count]
+    assert records(Path("many")) == RECORDS and len(list(Path("many").iterdir())) < 12
+
+
+@pytest.mark.parametrize("end", [lambda held: held[0].close(), list.clear])
+def test_a_writer_that_is_closed_or_dropped_frees_the_database(end):
+    held = [create_db("leveldb", "data", Mode.write)]
+    held[0].new_transaction().put("new", "value")
+    end(held)
+    with plyvel.DB("data") as theirs:
+        assert theirs.get(b"new") == b"value"
+
+
+@pytest.mark.parametrize("mode", [Mode.new, Mode.write])
+def test_a_deleted_database_is_made_again_while_its_old_writer_lives(mode):
+    old = create_db("leveldb", "data", Mode.write)
+    shutil.rmtree(DATA)
+    create_db("leveldb", "data", mode).new_transaction().put("new", "value")
+    old.close()
+    assert records() == [(b"new", b"value")]
 
 
 def test_views_leave_nothing_behind(tmp_path, monkeypatch):

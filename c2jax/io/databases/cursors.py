@@ -145,13 +145,14 @@ class DB:
     def __init__(self, db_type: str, name: str, mode: Mode) -> None:
         self._store, self._path, self._mode = backend(db_type), Path(name).absolute(), mode
         self._transactions = weakref.WeakSet[Transaction]()
+        self._writer: object = None  # of a back end that keeps the database open between commits
         try:
+            if mode == Mode.new:
+                self._store.write(self._path, [])
             if mode == Mode.read:
                 Cursor(self._store, self._path)
-            elif mode == Mode.new:
-                self._store.write(self._path, [])
             else:
-                self._store.reopen(self._path)
+                self._writer = self._store.reopen(self._path)
         except OSError as error:
             raise Error(f"Cannot open the database {name}: {error.strerror}.") from error
 
@@ -167,6 +168,7 @@ class DB:
     def close(self) -> None:
         for transaction in self._transactions:
             transaction.commit()
+        self._writer = None
 
     def __enter__(self) -> Self:
         return self

@@ -88,6 +88,7 @@ def scan(path: Path, start: bytes = b"") -> Iterator[tuple[bytes, bytes, bytes]]
     plyvel = _plyvel(path)
     try:
         with _lock:
+            _writer(path).close()  # it merges tables in the background
             view = _view(path.absolute(), _version(path))
             # The ordinary iterator takes damage in the last records for the end of the database.
             with view.database.raw_iterator(verify_checksums=True, fill_cache=False) as cursor:
@@ -100,46 +101,79 @@ def scan(path: Path, start: bytes = b"") -> Iterator[tuple[bytes, bytes, bytes]]
         raise _damaged(path, re.sub(r"\S*c2jax-leveldb-\w+/", "", _cause(error))) from None
 
 
-@contextmanager
-def _writable(path: Path) -> Iterator[Any]:
-    plyvel = _plyvel(path)
+class _Writer:
+    """Keeps a database open from one commit to the next, since each opening adds a file to it."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._database: Any = None
+
+    def close(self) -> None:
+        """The next commit opens it again."""
+        if self._database is not None:
+            self._database.close()
+            self._database = None
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        path, plyvel = self._path, _plyvel(self._path)
+        with _lock:
+            try:
+                _view.cache_clear()
+                if self._database is None:
+                    _require_writable(path)
+                    self._database = plyvel.DB(str(path), create_if_missing=True, paranoid_checks=True)
+                yield self._database
+            except plyvel.Error as error:
+                self.close()  # or it would refuse all further writes
+                if isinstance(error, plyvel.CorruptionError):
+                    raise _damaged(path, _cause(error)) from None
+                if _cause(error).startswith("IO error: lock "):
+                    raise Error(f"{path} is open in another program. Close it there first.") from None
+                raise Error(f"Cannot write to {path} ({_cause(error)}).") from None
+
+
+def _require_writable(path: Path) -> None:
     if path.is_dir() and not (path / "CURRENT").exists() and any(map(_TABLE.fullmatch, os.listdir(path))):
         raise _damaged(path, "it has no file CURRENT")  # LevelDB would start a new one, and delete the tables
-    try:
-        with _lock:
-            # LevelDB's own lock misses a database that this process has open under another spelling of its path.
-            if str(path.resolve() / "LOCK") in (file.path for file in psutil.Process().open_files()):
-                raise Error(f"{path} is open elsewhere in this program. Call close() on that database first.")
-            _view.cache_clear()
-            with closing(plyvel.DB(str(path), create_if_missing=True, paranoid_checks=True)) as database:
-                yield database
-    except plyvel.CorruptionError as error:
-        raise _damaged(path, _cause(error)) from None
-    except plyvel.Error as error:
-        if _cause(error).startswith("IO error: lock "):
-            raise Error(f"{path} is open in another program. Close it there first.") from None
-        raise Error(f"Cannot write to {path} ({_cause(error)}).") from None
+    # LevelDB's own lock misses a database that this process has open under another spelling of its path.
+    if str(path.resolve() / "LOCK") in (file.path for file in psutil.Process().open_files()):
+        raise Error(f"{path} is open elsewhere in this program. Call close() on that database first.")
+
+
+_writers = weakref.WeakValueDictionary[tuple[int, Path], _Writer]()
+
+
+def _writer(path: Path) -> _Writer:
+    """A forked child must not write through its parent's."""
+    with _lock:
+        return _writers.setdefault((os.getpid(), path.resolve()), _Writer(path.absolute()))
 
 
 def write(path: Path, records: Iterable[tuple[bytes, bytes]]) -> None:
     """Replace the database's records, all at once."""
-    with _writable(path) as database:
-        with database.write_batch(transaction=True, sync=True) as batch:
-            with database.iterator(include_value=False) as keys:
-                for key in keys:
-                    batch.delete(key)
-            for key, value in records:
-                batch.put(key, value)
-        database.compact_range()  # frees the old records' space, and leaves readers no long journal to copy
+    with _lock, closing(_writer(path)) as writer:
+        writer.close()  # its folder may have been deleted since
+        with writer.opened() as database:
+            with database.write_batch(transaction=True, sync=True) as batch:
+                with database.iterator(include_value=False) as keys:
+                    for key in keys:
+                        batch.delete(key)
+                for key, value in records:
+                    batch.put(key, value)
+            database.compact_range()  # frees the old records' space, and leaves readers no long journal to copy
 
 
-def reopen(path: Path) -> None:
-    """Make the database if it is missing."""
-    append(path, [])
+def reopen(path: Path) -> _Writer:
+    """Make the database if it is missing. It stays open for `append` until the result is dropped."""
+    with _lock:
+        (writer := _writer(path)).close()
+        with writer.opened():
+            return writer
 
 
 def append(path: Path, records: Iterable[tuple[bytes, bytes]]) -> None:
     """Add all of the records or, after a failure or a kill, none."""
-    with _writable(path) as database, database.write_batch(transaction=True, sync=True) as batch:
+    with _writer(path).opened() as database, database.write_batch(transaction=True) as batch:
         for key, value in records:
             batch.put(key, value)
