@@ -22,6 +22,7 @@ def script(cli, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", [f for f in sys.meta_path if not isinstance(f, c2jax.compat.Finder)])
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])
     monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
 
     def run(source, *arguments):
@@ -43,6 +44,27 @@ print(__name__, sys.argv, neighbour_of_script.WORD, workspace is caffe2.python.w
 """
     result = script(source, "--help", "--", "-x")
     assert result[:2] == (0, "__main__ ['script.py', '--help', '--', '-x'] hello True 1\n")
+
+
+def test_a_script_sees_what_python_would_show_it(tmp_path):
+    (tmp_path / "tools").mkdir()
+    (tmp_path / "tools/script.py").write_text("""
+import atexit, os, pickle, sys
+class Result: pass
+print(sys.argv, __package__, __spec__, __builtins__, type(__loader__), sys.path[0], os.getcwd() in sys.path)
+os.chdir("tools")
+print(os.path.realpath(__file__))
+atexit.register(lambda: print(pickle.dumps(Result())))
+""")
+    commands = ([sys.executable, *words, "./tools/script.py", "a"] for words in ([], ["-m", "c2jax", "exec"]))
+    plain, ours = (subprocess.check_output(command, cwd=tmp_path, text=True) for command in commands)
+    assert ours == plain and "Result" in ours
+
+
+@pytest.mark.parametrize("name", ["absent.py", "."])
+def test_a_script_must_be_a_file(cli, name):
+    result = cli("exec", name)
+    assert result.status == 2 and f"no file {name!r}" in result.err
 
 
 def test_a_script_keeps_its_exit_status(script):
