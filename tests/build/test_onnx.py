@@ -1,11 +1,12 @@
 """ONNX nodes as Caffe2's operators, against ONNX's own runtimes."""
 
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from c2jax import Model, OperatorError, load_model
+from c2jax import FormatError, Model, OperatorError, load_model
 from c2jax.build import CreateOperator, Net
 from c2jax.build.onnx.importer import CONVERTERS, import_model
 from c2jax.build.onnx.ssa import to_ssa
@@ -52,6 +53,13 @@ CASES = [
     *(case("DepthToSpace", normal(2, 8, 3, 5), blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
     *(case("Pad", IMAGE, [0, 0, 1, 2, 0, 0, 3, 0], np.float32(2), mode=m) for m in ("constant", "reflect", "edge")),
     *(case("Slice", IMAGE, [at], [2**63 - 1], [2], fed=2) for at in (2, -2)),
+    *(case(name, UNIT[:, :1], CHANNELS, np.float32(0.5)) for name in ("Max", "Mean", "Min", "Sum")),
+    case("Where", MASK[0], np.float32(1), UNIT),
+    case("Slice", MATRIX, [-(2**63)], [3], [1], fed=3),
+    case("Slice", MATRIX, [0], [-(2**63)], [0], fed=3),
+    case("Squeeze", normal(1, 3, 1), np.int64([])),
+    case("Gemm", MATRIX, normal(4, 2), np.float32([np.nan, 1]), beta=0.0),
+    case("ReduceMax", normal(0, 3), axes=[-1]),
     case("Not", MASK),
     case("Where", MASK, MATRIX, UNIT),
     case("Add", IMAGE, normal(4, 1, 1)),
@@ -118,11 +126,41 @@ def test_every_converter_has_a_case():
         (*case("Resize", IMAGE, None, SCALES, mode="linear"), "aligned corners"),
         (*case("Resize", IMAGE, None, SCALES, antialias=1, opset=18), "antialias"),
         (*case("Slice", MATRIX, [0], [3], [0], [2]), "without steps"),
+        (*case("ReduceMax", normal(0, 3), axes=[-2]), "reduces no element"),
+        (*case("ReduceMin", normal(0, 3)), "reduces no element"),
+        (*case("Cast", MATRIX.astype(jnp.bfloat16), to=1), "no bfloat16, which is the type of 'x0'"),
+        (*case("Clip", MATRIX.astype(np.float64), 0.1), "round its input 'x1'"),
+        (*case("Pad", IMAGE.astype(np.int64), [0, 0, 1, 1] * 2, 2**40 + 1), "round its input 'x2'"),
+        (*case("ConstantOfShape", [2], value=numpy_helper.from_array(np.float64([0.1]))), "round its value"),
+        (*case("Pad", IMAGE), "states no pads"),
+        (*case("Unsqueeze", IMAGE), "names no axes"),
+        (*case("Save", MATRIX, db="file", db_type="minidb"), "may not run code or touch files"),
+        (*case("Python", MATRIX, token="f", domain="org.pytorch._caffe2"), "may not run code or touch files"),
     ],
 )
 def test_what_has_no_form_is_named(model, inputs, why):
     with pytest.raises(UnsupportedError, match=why):
         import_model(model)
+
+
+def test_a_float64_exponent_is_not_rounded():
+    model, inputs = case("Pow", UNIT.astype(np.float64), 0.1)
+    np.testing.assert_allclose(imported(model, inputs)["y0"], inputs["x0"] ** 0.1, rtol=1e-13)
+
+
+@pytest.mark.parametrize("load", [import_model, Session])
+def test_a_model_in_memory_reads_no_file(load, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "private").write_bytes(b"abcd")
+    tensor = onnx.TensorProto(name="w", dims=[4], data_type=onnx.TensorProto.UINT8, data_location="EXTERNAL")
+    tensor.external_data.add(key="location", value="private")
+    as_weight, _ = case("Identity", np.zeros(4, np.uint8), fed=0)
+    as_weight.graph.initializer[0].MergeFrom(
+        onnx.TensorProto(data_location="EXTERNAL", external_data=tensor.external_data)
+    )
+    for model in as_weight, case("Constant", value=tensor)[0]:
+        with pytest.raises(FormatError, match="keeps in other files"):
+            load(model)
 
 
 def test_caffe2s_own_operators_pass_through():

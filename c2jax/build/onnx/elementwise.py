@@ -5,20 +5,33 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
-from c2jax.build.onnx.writer import TYPES, Converter, Ints, Name, Writer, same
+from c2jax.build.onnx.writer import TYPES, Converter, Ints, Name, Writer, is_float32, same
 from c2jax.ops.checks import require
 
 
 def power(net: Writer, x: str, exponent: str, **legacy: int) -> str:
-    if exponent in net.constants and not net.rank(exponent):
-        return net("Pow", x, exponent=float(net.value(exponent)))
+    if exponent in net.constants and not net.rank(exponent) and is_float32(net.value(exponent)):
+        return net("Pow", x, exponent=net.number(exponent))
     return net("Pow", x, exponent, **legacy)
 
 
 def clip(net: Writer, x: str, low: Name = None, high: Name = None, *, min: Any = None, max: Any = None) -> str:
-    bounds = net.value(low, min), net.value(high, max)
-    min, max = (None if bound is None else float(np.squeeze(bound)) for bound in bounds)
-    return net("Clip", x, min=min, max=max)
+    return net("Clip", x, min=net.number(low, min), max=net.number(high, max))
+
+
+def broadcasting(op_type: str) -> Converter:
+    """For an operator whose inputs must have one shape in Caffe2, as they had in ONNX before opset 8."""
+
+    def convert(net: Writer, first: str, *others: str) -> str:
+        shapes = {net.shape(x) if net.has_shape(x) else x for x in (first, *others)}
+        if net.opset >= 8 and len(shapes) > 1:
+            for x in others:
+                first = net("Expand", first, net("Shape", x))
+            shape = net("Shape", first)
+            others = tuple(net("Expand", x, shape) for x in others)
+        return net(op_type, first, *others)
+
+    return convert
 
 
 def prelu(net: Writer, x: str, slope: str) -> str:
@@ -71,6 +84,9 @@ def reduction(op_type: str) -> Converter:
     ) -> str:
         chosen = net.value(given, axes)
         require(bool(chosen) or not noop_with_empty_axes, "it reduces no axis")
+        if op_type in ("ReduceMax", "ReduceMin") and net.has_shape(x):  # ONNX gives an infinity, and Caffe2 a number
+            sizes = np.take(net.shape(x), chosen, mode="wrap") if chosen and net.rank(x) else net.shape(x)
+            require(0 not in sizes, "it reduces no element")
         return net(op_type, x, axes=chosen or None, keepdims=keepdims)
 
     return convert
@@ -85,14 +101,15 @@ def position(op_type: str) -> Converter:
 
 
 _AS_IN_CAFFE2 = """
-    Abs Acos Add And Asin Atan Ceil Cos Cosh Div Elu Erf Exp Floor HardSigmoid LeakyRelu Log Max Mean Min Mul Not Or
-    Reciprocal Relu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where Xor
+    Abs Acos Add And Asin Atan Ceil Cos Cosh Div Elu Erf Exp Floor HardSigmoid LeakyRelu Log Mul Not Or Reciprocal
+    Relu Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh ThresholdedRelu Xor
 """
 _COMPARISONS = {"Equal": "EQ", "Greater": "GT", "GreaterOrEqual": "GE", "Less": "LT", "LessOrEqual": "LE"}
 
 CONVERTERS: dict[str, Converter] = {
     **{name: same(name) for name in _AS_IN_CAFFE2.split()},
     **{name: same(op_type) for name, op_type in _COMPARISONS.items()},
+    **{name: broadcasting(name) for name in ("Max", "Mean", "Min", "Sum", "Where")},
     **{f"Reduce{name}": reduction(f"Reduce{name}") for name in ("L1", "L2", "Max", "Mean", "Min", "Sum")},
     **{name: position(name) for name in ("ArgMax", "ArgMin")},
     "Cast": cast,

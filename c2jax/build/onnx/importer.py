@@ -11,13 +11,14 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from c2jax.build.onnx import elementwise, layers, shapes
-from c2jax.build.onnx.writer import Shape, UnsupportedError, Writer
+from c2jax.build.onnx.writer import TYPES, Shape, UnsupportedError, Writer
 from c2jax.errors import OperatorError, listing
-from c2jax.export.onnx.sessions import STANDARD, as_declared, opset_of
+from c2jax.export.onnx.sessions import STANDARD, as_declared, dtype_of, opset_of, require_self_contained
 from c2jax.io.predictors import given_fill
 from c2jax.ir.table import find
 from c2jax.ops.checks import require
 from c2jax.proto import DeviceOption, NetDef
+from c2jax.runtime.safety import require_safe
 
 CONVERTERS = elementwise.CONVERTERS | layers.CONVERTERS | shapes.CONVERTERS
 
@@ -40,12 +41,16 @@ class Imported(NamedTuple):
 
 def import_model(model: onnx.ModelProto, device: DeviceOption | None = None) -> Imported:
     """Values keep their names. The error lists every kind of node that cannot be converted."""
+    require_self_contained(model)
     graph, outputs = model.graph, [y.name for y in model.graph.output]
     weights = {tensor.name: as_declared(tensor.name, numpy_helper.to_array(tensor)) for tensor in graph.initializer}
     inputs = list(dict.fromkeys([*(x.name for x in graph.input), *weights]))
     read = {*outputs, *(name for node in graph.node for name in node.input if name)}
     taken = {*inputs, *read, *(name for node in graph.node for name in node.output)}
     net = Writer(opset_of(model), taken, dict(weights), _shapes(model))
+    dtypes = {x.name: dtype_of(x) for x in graph.input} | {name: x.dtype for name, x in weights.items()}
+    if foreign := [name for name, dtype in dtypes.items() if name in read and dtype not in TYPES]:
+        raise UnsupportedError(f"Caffe2 has no {dtypes[foreign[0]]}, which is the type of {foreign[0]!r}.")
     refusals: dict[tuple[str, str], list[str]] = {}
     for node in graph.node:
         try:
@@ -74,7 +79,15 @@ def _shapes(model: onnx.ModelProto) -> dict[str, Shape]:
     with suppress(onnx.shape_inference.InferenceError):  # as for a domain that the model does not declare
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     types = {x.name: x.type.tensor_type for x in [*model.graph.value_info, *model.graph.output, *model.graph.input]}
-    return {name: tuple(d.dim_value or None for d in t.shape.dim) for name, t in types.items() if t.HasField("shape")}
+    return {
+        name: tuple(d.dim_value if _is_size(d) else None for d in t.shape.dim)
+        for name, t in types.items()
+        if t.HasField("shape")
+    }
+
+
+def _is_size(dim: onnx.TensorShapeProto.Dimension) -> bool:
+    return dim.HasField("dim_value") and dim.dim_value >= 0
 
 
 def _fold(net: Writer, node: onnx.NodeProto) -> bool:
@@ -116,7 +129,12 @@ def _results(net: Writer, node: onnx.NodeProto) -> Sequence[str]:
     if convert is None:  # PyTorch's exporter also writes Caffe2's own operators, such as ATen and GenerateProposals
         is_own = not onnx.defs.has(node.op_type) if node.domain in STANDARD else node.domain.startswith("org.pytorch")
         require(is_own and find(node.op_type) is not None, "c2jax does not convert it")
-        return net.with_outputs(node.op_type, len(node.output), *inputs, **attributes)
+        outputs = net.with_outputs(node.op_type, len(node.output), *inputs, **attributes)
+        try:
+            require_safe([NetDef(op=net.ops[-1:])], allow=())
+        except OperatorError:
+            raise OperatorError("a model may not run code or touch files") from None
+        return outputs
     signature = inspect.signature(convert)
     attributes = {name: x.decode(errors="replace") if isinstance(x, bytes) else x for name, x in attributes.items()}
     attributes |= {"outputs": len(node.output)} if "outputs" in signature.parameters else {}

@@ -27,7 +27,7 @@ def gemm(
         return net("FC", a, b, c)
     y = net("MatMul", a, b, trans_a=transA, trans_b=transB)
     y = y if alpha == 1 else net("Scale", y, scale=alpha)
-    return net("Add", y, c if beta == 1 else net("Scale", c, scale=beta)) if c else y
+    return net("Add", y, c if beta == 1 else net("Scale", c, scale=beta)) if c and beta else y
 
 
 def mat_mul(net: Writer, a: str, b: str) -> str:
@@ -142,12 +142,13 @@ def pad(
     mode: str = "constant",
     value: float = 0,
 ) -> str:
+    require(bool(given or pads or paddings), "it states no pads")
     widths = np.reshape(net.value(given, pads or paddings), (2, -1))
     if not widths.any():
         return x
     require(widths.shape[1] == 4 and not widths[:, :2].any(), "Caffe2 pads only the last two of four axes")
     require(widths.min() >= 0 and mode != "wrap", "Caffe2 neither crops nor wraps")
-    return net("PadImage", x, pads=widths[:, 2:], mode=mode, value=float(np.squeeze(net.value(fill, value))))
+    return net("PadImage", x, pads=widths[:, 2:], mode=mode, value=net.number(fill, value))
 
 
 def _image_scales(scales: Sequence[float]) -> dict[str, float]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from c2jax.build.onnx.writer import TYPES, Converter, Ints, Name, Writer, same
+from c2jax.build.onnx.writer import TYPES, Converter, Ints, Name, Writer, is_float32, same
 from c2jax.ops.checks import require
 
 _END = 2**31 - 1  # exporters write this, or more, for a Slice that takes all the rest
@@ -20,13 +20,14 @@ def reshape(net: Writer, x: str, given: Name = None, *, shape: Ints = None, allo
 
 def squeeze(net: Writer, x: str, given: Name = None, *, axes: Ints = None) -> str:
     chosen = net.value(given, axes)
-    if chosen is None:
+    if not chosen:
         require(None not in net.shape(x), "it names no axes, and its input's shape is not fixed")
         chosen = [axis for axis, size in enumerate(net.shape(x)) if size == 1]
     return net("Squeeze", x, dims=sorted(net.axis(x, axis) for axis in chosen)) if chosen else x
 
 
 def unsqueeze(net: Writer, x: str, given: Name = None, *, axes: Ints = None) -> str:
+    require(bool(given or axes), "it names no axes")
     chosen = np.ravel(net.value(given, axes)).tolist()
     return net("ExpandDims", x, dims=sorted(net.axis(x, axis, len(chosen)) for axis in chosen))
 
@@ -57,10 +58,10 @@ def _bounds(net: Writer, at: str, axis: int, otherwise: int) -> str:
     """Caffe2's starts or ends for a position that the net computes, as PyTorch's `chunk` does."""
     whole = TYPES[np.dtype(np.int64)]
     at = net("Cast", at, to=whole)
-    at = net("Sub", at, net("Cast", net("LT", at, net.constant(np.zeros(1, np.int64))), to=whole))
-    return (
-        net.with_outputs("Concat", 2, net.constant(np.full(axis, otherwise, np.int64)), at, axis=0)[0] if axis else at
-    )
+    zero, lowest, before = (net.constant(np.array(x, np.int64)) for x in ([0], [-_END], [otherwise] * axis))
+    at = net("Where", net("LE", at, lowest), zero, at)
+    at = net("Sub", at, net("Cast", net("LT", at, zero), to=whole))
+    return net.with_outputs("Concat", 2, before, at, axis=0)[0] if axis else at
 
 
 def shape(net: Writer, x: str, *, start: int = 0, end: int | None = None) -> str:
@@ -72,6 +73,7 @@ def shape(net: Writer, x: str, *, start: int = 0, end: int | None = None) -> str
 def constant_of_shape(net: Writer, dims: str, *, value: np.ndarray | None = None) -> str:
     fill = np.zeros(1, np.float32) if value is None else value
     require(fill.dtype in TYPES, "Caffe2 has no {}", fill.dtype)
+    require(fill.dtype.kind != "f" or is_float32(fill), "Caffe2 would round its value to float32")
     return net("ConstantFill", dims, input_as_shape=1, value=fill.item(), dtype=TYPES[fill.dtype])
 
 

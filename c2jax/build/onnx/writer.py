@@ -60,6 +60,13 @@ class Writer:
         require(name in self.constants, "its input {!r} must be a constant", name)
         return self.constants[name].tolist()
 
+    def number(self, name: str | None, otherwise: float | None = None) -> float | None:
+        """A constant input of one element, for an argument."""
+        if not name:
+            return otherwise
+        require(is_float32(x := self.value(name)), "Caffe2 would round its input {!r} to float32", name)
+        return float(np.squeeze(x))
+
     def has_shape(self, name: str) -> bool:
         return name in self.constants or name in self.shapes
 
@@ -80,6 +87,12 @@ class Writer:
             name, serial = f"{stem}{serial}", serial + 1
         self.taken.add(name)
         return name
+
+
+def is_float32(value: Any) -> bool:
+    """Whether an argument holds it exactly."""
+    with np.errstate(over="ignore"):
+        return np.array_equal(value, np.float32(value), equal_nan=True)
 
 
 def same(op_type: str, **defaults: Any) -> Converter:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import onnx
+from google.protobuf.message import Message
 from onnx import helper, version_converter
 
-from c2jax.errors import MissingBlobError, listing
+from c2jax.errors import FormatError, MissingBlobError, listing
 from c2jax.export.onnx import files
 from c2jax.values import admit
 
@@ -31,6 +32,15 @@ def required_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
 def require_inputs(required: Collection[str], given: Collection[str]) -> None:
     if missing := [name for name in required if name not in given]:
         raise MissingBlobError(f"The model needs the inputs {listing(missing)}, but was given {listing(given)}.")
+
+
+def require_self_contained(model: onnx.ModelProto) -> None:
+    """A message has no folder, so the files that it names would be taken from the working directory."""
+    if apart := [x.name for x in _parts(model, onnx.TensorProto) if x.data_location == x.EXTERNAL]:
+        raise FormatError(
+            f"The ONNX model lacks the data of {listing(apart, 3)}, which it keeps in other files. "
+            "Read it with onnx.load(path), or call onnx.load_external_data_for_model(model, folder)."
+        )
 
 
 def dtype_of(declared: onnx.ValueInfoProto) -> np.dtype:
@@ -57,6 +67,7 @@ class Session:
     """A function from inputs by name to all outputs. A weight may be among the inputs."""
 
     def __init__(self, model: onnx.ModelProto, gpu: int | None = None) -> None:
+        require_self_contained(model)
         self._model, self._gpu = model, gpu
         self._required = [x.name for x in required_inputs(model.graph)]
         self._weights = frozenset(tensor.name for tensor in model.graph.initializer)
@@ -99,18 +110,21 @@ def _at_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         with files.reporting(f"ONNX cannot upgrade the model from opset {opset}"):
             return version_converter.convert_version(copy, OLDEST_OPSET)
     if opset > files.OPSET and not model.functions:
-        used = {node.op_type for node in _nodes(model.graph) if onnx.defs.has(node.op_type, opset)}
+        used = {node.op_type for node in _parts(model, onnx.NodeProto) if onnx.defs.has(node.op_type, opset)}
         same = max([files.OPSET, *(onnx.defs.get_schema(op_type, opset).since_version for op_type in used)])
         for each in copy.opset_import:
             each.version = same if each.domain in STANDARD else each.version
     return copy
 
 
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g)
+def _parts(message: Message, kind: type[Message]) -> Iterator[Any]:
+    """The messages of one kind, at any depth: in subgraphs, attributes and functions too."""
+    if isinstance(message, kind):
+        yield message
+    if not isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        for value in (value for field, value in message.ListFields() if field.message_type):
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _parts(part, kind)
 
 
 def model_of_node(node: onnx.NodeProto, inputs: Mapping[str, np.ndarray], opset: int) -> onnx.ModelProto:

@@ -49,7 +49,7 @@ class Caffe2Backend(Backend):
         model, apart = deepcopy(_checked(model)), raw_values_dict or {}
         for tensor in model.graph.initializer:
             if tensor.name in apart:
-                tensor.raw_data = apart[tensor.name]
+                tensor.raw_data, tensor.data_location = apart[tensor.name], tensor.DEFAULT
         return ModelRep(model, _option(device))
 
     @classmethod

@@ -80,7 +80,7 @@ class ModelRep(Caffe2Rep):
                 return
             except Error as error:
                 errors.append(error)
-        raise type(errors[is_old - 1])("\n".join(map(str, errors)))
+        raise type(errors[is_old - 1])("\n".join(dict.fromkeys(map(str, errors))))
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         given = by_name(inputs, self.uninitialized)
