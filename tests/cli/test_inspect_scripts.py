@@ -44,6 +44,11 @@ def lacks(cli, text=None, line="a.py"):
         ("def f(train_model): train_model.Nope('x')", "Nope"),
         ("wrap(model.net.Nope, 'x')", "Nope"),
         ("y = net.Relu('x').Sigmoid(); y.Nope()", "Nope"),
+        ("n: core.Net = core.Net('n'); n.Nope()", "Nope"),
+        ("a, b = 1, core.Net('n'); a.Other(); b.Nope()", "Nope"),
+        ("[core.x for core in range(3)]; core.Nope()", "core.Nope"),
+        ("[core for core in core.Nope]", "core.Nope"),
+        ("async def f(): await core.Nope()", "core.Nope"),
         ("m = cnn.CNNModelHelper(); m.Nope()", "Nope"),
         ("from caffe2.python.net_builder import ops; ops.Nope()", "Nope"),
     ],
@@ -57,6 +62,8 @@ def test_what_is_lacking_is_found(cli, text, name):
     [
         "# core.Nope()\n'net.Nope()'",
         "def f(core): return core.nope",
+        "{brew: brew.nope for brew in x}; sum(core.nope for core in x if core.other)",
+        "core, brew = 1, 2; core.nope; a, b = 1, 2, 3; a, b, c = 1, 2",
         "for workspace in folders: workspace.nope()",
         "from .caffe2 import nope\nimport caffe2_utils",
         "import resnet_model\nresnet_model.Build()",
@@ -91,7 +98,20 @@ def test_the_text_has_advice_and_places_and_the_script_does_not_run(cli):
 def test_an_import_that_may_fail_is_listed_but_is_no_problem(cli):
     Path("a.py").write_text("try:\n  from caffe2.python import nope\nexcept ImportError:\n  nope = None\nnope.f()")
     status, out, _ = cli("inspect a.py")
-    assert status == 0 and "The script catches that error.\n  a.py:2\n1 file" in out
+    assert status == 0 and "The script allows for that.\n  a.py:2\n1 file" in out
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "if hasattr(workspace, 'Nope'): workspace.Nope()",
+        "try: workspace.Nope()\nexcept AttributeError: pass",
+        "if core.IsOperator('Nope'): net.Nope()",
+    ],
+)
+def test_what_a_script_allows_for_is_no_problem(cli, text):
+    assert list(lacks(cli, IMPORTS + text).values()) == [[2]]
+    assert cli("inspect a.py").status == 0
 
 
 @pytest.mark.parametrize(
@@ -120,10 +140,11 @@ def test_a_notebooks_cells_share_their_names(cli):
 
 def test_a_folder_is_read_past_bad_files_and_without_environments(cli):
     files = {"sub/a.py": b"net.Nope()", "bad.py": b"\n\n\xff", "bad.ipynb": b"[]", "env/pyvenv.cfg": b""}
+    files["deep.py"] = b"-" * 20000 + b"1"
     for name, data in (files | dict.fromkeys(["env/a.py", ".old/a.py"], b"net.Other()")).items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_bytes(data)
-    assert lacks(cli, line=".") == {"bad.ipynb": [1], "bad.py": [1], "Nope": [1]}
+    assert lacks(cli, line=".") == {"bad.ipynb": [1], "bad.py": [1], "deep.py": [1], "Nope": [1]}
 
 
 def test_a_folder_with_a_model_is_that_model_unless_its_scripts_are_asked_for(cli, save):

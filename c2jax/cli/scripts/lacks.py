@@ -24,7 +24,7 @@ class Lack:
     kind: str  # "module", "name", "operator", or "file" for one that Python 3 cannot read
     name: str
     message: str
-    optional: bool = False  # the script catches its ImportError
+    optional: bool = False  # the script can do without it
 
 
 def find_lacks(files: Sequence[Path]) -> dict[Lack, list[Place]]:
@@ -61,10 +61,8 @@ def _lacks_of(script: Sequence[tuple[Use, Place]], uses: Uses) -> Iterator[tuple
             if lack and not is_repeat and lack.name not in uses.added:
                 yield replace(lack, optional=use.optional), place
         elif not _has_operator(use, uses):
-            yield (
-                Lack("operator", use.name, f"c2jax has no operator {use.name}{advice(use.name, table.types())}."),
-                place,
-            )
+            message = f"c2jax has no operator {use.name}{advice(use.name, table.types())}."
+            yield Lack("operator", use.name, message, use.optional), place
 
 
 @cache

@@ -19,7 +19,7 @@ def report(files: Sequence[Path], as_json: bool) -> bool:
         print(json.dumps({"kind": "scripts", "files": list(map(str, files)), "lacking": lacking}, indent=2))
         return not needed
     for lack, places in lacks.items():
-        say(lack.message + " The script catches that error." * lack.optional)
+        say(lack.message + " The script allows for that." * lack.optional)
         for place in places:
             say(f"  {place}")
     verdict = f"{_count(needed, 'problem')}." if needed else "found nothing needed that c2jax lacks."

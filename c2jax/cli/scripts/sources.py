@@ -65,6 +65,8 @@ def _script(path: Path) -> Source:
     try:
         with warnings.catch_warnings(action="ignore"):
             ast.parse(text)
+    except (MemoryError, RecursionError):  # how the parser reports that its stack is full
+        raise FormatError("It is nested too deeply.") from None
     except (SyntaxError, ValueError) as error:
         line = min(getattr(error, "lineno", None) or 1, len(places))
         return Source(text, places, (places[line - 1], getattr(error, "msg", str(error))))

@@ -8,6 +8,7 @@ import re
 from collections import ChainMap, deque
 from dataclasses import dataclass, field
 from enum import Enum
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import parso
@@ -22,7 +23,7 @@ class Use(NamedTuple):
     what: Literal["import", "attribute", "operator", "net method", "method"]
     name: str
     line: int
-    optional: bool = False  # the script catches its ImportError
+    optional: bool = False  # the script asks first whether it exists, or catches the error
 
 
 Meaning: TypeAlias = str | Kind | None
@@ -32,6 +33,10 @@ _NET_NAME = re.compile(r"(\w*_)?(net|model)\d*|[a-z]\w*(Net|Model)")
 _MODELS_NETS = ("net", "param_init_net")
 _MAKE_OPERATORS = ("caffe2.python.net_builder.ops", "caffe2.python.functional.Functional")
 _CATCHES_IMPORTS = re.compile(r"\b(ImportError|ModuleNotFoundError|Exception)\b|^except$")
+_CATCHES_ATTRIBUTES = re.compile(r"\bAttributeError\b")
+_COMPREHENSIONS = ("comp_for", "sync_comp_for")
+_SEQUENCES = ("testlist_star_expr", "testlist")
+_PROBE = re.compile(r"""\b(?:hasattr\([\w.]+,|IsOperator\()\s*[bu]?['"](\w+)""")
 _LITERAL = re.compile(r"""[bu]?(['"])(\w+)\1""")
 
 
@@ -48,7 +53,8 @@ class Uses:
         self._found, self._bodies = [], deque([(parso.parse(text, version="3.12"), ChainMap())])
         while self._bodies:  # a function's body comes after the code around it, whose imports it may use
             self._visit(*self._bodies.popleft())
-        return self._found
+        probed = set(_PROBE.findall(text))
+        return [use._replace(optional=True) if use.name.rpartition(".")[2] in probed else use for use in self._found]
 
     def _visit(self, node: Any, scope: Scope) -> Meaning:
         match node.type:
@@ -62,8 +68,14 @@ class Uses:
                 return self._chain(node, scope)
             case "expr_stmt" if node.children[1] == "=":
                 self._assign(node, scope)
+            case "expr_stmt" if node.children[1].type == "annassign" and "=" in node.children[1].children:
+                self._bind(node.children[0], self._visit(node.children[1].children[-1], scope), scope)
             case "funcdef" | "lambdef" | "classdef":
                 self._define(node, scope)
+            case _ if hasattr(node, "children") and node.children[-1].type in _COMPREHENSIONS:
+                inner, (*elements, loop) = scope.new_child(), node.children
+                for part in [*loop.children[3:4], loop, *elements]:  # its source may have the name of its variable
+                    self._visit(part, inner)
             case _:
                 for child in getattr(node, "children", ()):
                     self._visit(child, scope)
@@ -71,21 +83,31 @@ class Uses:
 
     def _import(self, node: Any, scope: Scope) -> None:
         paths = ["." * node.level + ".".join(name.value for name in path) for path in node.get_paths()]
-        self._found += [Use("import", path, node.start_pos[0], _is_guarded(node)) for path in paths if _ours(path)]
+        optional = _is_guarded(node, _CATCHES_IMPORTS)
+        self._found += [Use("import", path, node.start_pos[0], optional) for path in paths if _ours(path)]
         for name, path in zip(node.get_defined_names(), paths, strict=False):
             is_root = node.type == "import_name" and name.parent.type != "dotted_as_name"  # `import a.b` binds `a`
             scope[name.value] = name.value if is_root else path
 
     def _assign(self, node: Any, scope: Scope) -> None:
         *targets, value = node.children[::2]
+        if value.type in _SEQUENCES and targets[0].type in _SEQUENCES and not targets[1:]:  # a, b = x, y
+            meanings = [self._visit(each, scope) for each in value.children[::2]]
+            for target, meaning in zip_longest(targets[0].children[::2], meanings):
+                if target:
+                    self._bind(target, meaning, scope)
+            return
         meaning = self._visit(value, scope)
         for target in targets:
-            if target.type != "name":
-                self._visit(target, scope)
-            elif (
-                value.get_code(False) != "None" or target.value not in scope.maps[0]
-            ):  # else a failed import's stand-in
-                scope[target.value] = meaning
+            stands_in = value.get_code(False) == "None" and target.get_code(False) in scope.maps[0]  # for an import
+            if not stands_in:
+                self._bind(target, meaning, scope)
+
+    def _bind(self, target: Any, meaning: Meaning, scope: Scope) -> None:
+        if target.type == "name":
+            scope[target.value] = meaning
+        else:
+            self._visit(target, scope)
 
     def _define(self, node: Any, scope: Scope) -> None:
         owner = node.search_ancestor("classdef", "funcdef")
@@ -108,7 +130,7 @@ class Uses:
 
     def _chain(self, node: Any, scope: Scope) -> Meaning:
         """An expression such as `model.net.Relu(x, y).Sigmoid()`."""
-        head, *trailers = node.children
+        head, *trailers = node.children[node.children[0] == "await" :]
         meaning, name = self._visit(head, scope), getattr(head, "value", "")
         makes_operator = False
         for trailer, following in zip(trailers, [*trailers[1:], None], strict=True):
@@ -123,17 +145,17 @@ class Uses:
         return meaning
 
     def _attribute(self, owner: Meaning, leaf: Any, is_called: bool) -> Meaning:
-        name, line = leaf.value, leaf.line
+        name, place = leaf.value, (leaf.line, _is_guarded(leaf, _CATCHES_ATTRIBUTES))
         if leaf.is_definition():
             self.methods.add(name)
             self.added.add(f"{owner}.{name}")
         elif owner in _MAKE_OPERATORS:
             return self._attribute(Kind.NET, leaf, is_called)
         elif isinstance(owner, str):
-            self._found += [Use("attribute", f"{owner}.{name}", line)] if _ours(owner) else []
+            self._found += [Use("attribute", f"{owner}.{name}", *place)] if _ours(owner) else []
             return f"{owner}.{name}"
         elif owner and name[0].isupper() and (is_called or (owner is Kind.NET and not name.isupper())):
-            self._found.append(Use("net method" if owner is Kind.NET else "method", name, line))
+            self._found.append(Use("net method" if owner is Kind.NET else "method", name, *place))
         return Kind.NET if name in _MODELS_NETS else None if name[0].isupper() else _by_name(name)
 
     def _call(self, function: Meaning, name: str, trailer: Any) -> Meaning:
@@ -172,8 +194,8 @@ def _first_argument(call: Any) -> Any:
     return named[0] if named and arguments[0].type == "argument" else arguments[0]
 
 
-def _is_guarded(node: Any) -> bool:
+def _is_guarded(node: Any, catches: re.Pattern[str]) -> bool:
     attempt = node.search_ancestor("try_stmt", "funcdef")
     if attempt is None or attempt.type != "try_stmt" or node.start_pos >= attempt.children[2].end_pos:
         return False
-    return any(_CATCHES_IMPORTS.search(clause.get_code(False)) for clause in attempt.children[3::3])
+    return any(catches.search(clause.get_code(False)) for clause in attempt.children[3::3])
