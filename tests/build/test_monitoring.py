@@ -1,3 +1,5 @@
+import csv
+from pathlib import Path
 from textwrap import dedent
 
 import numpy as np
@@ -8,9 +10,11 @@ from c2jax.build import BuildError, DeviceOption, Net
 from c2jax.build.execution.plans import execution_step
 from c2jax.build.monitoring import summaries
 from c2jax.build.monitoring.analysis import analyze
+from c2jax.build.monitoring.experiments import ModelTrainerLog
 from c2jax.build.monitoring.printing import debug_net, to_string
 from c2jax.build.net_builder import ops
 from c2jax.build.task import Task, TaskGroup, WorkspaceType
+from c2jax.proto import NetDef
 
 W = np.float32([[1, -2], [3, 4]])
 
@@ -46,6 +50,24 @@ def test_nets_and_steps_as_text():
         with loop(3):
             # net: n
             y = FC(a/[x, w, b], {options})""")
+
+
+@pytest.mark.parametrize("c2_syntax", [True, False])
+def test_a_name_stays_text(c2_syntax):
+    name, net = "a\nrun(\x1b)", NetDef()
+    net.name = name
+    net.op.add(type=name, input=[name], output=[name]).arg.add(name=name, s=name.encode())
+    text = to_string(net, c2_syntax=c2_syntax)
+    assert text.count("\n") == 1 and "run" not in text.replace(repr(name), "")
+
+
+def test_each_value_of_a_log_stays_under_its_heading(tmp_path):
+    log = ModelTrainerLog(str(tmp_path / "run"), "two\nlines")
+    log.log(1, 1, {"loss": [1, 2]})
+    log.log(2, 2, {"accuracy": 3, "loss": 4})
+    lines = Path(log.filename).read_text().splitlines()
+    assert lines[:2] == ["# two", "# lines"]
+    assert [row[6:] for row in csv.reader(lines[2:])] == [["loss"], ["[1, 2]"], ["accuracy", "loss"], ["3", "4"]]
 
 
 def test_a_debug_net_prints_each_operator(capfd):

@@ -4,6 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from c2jax.build.errors import BuildError
+from c2jax.build.execution.jobs import Job
 from c2jax.build.execution.plans import ExecutionStep, Plan
 from c2jax.build.net import Net
 from c2jax.build.task import Task, TaskGroup, WorkspaceType
@@ -40,7 +41,7 @@ def _walk(obj: Any, defined: set[str], by_node: dict[str, set[str]]) -> None:
             _walk(obj.get_step(), set(shared) if obj.workspace_type() == WorkspaceType.PRIVATE else shared, by_node)
         case TaskGroup():
             parts = obj.tasks_by_node().tasks()
-        case _ if hasattr(obj, "epoch_group"):
+        case Job():
             parts = [obj.init_group, obj.epoch_group]
         case _:
             raise BuildError(f"Give an operator, a net, a step, a plan, a task or a job, not {obj!r:.80}.")

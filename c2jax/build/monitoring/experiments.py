@@ -1,6 +1,8 @@
 """A training run's log, as a file of comma-separated values."""
 
+import csv
 import socket
+import textwrap
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -20,7 +22,10 @@ class ExternalLogger(ABC):
 
 
 class ModelTrainerLog:
-    """Appends to `<expname>_<date>_<time>.log`: the settings as a comment, a header, and a row for each `log`."""
+    """Appends to `<expname>_<date>_<time>.log`: the settings as a comment, a header, and a row for each `log`.
+
+    A row with other columns than the one before gets a header of its own.
+    """
 
     def __init__(
         self, expname: str, runtime_args: Any, external_loggers: Iterable[ExternalLogger] | None = None
@@ -31,7 +36,7 @@ class ModelTrainerLog:
         self.start_time = self.last_time = time.time()
         self.last_input_count = 0
         self.external_loggers = list(external_loggers or ())
-        self.logstr(f"# {runtime_args}")
+        self.logstr(textwrap.indent(str(runtime_args), "# "))
         for logger in self.external_loggers:
             settings = runtime_args if isinstance(runtime_args, Mapping) else vars(runtime_args)
             logger.set_runtime_args({**settings, "experiment_id": self.experiment_id, "hostname": socket.gethostname()})
@@ -54,9 +59,11 @@ class ModelTrainerLog:
             "inputs_per_sec": inputs / seconds if seconds > 0 else 0.0,
             **dict(sorted(additional_values.items())),
         }
-        if self.headers is None:
-            self.headers = list(row)
-            self.logstr(",".join(self.headers))
-        self.logstr(",".join(map(str, row.values())))
+        with open(self.filename, "a", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, lineterminator="\n")
+            if self.headers != list(row):
+                self.headers = list(row)
+                writer.writerow(self.headers)
+            writer.writerow(map(str, row.values()))
         for logger in self.external_loggers:
             logger.log(row)

@@ -1,11 +1,13 @@
 """Operators, nets, plans, tasks and jobs as indented pseudocode."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
 from c2jax.build.errors import BuildError
+from c2jax.build.execution.jobs import Job
 from c2jax.build.execution.plans import ExecutionStep, Plan
 from c2jax.build.net import Net
 from c2jax.build.task import Task, TaskGroup
@@ -44,20 +46,21 @@ class _Printer:
             case Net():
                 yield from self.lines(obj.Proto())
             case NetDef():
-                yield f"{obj.name} = core.Net({obj.name!r})" if self.c2_syntax else f"# net: {obj.name}"
+                name = _name(obj.name)
+                yield f"{name} = core.Net({obj.name!r})" if self.c2_syntax else f"# net: {name}"
                 for op in obj.op:
-                    yield from self._operator(op, obj.name if self.c2_syntax else None)
+                    yield from self._operator(op, name if self.c2_syntax else None)
             case ExecutionStep():
                 yield from self._step(obj)
             case Plan():
                 yield from self._each(obj.Steps())
             case Task():
-                outputs = ", ".join(map(str, obj.output_list().names()))
-                header = f"Task(node={obj.node}, name={obj.name}, outputs=Output[{outputs}])"
+                outputs = ", ".join(map(_name, obj.output_list().names()))
+                header = f"Task(node={_name(obj.node)}, name={_name(obj.name)}, outputs=Output[{outputs}])"
                 yield from _block(header, self.lines(obj.get_step()))
             case TaskGroup():
                 yield from _block("TaskGroup()", self._each(obj.tasks_by_node().tasks()))
-            case _ if hasattr(obj, "epoch_group"):
+            case Job():
                 yield from self._job(obj)
             case _:
                 raise BuildError(f"Give an operator, a net, a step, a plan, a task or a job, not {obj!r:.80}.")
@@ -66,22 +69,22 @@ class _Printer:
         return (line for part in parts for line in self.lines(part))
 
     def _operator(self, op: OperatorDef, net: str | None) -> Lines:
-        arguments = [f"{each.name}={_value(each)!r}" for each in op.arg if not each.HasField("n")]
+        arguments = [f"{_name(each.name)}={_value(each)!r}" for each in op.arg if not each.HasField("n")]
         if (device := op.device_option).device_type or device.device_id or device.node_name:
             arguments.append(f"device_option=DeviceOption{device.device_type, device.device_id, device.node_name}")
         if net is not None:
-            yield f"{net}.{op.type}({', '.join([str(list(op.input)), str(list(op.output)), *arguments])})"
+            yield f"{net}.{_name(op.type)}({', '.join([str(list(op.input)), str(list(op.output)), *arguments])})"
         else:
-            call = f"{op.type}({', '.join(filter(None, [self._blobs(op.input), *arguments]))})"
+            call = f"{_name(op.type)}({', '.join(filter(None, [self._blobs(op.input), *arguments]))})"
             yield f"{self._blobs(op.output)} = {call}" if op.output else call
         for each in op.arg:
             if each.HasField("n"):
-                yield from _block(f"arg: {each.name}", self.lines(each.n))
+                yield from _block(f"arg: {_name(each.name)}", self.lines(each.n))
 
     def _blobs(self, names: Sequence[str]) -> str:
         shared = commonprefix(list(names)) if self.factor_prefixes and len(names) > 1 else ""  # noqa: RUF071
-        rest = ", ".join(name.removeprefix(shared) for name in names)
-        return f"{shared}[{rest}]" if shared else rest
+        rest = ", ".join(_name(name.removeprefix(shared)) for name in names)
+        return f"{_name(shared)}[{rest}]" if shared else rest
 
     def _step(self, step: ExecutionStep) -> Lines:
         proto = step.Proto()
@@ -103,14 +106,14 @@ class _Printer:
         for part in [*map(step.get_net, step.Proto().network), *step.Substeps()]:
             lines = self.lines(part)
             if isinstance(part, ExecutionStep) and (interval := part.Proto().run_every_ms):
-                lines = _block(f"reporter({part}, interval_ms={interval})", lines)
+                lines = _block(f"reporter({_name(part)}, interval_ms={interval})", lines)
             elif parallel:
-                lines = _block(f"step({part})", lines)
+                lines = _block(f"step({_name(part)})", lines)
             yield from lines
             if stop := step.Proto().should_stop_blob:
-                yield f"yield stop_if({stop})"
+                yield f"yield stop_if({_name(stop)})"
 
-    def _job(self, job: Any) -> Lines:
+    def _job(self, job: Job) -> Lines:
         for name in "init_group", "epoch_group", "stop_conditions", "download_group", "exit_group":
             part = getattr(job, name)
             if isinstance(part, TaskGroup):
@@ -123,6 +126,12 @@ class _Printer:
 def _block(header: str, body: Iterable[str]) -> Lines:
     yield f"with {header}:"
     yield from [f"    {line}" for line in body] or ["    pass"]
+
+
+def _name(named: Any) -> str:
+    """In quotes if it could pass for code, or for another line."""
+    name = str(named)
+    return name if re.fullmatch(r"[\w/.: -]*", name) else repr(name)
 
 
 def _value(argument: Argument) -> Any:
