@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import runpy
+import sys
 
 import numpy as np
 import pytest
@@ -200,3 +202,11 @@ def test_a_user_adds_a_translator(monkeypatch):
 def test_what_cannot_be_translated_is_refused(given, cause):
     with pytest.raises(c2jax.Error, match=f"layer '{given.name}'.*{cause}"):
         forward(given)
+
+
+def test_the_program_does_not_overwrite_what_it_reads(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", "net.pbtxt", "net.caffemodel", "--predict_net", "net.pb"])
+    monkeypatch.delitem(sys.modules, name := "c2jax.compat.python.caffe_translator", raising=False)
+    with pytest.raises(SystemExit):
+        runpy.run_module(name, run_name="__main__")
+    assert "net.pbtxt is written too" in capsys.readouterr().err

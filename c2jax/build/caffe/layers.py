@@ -21,6 +21,29 @@ from c2jax.build.caffe.parts import (
     trained,
 )
 
+__all__ = [
+    "TranslateAccuracy",
+    "TranslateBatchNorm",
+    "TranslateConcat",
+    "TranslateData",
+    "TranslateDropout",
+    "TranslateElementWise",
+    "TranslateFlatten",
+    "TranslateInnerProduct",
+    "TranslateInput",
+    "TranslateInstanceNorm",
+    "TranslatePRelu",
+    "TranslateReduction",
+    "TranslateRelu",
+    "TranslateReshape",
+    "TranslateScale",
+    "TranslateSigmoid",
+    "TranslateSoftmax",
+    "TranslateSoftmaxWithLoss",
+    "TranslateTanH",
+    "TranslateVideoData",
+]
+
 
 def TranslateInput(layer: Layer, pretrained_blobs: Blobs, is_test: bool, **kwargs: Any) -> Translation:
     """The tops of a layer that supplies data become blobs to feed."""

@@ -11,13 +11,13 @@ from c2jax.build.caffe.parts import Blobs, Layer, Translation, make
 from c2jax.build.errors import ArgumentError
 from c2jax.errors import Error
 from c2jax.io.messages import Caffe2TensorToNumpyArray, CaffeBlobToNumpyArray
+from c2jax.io.predictors import given_fill
 from c2jax.ir.shapes import infer_shapes
 from c2jax.proto import NetDef, OperatorDef, TensorProto
 from c2jax.proto.caffe2_pb2 import TensorProtos
 
 Translator = Callable[..., Translation]
 _TEST = 1
-_FILLS = {"float32": "GivenTensorFill", "int32": "GivenTensorIntFill", "int64": "GivenTensorInt64Fill"}
 
 
 class UnknownLayerError(Error, KeyError):
@@ -155,9 +155,5 @@ def _rename_taken(ops: Sequence[OperatorDef], weights: Sequence[TensorProto], ta
 
 def ConvertTensorProtosToInitNet(net_params: TensorProtos, input_name: str) -> NetDef:
     """A net that fills the parameters, and makes a placeholder for the input."""
-    init = NetDef()
-    for tensor in net_params.protos:
-        array = Caffe2TensorToNumpyArray(tensor)
-        init.op.append(make(_FILLS[array.dtype.name], [], [tensor.name], shape=array.shape, values=array.ravel()))
-    init.op.append(make("ConstantFill", [], [input_name], shape=[1]))
-    return init
+    fills = [given_fill(tensor.name, Caffe2TensorToNumpyArray(tensor)) for tensor in net_params.protos]
+    return NetDef(op=[*fills, make("ConstantFill", [], [input_name], shape=[1])])

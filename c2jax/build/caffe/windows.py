@@ -21,6 +21,17 @@ from c2jax.build.caffe.parts import (
 )
 from c2jax.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING
 
+__all__ = [
+    "TranslateConv",
+    "TranslateConvNd",
+    "TranslateCrop",
+    "TranslateDeconv",
+    "TranslateLRN",
+    "TranslatePool",
+    "TranslatePool3D",
+    "TranslateROIPooling",
+]
+
 _POOLS = {0: "MaxPool", 1: "AveragePool"}
 _FLOOR = 1
 Sizes = tuple[int, ...]

@@ -6,76 +6,10 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from c2jax.build.caffe.layers import (
-    TranslateAccuracy,
-    TranslateBatchNorm,
-    TranslateConcat,
-    TranslateData,
-    TranslateDropout,
-    TranslateElementWise,
-    TranslateFlatten,
-    TranslateInnerProduct,
-    TranslateInput,
-    TranslateInstanceNorm,
-    TranslatePRelu,
-    TranslateReduction,
-    TranslateRelu,
-    TranslateReshape,
-    TranslateScale,
-    TranslateSigmoid,
-    TranslateSoftmax,
-    TranslateSoftmaxWithLoss,
-    TranslateTanH,
-    TranslateVideoData,
-)
-from c2jax.build.caffe.models import ConvertTensorProtosToInitNet, TranslateModel, TranslatorRegistry
-from c2jax.build.caffe.parts import AddArgument, BaseTranslate
-from c2jax.build.caffe.windows import (
-    TranslateConv,
-    TranslateConvNd,
-    TranslateCrop,
-    TranslateDeconv,
-    TranslateLRN,
-    TranslatePool,
-    TranslatePool3D,
-    TranslateROIPooling,
-)
-
-__all__ = [
-    "AddArgument",
-    "BaseTranslate",
-    "ConvertTensorProtosToInitNet",
-    "TranslateAccuracy",
-    "TranslateBatchNorm",
-    "TranslateConcat",
-    "TranslateConv",
-    "TranslateConvNd",
-    "TranslateCrop",
-    "TranslateData",
-    "TranslateDeconv",
-    "TranslateDropout",
-    "TranslateElementWise",
-    "TranslateFlatten",
-    "TranslateInnerProduct",
-    "TranslateInput",
-    "TranslateInstanceNorm",
-    "TranslateLRN",
-    "TranslateModel",
-    "TranslatePRelu",
-    "TranslatePool",
-    "TranslatePool3D",
-    "TranslateROIPooling",
-    "TranslateReduction",
-    "TranslateRelu",
-    "TranslateReshape",
-    "TranslateScale",
-    "TranslateSigmoid",
-    "TranslateSoftmax",
-    "TranslateSoftmaxWithLoss",
-    "TranslateTanH",
-    "TranslateVideoData",
-    "TranslatorRegistry",
-]
+from c2jax.build.caffe.layers import *  # noqa: F403
+from c2jax.build.caffe.models import ConvertTensorProtosToInitNet, TranslateModel, TranslatorRegistry  # noqa: F401
+from c2jax.build.caffe.parts import AddArgument, BaseTranslate  # noqa: F401
+from c2jax.build.caffe.windows import *  # noqa: F403
 
 
 def _main() -> None:
@@ -87,6 +21,10 @@ def _main() -> None:
     parser.add_argument("--remove_legacy_pad", action="store_true", help="pad for the input's size alone")
     parser.add_argument("--input_dims", type=int, nargs="+", help="the input's shape, if the prototext lacks it")
     args = parser.parse_args()
+    as_text = args.predict_net.with_suffix(".pbtxt")
+    files = [args.prototext, args.caffemodel, args.init_net, *{args.predict_net, as_text}]
+    if len({file.resolve() for file in files}) < len(files):
+        parser.error(f"the files must all differ, and {as_text} is written too")
     message = import_module("caffe.proto.caffe_pb2").NetParameter
     net, parameters = TranslateModel(
         text_format.Merge(args.prototext.read_text("utf-8"), message()),
@@ -98,7 +36,7 @@ def _main() -> None:
     net.external_input.extend([net.op[0].input[0], *(each.name for each in parameters.protos)])
     net.external_output.append(net.op[-1].output[0])
     args.predict_net.write_bytes(net.SerializeToString())
-    args.predict_net.with_suffix(".pbtxt").write_text(str(net), "utf-8")
+    as_text.write_text(str(net), "utf-8")
     args.init_net.write_bytes(ConvertTensorProtosToInitNet(parameters, net.external_input[0]).SerializeToString())
 
 
