@@ -1,6 +1,5 @@
 """ONNX nodes as Caffe2's operators, against ONNX's own runtimes."""
 
-import jax.numpy as jnp
 import numpy as np
 import onnx
 import pytest
@@ -59,7 +58,7 @@ CASES = [
     case("Slice", MATRIX, [0], [-(2**63)], [0], fed=3),
     case("Squeeze", normal(1, 3, 1), np.int64([])),
     case("Gemm", MATRIX, normal(4, 2), np.float32([np.nan, 1]), beta=0.0),
-    case("ReduceMax", normal(0, 3), axes=[-1]),
+    case("ReduceMax", normal(0, 3), axes=[1]),
     case("Not", MASK),
     case("Where", MASK, MATRIX, UNIT),
     case("Add", IMAGE, normal(4, 1, 1)),
@@ -128,7 +127,7 @@ def test_every_converter_has_a_case():
         (*case("Slice", MATRIX, [0], [3], [0], [2]), "without steps"),
         (*case("ReduceMax", normal(0, 3), axes=[-2]), "reduces no element"),
         (*case("ReduceMin", normal(0, 3)), "reduces no element"),
-        (*case("Cast", MATRIX.astype(jnp.bfloat16), to=1), "no bfloat16, which is the type of 'x0'"),
+        (*case("Cast", MATRIX, to=onnx.TensorProto.BFLOAT16), "no cast to BFLOAT16"),
         (*case("Clip", MATRIX.astype(np.float64), 0.1), "round its input 'x1'"),
         (*case("Pad", IMAGE.astype(np.int64), [0, 0, 1, 1] * 2, 2**40 + 1), "round its input 'x2'"),
         (*case("ConstantOfShape", [2], value=numpy_helper.from_array(np.float64([0.1]))), "round its value"),
@@ -140,6 +139,13 @@ def test_every_converter_has_a_case():
 )
 def test_what_has_no_form_is_named(model, inputs, why):
     with pytest.raises(UnsupportedError, match=why):
+        import_model(model)
+
+
+def test_an_input_of_a_type_that_caffe2_lacks_is_refused():
+    model, _ = case("Cast", MATRIX, to=onnx.TensorProto.FLOAT)
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.BFLOAT16
+    with pytest.raises(UnsupportedError, match="no BFLOAT16, which is the type of 'x0'"):
         import_model(model)
 
 

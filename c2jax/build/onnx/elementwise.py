@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
-from c2jax.build.onnx.writer import TYPES, Converter, Ints, Name, Writer, is_float32, same
+from c2jax.build.onnx.writer import ELEMENTS, TYPES, Converter, Ints, Name, Writer, is_float32, same
 from c2jax.ops.checks import require
 
 
@@ -49,9 +48,12 @@ def dropout(net: Writer, x: str, ratio_input: Name = None, training: Name = None
 
 def cast(net: Writer, x: str, *, to: int | str, saturate: int = 1) -> str:
     code = TensorProto.DataType.Value(to) if isinstance(to, str) else to
-    dtype = helper.tensor_dtype_to_np_dtype(code)
-    require(dtype in TYPES and dtype.kind != "O", "Caffe2 has no such cast to {}", TensorProto.DataType.Name(code))
-    return net("FloatToHalf", net("Cast", x)) if dtype == np.float16 else net("Cast", x, to=TYPES[dtype])
+    require(
+        code in ELEMENTS and code != TensorProto.STRING, "Caffe2 has no cast to {}", TensorProto.DataType.Name(code)
+    )
+    if code == TensorProto.FLOAT16:
+        return net("FloatToHalf", net("Cast", x))
+    return net("Cast", x, to=TYPES[ELEMENTS[code]])
 
 
 def _centred(net: Writer, x: str, axis: int) -> tuple[str, str]:
@@ -85,8 +87,8 @@ def reduction(op_type: str) -> Converter:
         chosen = net.value(given, axes)
         require(bool(chosen) or not noop_with_empty_axes, "it reduces no axis")
         if op_type in ("ReduceMax", "ReduceMin") and net.has_shape(x):  # ONNX gives an infinity, and Caffe2 a number
-            sizes = np.take(net.shape(x), chosen, mode="wrap") if chosen and net.rank(x) else net.shape(x)
-            require(0 not in sizes, "it reduces no element")
+            empty = {axis for axis, size in enumerate(net.shape(x)) if size == 0}
+            require(empty.isdisjoint(net.axis(x, axis) for axis in chosen or empty), "it reduces no element")
         return net(op_type, x, axes=chosen or None, keepdims=keepdims)
 
     return convert

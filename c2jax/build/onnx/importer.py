@@ -11,9 +11,9 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from c2jax.build.onnx import elementwise, layers, shapes
-from c2jax.build.onnx.writer import TYPES, Shape, UnsupportedError, Writer
+from c2jax.build.onnx.writer import ELEMENTS, Shape, UnsupportedError, Writer
 from c2jax.errors import OperatorError, listing
-from c2jax.export.onnx.sessions import STANDARD, as_declared, dtype_of, opset_of, require_self_contained
+from c2jax.export.onnx.sessions import STANDARD, as_declared, opset_of, require_self_contained
 from c2jax.io.predictors import given_fill
 from c2jax.ir.table import find
 from c2jax.ops.checks import require
@@ -48,9 +48,7 @@ def import_model(model: onnx.ModelProto, device: DeviceOption | None = None) -> 
     read = {*outputs, *(name for node in graph.node for name in node.input if name)}
     taken = {*inputs, *read, *(name for node in graph.node for name in node.output)}
     net = Writer(opset_of(model), taken, dict(weights), _shapes(model))
-    dtypes = {x.name: dtype_of(x) for x in graph.input} | {name: x.dtype for name, x in weights.items()}
-    if foreign := [name for name, dtype in dtypes.items() if name in read and dtype not in TYPES]:
-        raise UnsupportedError(f"Caffe2 has no {dtypes[foreign[0]]}, which is the type of {foreign[0]!r}.")
+    _require_known_types(graph, read)
     refusals: dict[tuple[str, str], list[str]] = {}
     for node in graph.node:
         try:
@@ -68,6 +66,17 @@ def import_model(model: onnx.ModelProto, device: DeviceOption | None = None) -> 
     predict = NetDef(name=f"{graph.name}_predict", op=net.ops, external_output=outputs, device_option=device)
     predict.external_input.extend(dict.fromkeys([*inputs, *weights]))
     return Imported(predict, weights)
+
+
+def _require_known_types(graph: onnx.GraphProto, read: Collection[str]) -> None:
+    codes = {x.name: x.type.tensor_type.elem_type for x in graph.input} | {
+        x.name: x.data_type for x in graph.initializer
+    }
+    for name, code in codes.items():
+        if name in read and code and code not in ELEMENTS:
+            raise UnsupportedError(
+                f"Caffe2 has no {onnx.TensorProto.DataType.Name(code)}, which is the type of {name!r}."
+            )
 
 
 def _value(attribute: onnx.AttributeProto) -> Any:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
+from onnx import helper
 
 from c2jax.build.core.arguments import MakeArgument
 from c2jax.errors import OperatorError
@@ -19,6 +20,7 @@ Name: TypeAlias = str | None  # of an optional input
 Shape: TypeAlias = tuple[int | None, ...]
 
 TYPES = {dtype: code for code, dtype in reversed(DTYPES.items())}
+ELEMENTS: dict[int, np.dtype] = {helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in TYPES}  # by ONNX's codes
 _BY_PRODUCT = "OC2_DUMMY_"  # as in Caffe2. A `Model` does not take such a blob for an output
 
 

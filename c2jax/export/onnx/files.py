@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
 from c2jax.errors import Error, FormatError, listing
@@ -127,6 +127,28 @@ def _strings(convert: Callable[[Any], Any], x: Any) -> np.ndarray:
     return np.vectorize(convert, [object])(x) if x.dtype == object else x
 
 
+def parts(message: Message, kind: type[Message]) -> Iterator[Any]:
+    """The messages of one kind, at any depth: in subgraphs, attributes and functions too."""
+    if isinstance(message, kind):
+        yield message
+    if not isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
+        for value in (value for field, value in message.ListFields() if field.message_type):
+            for part in [value] if isinstance(value, Message) else value:
+                yield from parts(part, kind)
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [x for x in parts(model, onnx.TensorProto) if x.data_location == x.EXTERNAL]
+
+
+def _require_data_beside(model: onnx.ModelProto, path: Path) -> None:
+    """ONNX Runtime 1.21 reads any file that a model names."""
+    named = {entry.value for x in external_tensors(model) for entry in x.external_data if entry.key == "location"}
+    folder = path.parent.resolve()
+    if outside := sorted(name for name in named if "\0" in name or folder not in (folder / name).resolve().parents):
+        raise FormatError(f"{path} takes weights from {listing(outside, 3)}. They must be in its own folder.")
+
+
 def values_in(
     path: Path, fed: Mapping[str, np.ndarray], wanted: Collection[str]
 ) -> tuple[dict[str, np.ndarray], list[str]]:
@@ -140,6 +162,7 @@ def values_in(
         model = onnx.ModelProto()
     if not model.graph.output:
         raise FormatError(f"{path} is neither a .npz file nor a whole ONNX model.")
+    _require_data_beside(model, path)
     graph, outputs = model.graph, [y.name for y in model.graph.output]
     inner = [name for node in graph.node for name in node.output if name in wanted and name not in outputs]
     graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner)

@@ -1,12 +1,11 @@
 """Anyone's ONNX model on ONNX Runtime, as leniently as Caffe2 ran it: on any sizes, and with any weight fed."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import Message
 from onnx import helper, version_converter
 
 from c2jax.errors import FormatError, MissingBlobError, listing
@@ -36,7 +35,7 @@ def require_inputs(required: Collection[str], given: Collection[str]) -> None:
 
 def require_self_contained(model: onnx.ModelProto) -> None:
     """A message has no folder, so the files that it names would be taken from the working directory."""
-    if apart := [x.name for x in _parts(model, onnx.TensorProto) if x.data_location == x.EXTERNAL]:
+    if apart := [x.name for x in files.external_tensors(model)]:
         raise FormatError(
             f"The ONNX model lacks the data of {listing(apart, 3)}, which it keeps in other files. "
             "Read it with onnx.load(path), or call onnx.load_external_data_for_model(model, folder)."
@@ -110,21 +109,11 @@ def _at_known_opset(model: onnx.ModelProto) -> onnx.ModelProto:
         with files.reporting(f"ONNX cannot upgrade the model from opset {opset}"):
             return version_converter.convert_version(copy, OLDEST_OPSET)
     if opset > files.OPSET and not model.functions:
-        used = {node.op_type for node in _parts(model, onnx.NodeProto) if onnx.defs.has(node.op_type, opset)}
+        used = {node.op_type for node in files.parts(model, onnx.NodeProto) if onnx.defs.has(node.op_type, opset)}
         same = max([files.OPSET, *(onnx.defs.get_schema(op_type, opset).since_version for op_type in used)])
         for each in copy.opset_import:
             each.version = same if each.domain in STANDARD else each.version
     return copy
-
-
-def _parts(message: Message, kind: type[Message]) -> Iterator[Any]:
-    """The messages of one kind, at any depth: in subgraphs, attributes and functions too."""
-    if isinstance(message, kind):
-        yield message
-    if not isinstance(message, onnx.TensorProto):  # listing its fields would copy its data
-        for value in (value for field, value in message.ListFields() if field.message_type):
-            for part in [value] if isinstance(value, Message) else value:
-                yield from _parts(part, kind)
 
 
 def model_of_node(node: onnx.NodeProto, inputs: Mapping[str, np.ndarray], opset: int) -> onnx.ModelProto:
