@@ -116,3 +116,12 @@ def test_an_init_net_is_refused_by_its_real_size(tmp_path, monkeypatch, dtype):
 def test_a_npz_file_does_not_shorten_strings(tmp_path):
     with pytest.raises(c2jax.BlobError, match="ends in a zero byte"):
         export_npz({"words": np.array([b"a\0"], object)}, tmp_path / "m.npz")
+
+
+@pytest.mark.parametrize(("kind", "inputs"), [("Max", "a b"), ("Min", "a b"), ("WeightedSum", "a w b w")])
+def test_onnx_does_not_broadcast_a_column_against_a_vector(tmp_path, kind, inputs):
+    model = c2jax.Model(net(op(kind, inputs, "y")), {"w": np.float32([2])})
+    fed = {"a": np.float32([1, 5, 3]), "b": np.float32([[4], [2], [6]])}
+    c2jax.export_onnx(model, tmp_path / "m.onnx", fed)
+    (y,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, fed)
+    np.testing.assert_array_equal(y, model(fed)["y"], strict=True)

@@ -32,7 +32,7 @@ def test_each_of_caffe2s_operators_runs_or_has_a_reason():
 
 
 def test_errors_give_the_reason_and_the_advice():
-    with pytest.raises(UnknownOperatorError, match=r"(?s)Allreduce.*Gloo.*`mesh`.*DequeueBlobs.*queue"):
-        c2jax.run(net(op("Allreduce", "x", "x"), op("DequeueBlobs", "q", "y")), c2jax.Workspace({}))
+    with pytest.raises(UnknownOperatorError, match=r"(?s)Allreduce.*Gloo.*`mesh`.*UnsafeCoalesce.*memory"):
+        c2jax.run(net(op("Allreduce", "x", "x"), op("UnsafeCoalesce", "q", "y")), c2jax.Workspace({}))
     with pytest.raises(UnknownOperatorError, match=r"Allreduce.*Gloo.*`mesh`"):
         Net("built").Allreduce("x")

@@ -50,7 +50,13 @@ def total(g: Builder, *xs: Tensor) -> Tensor:
 
 
 def weighted_sum(g: Builder, *pairs: Tensor) -> Tensor:
-    return total(g, *(x * g.scalar(g.cast(w, x.dtype)) for x, w in zip(pairs[::2], pairs[1::2], strict=True)))
+    terms = zip(_as_first(g, pairs[::2]), pairs[1::2], strict=True)
+    return total(g, *(x * g.scalar(g.cast(w, x.dtype)) for x, w in terms))
+
+
+def _as_first(g: Builder, xs: Sequence[Tensor]) -> list[Tensor]:
+    """ONNX would broadcast [N] against [N, 1]."""
+    return [x if x.ndim == xs[0].ndim else g("Reshape", x, g("Shape", xs[0]), allowzero=1) for x in xs]
 
 
 def where(g: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -107,8 +113,8 @@ def float_to_half(g: Builder, x: Tensor, *, clip: bool) -> Tensor:
 
 
 _AS_IN_ONNX = [
-    *("Abs", "Acos", "Asin", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "IsNaN", "Log", "Max", "Mean"),
-    *("Min", "Mish", "Not", "Reciprocal", "Relu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt"),
+    *("Abs", "Acos", "Asin", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "IsNaN", "Log", "Mean"),
+    *("Mish", "Not", "Reciprocal", "Relu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt"),
     *("Tan", "Tanh"),
 ]
 _UNCHANGED = ["Copy", "CopyOnDeviceLike", "HalfToFloat", "NegateGradient", "StopGradient"]
@@ -156,6 +162,8 @@ CONVERTERS: dict[str, Converter] = {
     "SumRelu": lambda g, *xs: g("Relu", total(g, *xs)),
     "Swish": lambda g, x: x * g("Sigmoid", x),
     "ThresholdedRelu": lambda g, x, *, alpha: g("ThresholdedRelu", x, alpha=alpha),
+    "Max": lambda g, *xs: g("Max", *_as_first(g, xs)),
+    "Min": lambda g, *xs: g("Min", *_as_first(g, xs)),
     "WeightedSum": weighted_sum,
     "Where": where,
 }

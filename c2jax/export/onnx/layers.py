@@ -134,8 +134,13 @@ def _cosine(g: Builder, x: Tensor, y: Tensor, total: Any) -> Tensor:
     return total(x * y) / (x_norm * y_norm)
 
 
+def affine_channel(g: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, order: str) -> Tensor:
+    return affine(g, x, scale, bias, order, x.ndim)
+
+
 CONVERTERS: dict[str, Converter] = {
-    "AffineChannel": lambda g, x, scale, bias, *, order: affine(g, x, scale, bias, order, x.ndim),
+    "AffineChannel": affine_channel,
+    "AffineNd": affine_channel,
     "BatchMatMul": batch_mat_mul,
     "CosineSimilarity": by_rows(_cosine),
     "DotProduct": by_rows(lambda g, x, y, total: total(x * y)),
