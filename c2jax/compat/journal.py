@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable
 from threading import Event, get_ident
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from c2jax.values import Value
 from c2jax.workspace import DEFAULT_STREAM, State
 
 if TYPE_CHECKING:
     from c2jax.compat.store import Store
+
+T = TypeVar("T")
 
 _ABSENT, _UNSET = object(), object()
 
@@ -23,6 +24,10 @@ class Journal:
         self._store, self._reads, self._seeded = store, reads, seeded
         self._blobs: dict[str, tuple[Value, Value]] = {}  # what each held before, and what this run put there
         self._first: State | None = None  # before it stored anything
+
+    @property
+    def can_undo(self) -> bool:
+        return self._first is not None
 
     def state(self) -> State:
         state = self._store.state(self._reads)
@@ -56,40 +61,33 @@ class Journal:
                 del self._seeded[seed]
             self._absorb(self._first._replace(blobs={n: x for n, x in ours.items() if n in store.state(()).blobs}))
 
-    @contextmanager
-    def released(self, held: Collection[Value]) -> Iterator[set[str]]:
-        store, replaced = self._store, set[str]()
+    def wait(
+        self, function: Callable[[], T], held: Collection[Value], updated: Iterable[str] = ()
+    ) -> tuple[T, set[str]]:
+        store, key, replaced = self._store, id(self), set[str]()
         stream, tapes, stores = store.stream, store.tapes, [*store.lineage()]
-        store.owned.paused[id(self)] = held, self._blobs.values()
-        for each in stores:
-            each.watchers[id(self)] = replaced
+        free = [(home.updaters, name) for name in updated if name not in (home := store.home(name)).updaters]
+        done = Event()
         try:
-            with store.lock.released():
-                yield replaced
-        finally:
-            del store.owned.paused[id(self)]
+            store.owned.paused[key] = held, self._blobs.values()
             for each in stores:
-                del each.watchers[id(self)]
+                each.watchers[key] = replaced
+            for updaters, name in free:
+                updaters[name] = get_ident(), done
+            return store.lock.call_released(function), replaced
+        finally:
+            store.owned.paused.pop(key, None)
+            for each in stores:
+                each.watchers.pop(key, None)
+            for updaters, name in free:
+                updaters.pop(name, None)
+            done.set()
             if self._first and (store.stream is not stream or store.tapes is not tapes):  # those stay too
                 self._first = self.state()
 
     def updater_of(self, names: Iterable[str]) -> Event | None:
         found = (self._store.home(name).updaters.get(name) for name in names)
         return next((done for thread, done in filter(None, found) if thread != get_ident()), None)
-
-    @contextmanager
-    def updating(self, names: Iterable[str]) -> Iterator[None]:
-        entry = get_ident(), Event()
-        places = {name: self._store.home(name).updaters for name in names}
-        for name, updaters in places.items():
-            updaters.setdefault(name, entry)
-        try:
-            yield
-        finally:
-            for name, updaters in places.items():
-                if updaters[name] is entry:
-                    del updaters[name]
-            entry[1].set()
 
     def _absorb(self, changes: State) -> None:
         self._store.absorb(changes)

@@ -4,58 +4,65 @@ import atexit
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from _thread import RLock
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 from weakref import WeakSet
+
+T = TypeVar("T")
 
 _LONGEST_RUN, _LONGEST_FEED = 10, 0.05  # seconds that are allowed at exit. FeedBlob copies before it takes the lock
 
 
-class Lock:
-    """A re-entrant lock that threads get in turn.
+class Lock(RLock):  # type: ignore[misc]
+    """A re-entrant lock that threads get in turn, and that Ctrl-C cannot leave held.
 
     A thread that releases a plain `RLock` and asks again at once usually gets it back, so a training loop would
     starve the steps beside it. Here a thread must first hold `_next`, which the one that is waiting already does.
+
+    Python raises `KeyboardInterrupt` as a function begins or after a call. So `__exit__` is the one written in C.
     """
 
+    _is_owned: Callable[[], bool]
+
     def __init__(self) -> None:
-        self._held, self._next = threading.RLock(), threading.Lock()
-        self._holder: int | None = None
-        self.depth = 0
+        self._next = RLock()
         _locks.add(self)
 
-    def __enter__(self) -> None:
-        if self._holder == threading.get_ident():
-            self._held.acquire()
-        else:
-            with self._next:
-                self._held.acquire()
-        self._holder = threading.get_ident()
-        self.depth += 1
-
-    def __exit__(self, *exception: object) -> None:
-        self.depth -= 1
-        if not self.depth:
-            self._holder = None
-        self._held.release()
-
-    def keep(self, seconds: float) -> None:
-        """Take it for good, if it comes free in time."""
-        if self._held.acquire(timeout=seconds):
-            self._holder, self.depth = threading.get_ident(), self.depth + 1
-
-    @contextmanager
-    def released(self) -> Iterator[None]:
-        """Its holder lets others have it for the block, and gets it back even after Ctrl-C."""
-        depth = self.depth
+    def __enter__(self) -> bool:  # type: ignore[override]
+        """Whether this thread held it already."""
+        is_nested = self._is_owned()
         try:
-            for _ in range(depth):
-                self.__exit__()
-            yield
+            if is_nested:
+                self.acquire()
+            else:
+                with self._next:
+                    self.acquire()
+        except BaseException:
+            if self._is_owned():
+                self.release()
+            raise
+        return is_nested
+
+    def call_released(self, function: Callable[[], T]) -> T:
+        """Its holder lets others have it during the call, and gets it back even after Ctrl-C."""
+        depth, interrupt = 0, None
+        try:
+            while self._is_owned():
+                depth += 1
+                self.release()
+            return function()
         finally:
-            with uninterrupted():
-                while self._holder != threading.get_ident() or self.depth < depth:
+            while depth:
+                try:
                     self.__enter__()
+                    depth -= 1
+                except BaseException as error:
+                    interrupt = error
+            if interrupt:
+                raise interrupt
 
 
 _locks = WeakSet[Lock]()
@@ -66,7 +73,7 @@ def _stop_daemons() -> None:
     """Python ends a daemon thread wherever it is, and inside JAX that crashes. So make loaders wait for a lock."""
     if any(thread.daemon for thread in threading.enumerate()):
         for lock in list(_locks):
-            lock.keep(_LONGEST_RUN)
+            lock.acquire(timeout=_LONGEST_RUN)
         time.sleep(_LONGEST_FEED)
 
 
@@ -83,8 +90,8 @@ def uninterrupted(lock: Lock | None = None) -> Iterator[None]:
     finally:
         signal.signal(signal.SIGINT, previous)
         if pending:
-            with lock.released() if lock else nullcontext():
-                signal.raise_signal(signal.SIGINT)
+            interrupt = partial(signal.raise_signal, signal.SIGINT)
+            lock.call_released(interrupt) if lock else interrupt()
 
 
 def has_own_handler() -> bool:

@@ -58,7 +58,9 @@ class Net:
         self._copied_to_cpu = devices.copied_to_cpu(self.proto) if self._gpu else []
 
     def run(self) -> None:
-        with self.store.lock:
+        with self.store.lock as is_nested:
+            if is_nested:  # a hook runs a net, while the outer net still holds its inputs
+                self.store.owned.share_all()
             if not self._has_queues:
                 self._run(self._parts[0])
                 return

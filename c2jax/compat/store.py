@@ -176,10 +176,8 @@ class Store:
     def run(self, steps: Sequence[Step], reads: Collection[str] | None, seeded: dict[int, Any], is_lazy: bool) -> None:
         """Run a net atomically: if it raises, nothing changes, unless it has used a queue.
 
-        The caller holds the lock, once. `seeded` holds the net's own random streams.
+        The caller holds the lock. `seeded` holds the net's own random streams.
         """
-        if self.lock.depth > 1:  # a hook runs a net, while the outer net still holds its inputs
-            self.owned.share_all()
         before = self.state(reads)
         before.streams.update(seeded)
         if is_lazy and self.owned.lent:  # a replay could not count on such inputs
@@ -193,6 +191,8 @@ class Store:
                 journal = Journal(self, reads, seeded)
                 try:
                     after = run_steps(steps, before, Wishes(owned=owned, is_lazy=is_lazy, shared=journal))
+                    if journal.can_undo:  # or Ctrl-C could leave half of the results
+                        stack.enter_context(uninterrupted())
                 except BaseException:
                     journal.undo()
                     raise

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple, cast
 
@@ -69,9 +70,8 @@ def _run_alone(step: Alone, state: State, wishes: Wishes, unstored: dict[str, Va
     if step.waits and (shared := wishes.shared):
         shared.store(state._replace(blobs=dict(unstored)))
         unstored.clear()
-        with shared.released(()):
-            after = unwrap(step.action(workspace))
-        after = shared.state()._replace(blobs=after.blobs)
+        blobs = unwrap(shared.wait(partial(step.action, workspace), ())[0]).blobs
+        after = shared.state()._replace(blobs=blobs)
     else:
         after = unwrap(Workspace(step.action(workspace)))
     return after._replace(blobs={name: x for name, x in after.blobs.items() if x is not before.get(name)})

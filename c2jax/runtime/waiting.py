@@ -5,16 +5,18 @@ another thread has replaced, and does not write again what it has stored.
 """
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import Event
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from c2jax.ir.graph import STREAM, Graph, Node, Var
 from c2jax.passes.layout import NHWC
 from c2jax.runtime.blobs.deferred import as_nchw, settle
 from c2jax.values import HostObject, Value, adopt
 from c2jax.workspace import State, advanced
+
+T = TypeVar("T")
 
 _cancellers: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("cancellers", default=())
 
@@ -48,13 +50,16 @@ class Shared(Protocol):
     def commit(self, given_away: Iterable[Value]) -> None:
         """What is stored by now stays, whatever happens. Something outside may now hold the values `given_away`."""
 
-    def released(self, held: Collection[Value]) -> AbstractContextManager[set[str]]:
-        """Let other threads run, but not update `held` in place. The set then names the blobs that they wrote."""
+    def wait(
+        self, function: Callable[[], T], held: Collection[Value], updated: Iterable[str] = ()
+    ) -> tuple[T, set[str]]:
+        """Call a function that updates these blobs, while other threads run but do not update `held` in place.
+
+        Its result comes with the names of the blobs that were written meanwhile.
+        """
 
     def updater_of(self, names: Iterable[str]) -> Event | None:
         """The end of another thread's waiting operator that updates one of these blobs, if there is one."""
-
-    def updating(self, names: Iterable[str]) -> AbstractContextManager[None]: ...
 
 
 def uses_channel(node: Node, env: Mapping[Var, Value]) -> bool:
@@ -83,15 +88,12 @@ class Pauses:
         written = {var.name: var for var in node.outputs}
         updated = [] if node.traits.queues else [var.name for var in node.inputs if var.name in written]
         while updater := self._shared.updater_of(updated):  # or one of the two updates would be lost
-            with self._shared.released(env.values()) as replaced:
-                updater.wait()
+            _, replaced = self._shared.wait(updater.wait, env.values())
             self._reread(self._inputs_among(replaced), env)
         before = {var.name: env[var] for var in node.inputs}
         if commits:
             self._shared.commit(before.values())
-        turn = self._shared.updating(updated) if updated else nullcontext()
-        with turn, self._shared.released(env.values()) as replaced:
-            outputs = run()
+        outputs, replaced = self._shared.wait(run, env.values(), updated)
         env.update(outputs)
         if replaced:
             untouched = [var for name, var in written.items() if name in replaced and env[var] is before.get(name)]

@@ -1,12 +1,13 @@
 """A net that waits, on a queue or in a Python operator, while other threads use its workspace."""
 
+import itertools
 import signal
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import jax
 import numpy as np
@@ -33,6 +34,14 @@ def queue(fresh_workspaces):  # noqa: F811
     workspace.RunOperatorOnce(op("CreateBlobsQueue", "", "q", capacity=2))
     feed(count=0, one=1)
     workspace.FeedBlob("yes", np.array(True))
+
+
+@pytest.fixture(autouse=True)
+def answers_ctrl_c():
+    """A process that a shell starts in the background ignores it."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
 
 
 def feed(**blobs):
@@ -301,6 +310,50 @@ def test_ctrl_c_ends_a_wait(in_plan):
     with waiting(net(TAKE)):
         put(5)
     assert fetch("y") == [5]
+
+
+@contextmanager
+def ctrl_c_at(place):
+    """Python answers a signal as a function begins, or after a call. This counts those places in the workspace."""
+    places = itertools.count()
+
+    def profile(frame, event, _):
+        is_ours = frame.f_globals["__name__"].startswith(("c2jax.compat", "c2jax.runtime.waiting"))
+        if event in ("call", "c_return") and is_ours and frame.f_code.co_name[0] != "<" and next(places) == place:
+            signal.raise_signal(signal.SIGINT)
+
+    sys.setprofile(profile)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+
+
+@pytest.mark.parametrize("between", [[], [python(lambda inputs, outputs: None, "one", "one")], [PUT, TAKE]])
+def test_ctrl_c_at_any_place_leaves_the_workspace_free(between):
+    feed(x=0, other=0)
+    workspace.RunOperatorOnce(op("CreateBlobsQueue", "", "q", capacity=9999))
+    workspace.CreateNet(net(COUNT, *between, op("Add", "other one", "other"), name="step"))
+    workspace.RunNet("step", 3)
+    for place in itertools.count():
+        with suppress(KeyboardInterrupt), ctrl_c_at(place):
+            workspace.RunNet("step")
+            break
+        other = threading.Thread(target=workspace.HasBlob, args=["one"], daemon=True)
+        other.start(), other.join(10)
+        assert not other.is_alive(), place
+        assert PUT in between or fetch("count") == fetch("other"), place
+    assert place > 10
+
+
+def test_a_child_workspace_sees_what_its_parent_was_fed_while_it_waited():
+    child = workspace.C.Workspace(workspace.C.Workspace.current)
+    child.run(net(python(lambda inputs, outputs: feed(one=10)), op("Negative", "one", "z")))
+    assert child.fetch_blob("z") == [-10]
+
+
+def test_a_fetched_queue_is_a_description():
+    assert b"BlobsQueue" in workspace.FetchBlob("q")
 
 
 @pytest.mark.slow

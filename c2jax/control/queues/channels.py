@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from threading import Condition
+from threading import Condition, RLock
 from typing import TypeAlias
 
 from c2jax.errors import OperatorError
@@ -22,11 +22,12 @@ class Queue(Channel):
     def __init__(self, capacity: int, num_blobs: int) -> None:
         self.capacity, self.num_blobs, self.is_closed = capacity, num_blobs, False
         self._records: deque[Record] = deque()
-        self._changed = Condition()
+        self._lock = RLock()  # Ctrl-C in the `with` of a Condition can leave it held
+        self._changed = Condition(self._lock)
 
     def put(self, record: Record) -> bool:
         """Wait for room. As in Caffe2, a closed queue still takes records until it is full."""
-        with self._changed:
+        with self._lock:
             self._wait(lambda: len(self._records) < self.capacity)
             if fits := len(self._records) < self.capacity:
                 self._records.append(record)
@@ -36,7 +37,7 @@ class Queue(Channel):
     def get(self, count: int = 1, timeout: float = 0) -> list[Record]:
         """Wait for `count` records, or fewer once it is closed. If the wait fails, none is taken."""
         taken: list[Record] = []
-        with self._changed:
+        with self._lock:
             try:
                 while len(taken) < count and self._wait(lambda: bool(self._records), timeout):
                     taken.append(self._records.popleft())
@@ -47,12 +48,12 @@ class Queue(Channel):
         return taken
 
     def put_back(self, records: Sequence[Record]) -> None:
-        with self._changed:
+        with self._lock:
             self._records.extendleft(reversed(records))
             self._changed.notify_all()
 
     def close(self) -> None:
-        with self._changed:
+        with self._lock:
             self.is_closed = True
             self._changed.notify_all()
 
