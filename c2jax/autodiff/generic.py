@@ -68,7 +68,7 @@ class _Gradient(Operator):
             raise OperatorError(
                 "it takes one operator as `forward`, and the inputs (x..., y..., dy...) for the outputs (dx...)"
             )
-        forward = _find(linker, carried[0], back)
+        forward = _find(linker, carried[0], op.input[:n], op.input[n : n + m], back)
         linker.answered.add(forward)
         varied = varied_inputs(forward)
         xs = _slots(op.input[:n], forward.inputs, [*varied, *(i for i in _traced_inputs(forward) if i not in varied)])
@@ -78,7 +78,7 @@ class _Gradient(Operator):
         return PULLBACK(site, forward, cotangents, gradients, bool(sparse))
 
 
-def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
+def _find(linker: Linker, op: OperatorDef, xs: Sequence[str], ys: Sequence[str], back: int) -> Node:
     """The forward node, in this net or else in an earlier run."""
     kind, inputs, outputs = identity(op)
 
@@ -86,12 +86,27 @@ def _find(linker: Linker, op: OperatorDef, back: int) -> Node:
         writers = [node for node in reversed(nodes) if node.site.outputs == outputs]
         return [node for node in writers if node.site.type == kind and node.site.inputs == inputs]
 
-    found = alike(linker.by_type[kind])
+    found = alike(linker.by_type[kind]) or _renamed(linker.by_type[kind], op, xs, ys)
     if len(found) <= back:  # a test net may have run since, with the same blobs but other arguments
         found += sorted(alike(linker.earlier or ()), key=lambda node: not same_arguments(node, op))
     if len(found) <= back:
         raise no_forward(f"{op.type} operator from {list(op.input)} to {list(op.output)}")
     return found[back]
+
+
+def _renamed(nodes: Sequence[Node], op: OperatorDef, xs: Sequence[str], ys: Sequence[str]) -> list[Node]:
+    """The nodes that `op` may have become, latest first, unless they differ in their blobs.
+
+    Scripts rename blobs by editing each operator's inputs and outputs, which misses the copy in `forward`.
+    """
+    found = [
+        node
+        for node in reversed(nodes)
+        if (len(node.site.inputs), len(node.site.outputs)) == (len(op.input), len(op.output))
+        and {*xs} <= {*node.site.inputs}
+        and {*ys} <= {*node.site.outputs}
+    ]
+    return found if len({(node.site.inputs, node.site.outputs) for node in found}) == 1 else []
 
 
 def _slots(names: Sequence[str], variables: Sequence[Var], candidates: Iterable[int]) -> list[int]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 import jax
 from jax import ShapeDtypeStruct
 
-from c2jax.autodiff.generic import forward_of, identity
+from c2jax.autodiff.generic import forward_of
 from c2jax.ir.shapes import infer_shapes
 from c2jax.proto import NetDef
 from c2jax.values import DTYPES, Value
@@ -43,13 +43,14 @@ def _with_forwards(net: NetDef) -> NetDef:
 
     One that works in place is left out, because its input may no longer have the shape that it had.
     """
-    whole, seen = NetDef(), set()
+    whole, seen = NetDef(), set[tuple[str, str]]()
     whole.CopyFrom(net)
     del whole.op[:]
     for op in net.op:
-        forward = forward_of(op)
-        if forward is not None and identity(forward) not in seen and set(forward.input).isdisjoint(forward.output):
-            whole.op.append(forward)
+        if (forward := forward_of(op)) is not None and set(forward.input).isdisjoint(forward.output):
+            results = {(forward.type, name) for name in op.input[len(op.output) :]}
+            if seen.isdisjoint(results):
+                whole.op.append(forward)
         whole.op.append(op)
-        seen.add(identity(op))
+        seen.update((op.type, name) for name in op.output)
     return whole
