@@ -13,7 +13,11 @@ __all__ = ["CNNModelHelper"]
 
 def _setting(name: str) -> property:
     """An attribute that is kept in the model's `arg_scope`, where the helpers find it."""
-    return property(lambda model: model.arg_scope.get(name), lambda model, value: model.arg_scope.update({name: value}))
+
+    def settings(model: ModelHelper) -> dict[str, Any]:
+        return vars(model).setdefault("_arg_scope", {})  # a subclass may set one before it calls `__init__`
+
+    return property(lambda model: settings(model).get(name), lambda model, value: settings(model).update({name: value}))
 
 
 class CNNModelHelper(ModelHelper):

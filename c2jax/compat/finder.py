@@ -39,7 +39,9 @@ class Finder(MetaPathFinder):
 
 
 def root_package() -> ModuleType:
-    return module_from_spec(ModuleSpec("caffe2", None, is_package=True))
+    package = module_from_spec(ModuleSpec("caffe2", None, is_package=True))
+    package.__file__ = str(SITE / "caffe2" / "__init__.py")  # scripts log it
+    return package
 
 
 def _renamed(name: str, packages: dict[str, str]) -> str:

@@ -3,7 +3,8 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias, TypeVar, cast
+from types import NoneType
+from typing import Any, TypeAlias, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +51,18 @@ class Function(Operator):
         defaults = {parameter.name: parameter.default for parameter in self.signature.arguments.values()}
         names = {*defaults, *self.signature.supplied, *(parameter.name for parameter in self.signature.inputs)}
         return defaults, names, {each for each, default in defaults.items() if default is REQUIRED}
+
+    @functools.cached_property
+    def num_outputs(self) -> int | None:
+        """How many outputs a net may name, or None if its annotation leaves that open."""
+        returned = get_type_hints(self.function).get("return", Any)
+        if get_origin(returned) is tuple and ... not in get_args(returned):
+            count = len(get_args(returned))
+        elif isinstance(returned, type) and returned is not Any:
+            count = int(returned is not NoneType)
+        else:
+            return None
+        return count - len(self.declared.updates) - (self.declared.resumes not in ("", "{}"))
 
     def declared_for(self, arguments: Mapping[str, Any], num_inputs: int) -> Traits:
         """The traits of one use, with its inputs still by name."""

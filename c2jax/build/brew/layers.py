@@ -129,7 +129,8 @@ def _convolution(
             f"{str(out)!r}: engine={kwargs['engine']!r} contradicts use_cudnn={use_cudnn}; "
             f"leave the engine out, or pass use_cudnn={not use_cudnn}"
         )
-    shape = [dim_out, dim_in // group, *window] if order == "NCHW" else [dim_out, *window, dim_in // group]
+    depth = int(dim_in // group)  # code from Python 2 computes floats for both
+    shape = [dim_out, depth, *window] if order == "NCHW" else [dim_out, *window, depth]
     inputs = [blob_in, _param(model, out + "_w", shape, WEIGHT, weight_init or XAVIER, WeightInitializer)]
     if not no_bias:
         inputs.append(_param(model, out + "_b", [dim_out], BIAS, bias_init or ZERO, BiasInitializer))

@@ -136,16 +136,15 @@ def accuracy(model: ModelHelper, blob_in: Sequence[Any], blob_out: Any, top_k: i
 
 @helper
 def add_weight_decay(model: ModelHelper, weight_decay: float) -> None:
-    """Adds `weight_decay * w` to the gradient of each of `model.weights`."""
+    """Adds `weight_decay * w` to the gradient of each of `model.weights` under the current name scope."""
     if weight_decay <= 0:
         return
-    reject_if_applied(model.net, {w: model.param_to_grad.get(w) for w in model.weights}, "weight decay")
+    grads = {w: model.param_to_grad[w] for w in model.GetParams() if w in model.weights and w in model.param_to_grad}
+    reject_if_applied(model.net, grads, "weight decay")
     rate = model.param_init_net.ConstantFill([], "wd", shape=[1], value=float(weight_decay))
     one = model.param_init_net.ConstantFill([], "ONE", shape=[1], value=1.0)
-    for weight in model.GetParams():
-        if weight in model.weights and weight in model.param_to_grad:
-            grad = model.param_to_grad[weight]
-            model.net.WeightedSum([grad, one, weight, rate], grad)
+    for weight, grad in grads.items():
+        model.net.WeightedSum([grad, one, weight, rate], grad)
 
 
 @helper

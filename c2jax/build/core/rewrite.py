@@ -1,7 +1,7 @@
 """Walking and renaming the operators of a NetDef."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from c2jax.ir.netdefs import nets_in
 from c2jax.proto import NetDef, OperatorDef
@@ -65,6 +65,28 @@ def get_ssa(net: Any, blob_versions: dict[str, int] | None = None) -> tuple[Ssa,
             versions[name] = versions.get(name, 0) + 1
         ssa.append((inputs, [(name, versions[name]) for name in op.output]))
     return ssa, versions
+
+
+class OpSSA(NamedTuple):
+    op: OperatorDef
+    in_versions: dict[str, int]
+    out_versions: dict[str, int]
+
+
+class IR:
+    """The versions that each operator reads and writes, in the form that TensorBoard's exporters take.
+
+    Unlike in `get_ssa`, a blob's first version is 0 even if an operator writes it. `frontier` has the last ones.
+    """
+
+    def __init__(self, operators: Iterable[OperatorDef]) -> None:
+        self.ssa: list[OpSSA] = []
+        self.frontier: dict[str, int] = {}
+        for op in operators:
+            read = {name: self.frontier.setdefault(name, 0) for name in op.input}
+            written = {name: self.frontier.get(name, -1) + 1 for name in op.output}
+            self.frontier |= written
+            self.ssa.append(OpSSA(op, read, written))
 
 
 def get_undefined_blobs(ssa: Ssa) -> set[str]:

@@ -271,9 +271,10 @@ def GetCheckpointParams(model: Any) -> set[Any]:
 
 
 def checkpoint_net(model: Any, blobs: Iterable[Any] | None) -> Net:
-    """A net that copies the first replica's state, or these blobs of it, to the other replicas."""
-    names = _state(model) if blobs is None else [stripBlobName(b) for b in blobs if str(b).startswith(scope_of(model))]
-    broadcast(model, net := Net("checkpoint_sync_net"), names)
+    """A net that copies the first replica's state to the other replicas. `blobs` may name any replica's copies."""
+    scopes = tuple(scope_of(model, device) for device in model.GetDevices())
+    names = _state(model) if blobs is None else [stripBlobName(blob) for blob in blobs if str(blob).startswith(scopes)]
+    broadcast(model, net := Net("checkpoint_sync_net"), dict.fromkeys(names))
     return net
 
 

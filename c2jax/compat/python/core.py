@@ -10,6 +10,8 @@ from c2jax.build.blobs import BlobReference, ScopedBlobReference, ScopedName
 from c2jax.build.core.operators import CreateOperator, DeviceOption, IsOperator
 from c2jax.build.core.python_ops import CreatePythonOperator
 from c2jax.build.core.rewrite import (
+    IR,
+    OpSSA,
     get_op_ids_in_path,
     get_output_producers,
     get_ssa,

@@ -104,7 +104,7 @@ def _device_numbers(devices: Iterable[int] | None, rendezvous: Any) -> list[int]
     scope = CurrentDeviceScope()
     if scope is not None and scope.device_type != caffe2_pb2.PROTO_CPU:
         raise ModelError("Parallelize sets each replica's device itself; call it outside the DeviceScope")
-    if rendezvous is not None:
+    if rendezvous is not None and rendezvous.get("num_shards") != 1:
         raise ModelError(
             "c2jax has no Gloo or MPI rendezvous. For several hosts, call jax.distributed.initialize(), build the "
             "model once without Parallelize, and pass c2jax.run a mesh over jax.devices()"
