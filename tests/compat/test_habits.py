@@ -131,3 +131,21 @@ def test_a_checkpoint_is_handed_out_by_the_names_of_any_replica():
 
 def test_the_package_has_a_file():
     assert root_package().__file__ == str(SITE / "caffe2" / "__init__.py")
+
+
+def test_a_users_optimizer_may_scale_its_rate_by_lars():
+    class Lars(optimizer.Optimizer):
+        def _run(self, net, init, info):
+            scale = net.Lars([info.blob, info.grad, *self.create_lars_inputs(init, 0, 1, 10)], offset=0.0, lr_min=0.0)
+            self._add_local_lr_multiplier(scale, is_gpu_blob=False)
+            rate, _ = self.build_lr(net, init, 0.1)
+            self._clear_local_lr_multiplier()
+            net.Add([info.blob, net.Mul([info.grad, rate], broadcast=1)], info.blob)
+
+    net, init = core.Net("step"), core.Net("init")
+    Lars()(net, init, "w", "dw")
+    workspace.FeedBlob("w", np.float32([3, 4]))
+    workspace.FeedBlob("dw", np.float32([0, 2]))
+    workspace.RunNetOnce(init)
+    workspace.RunNetOnce(net)
+    assert_allclose(workspace.FetchBlob("w"), [3, 3.5], rtol=1e-5)

@@ -97,6 +97,18 @@ class Optimizer:
         """Multiplies the learning rate by this blob on every step."""
         self._lr_multiplier = lr_multiplier
 
+    def _add_local_lr_multiplier(self, local_lr_multiplier: Any, is_gpu_blob: bool = False) -> None:
+        """The same for one parameter's update. Users' optimizers call these two, though they are private."""
+        self._local_lr_multiplier = local_lr_multiplier
+
+    def _clear_local_lr_multiplier(self) -> None:
+        self._local_lr_multiplier = None
+
+    def create_lars_inputs(self, param_init_net: Net, weight_decay: float, trust: float, lr_max: float) -> list[Any]:
+        """The constants that a Lars operator reads after the parameter and its gradient."""
+        values = {"weight_decay": weight_decay, "trust": trust, "lr_max": lr_max}
+        return [param_init_net.ConstantFill([], name, shape=[1], value=float(value)) for name, value in values.items()]
+
     def get_cpu_blob_name(self, base_str: str, node_name: str = "") -> str:
         return f"{type(self).__name__}_{self._instance_num or 0}_{base_str}{node_name}_cpu"
 
@@ -220,7 +232,7 @@ class Step:
     def rate(self, sign: int = -1) -> tuple[Any, Any]:
         """The learning rate, with this sign and scaled by LARS if that is on, and the iteration."""
         optimizer = self.optimizer
-        optimizer._local_lr_multiplier = self._lars()
+        optimizer._add_local_lr_multiplier(self._lars())
         base = -sign * getattr(optimizer, optimizer.rate_name)
         return optimizer.build_lr(self.net, self.init, base, policy=optimizer.policy, **optimizer.init_kwargs)
 
@@ -230,8 +242,7 @@ class Step:
             return None
         if offset < 0:
             raise ModelError(f"lars is {offset}; it cannot be negative")
-        limits = {"weight_decay": 0.0, "trust": 1.0, "lr_max": float(np.finfo(np.float32).max)}
-        constants = [self.init.ConstantFill([], name, shape=[1], value=value) for name, value in limits.items()]
+        constants = self.optimizer.create_lars_inputs(self.init, 0, 1, np.finfo(np.float32).max)
         scale = self.optimizer.make_unique_blob_name(f"{self.param}_lars")
         return self.net.Lars([self.param, self.grad, *constants], scale, offset=float(offset), lr_min=0.0)
 
