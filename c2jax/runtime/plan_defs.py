@@ -21,6 +21,8 @@ RunNet: TypeAlias = Callable[[NetDef], Any]
 Fetch: TypeAlias = Callable[[str], Any]
 Nest: TypeAlias = Callable[[], tuple[RunNet, Fetch, "Nest"]]
 
+_POLL = 0.1  # seconds. A Ctrl-C that comes just before a wait is answered only after it
+
 
 def run_plan(plan: PlanDef, run_net: RunNet, fetch: Fetch, nest: Nest | None = None) -> None:
     """Run a plan through callbacks, which concurrent steps call from threads of their own.
@@ -138,12 +140,15 @@ class _Runner:
 
         def wait() -> None:
             for ended in ends:  # before Python 3.13, a `join` that Ctrl-C interrupts marks its thread as ended
-                ended.wait()
+                while not ended.wait(_POLL):
+                    pass
 
-        ends = [threading.Event() for _ in jobs]
-        for job, ended in zip(jobs, ends, strict=True):
-            threading.Thread(target=contextvars.copy_context().run, args=(guarded, job, ended)).start()
+        ends: list[threading.Event] = []
         try:
+            for job in jobs:
+                ended = threading.Event()
+                threading.Thread(target=contextvars.copy_context().run, args=(guarded, job, ended)).start()
+                ends.append(ended)
             yield
             wait()
         except BaseException as error:  # Ctrl-C among them

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 import jax
 import numpy as np
@@ -310,6 +310,23 @@ def test_ctrl_c_ends_a_wait(in_plan):
     with waiting(net(TAKE)):
         put(5)
     assert fetch("y") == [5]
+
+
+def test_ctrl_c_while_a_plan_starts_its_threads_ends_those_that_wait(monkeypatch):
+    def start(thread):
+        if started:
+            raise KeyboardInterrupt
+        started.append(thread)
+        plain(thread)
+        until_waiting()
+
+    started, plain = [], threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", start)
+    queue, take = current.store().peek("q"), core.execution_step("take", core.Net(net(TAKE)))
+    with closing(queue):
+        with pytest.raises(KeyboardInterrupt):
+            workspace.RunPlan(core.execution_step("both", [take, take], concurrent_substeps=True))
+        assert not current.store().owned.paused
 
 
 @contextmanager

@@ -117,12 +117,14 @@ def test_a_guard_ends_with_its_block_even_on_an_error():
 @pytest.mark.slow
 def test_a_guard_interrupts_and_then_ends_the_process():
     script = """if True:
-        import time
+        import signal, time
         from c2jax.build.execution import timeouts
-        timeouts._GRACE = 1
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
+        timeouts._GRACE = 2
         try:
             with timeouts.CompleteInTimeOrDie(0.01):
-                time.sleep(60)
+                while True:  # a signal that comes just before a sleep does not end it
+                    time.sleep(0.01)
         except KeyboardInterrupt:
             print("interrupted", flush=True)
             time.sleep(60)
