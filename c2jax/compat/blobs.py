@@ -16,7 +16,7 @@ from c2jax.errors import BlobError
 from c2jax.io import pytorch
 from c2jax.io.blobs import deserialize_blob, serialize_blob
 from c2jax.proto import DeviceOption
-from c2jax.runtime.waiting import Channel
+from c2jax.runtime.waiting import COPYING, Channel
 from c2jax.values import DTYPES, Int8Tensor, admit, describe, is_strings
 
 
@@ -42,7 +42,10 @@ def feed(store: Store, name: str, value: Any, device_option: Any = None) -> None
         store.put(name, pytorch.ScriptModule(value))
     else:
         option = CurrentDeviceScope() if device_option is None else message(DeviceOption, device_option)
-        copy = move(admit(name, value), gpu) if option and (gpu := devices.gpu_for([option])) else admit(name, value)
+        with COPYING:
+            copy = admit(name, value)
+            if option and (gpu := devices.gpu_for([option])):
+                copy = move(copy, gpu)
         store.put(name, copy, is_new=True)
 
 

@@ -11,9 +11,11 @@ from functools import partial
 from typing import TypeVar
 from weakref import WeakSet
 
+from c2jax.runtime.waiting import COPYING
+
 T = TypeVar("T")
 
-_LONGEST_RUN, _LONGEST_FEED = 10, 0.05  # seconds that are allowed at exit. FeedBlob copies before it takes the lock
+_LONGEST_RUN, _LONGEST_QUEUE_OPERATOR = 10, 0.05  # seconds that are allowed at exit
 
 
 class Lock(RLock):  # type: ignore[misc]
@@ -46,6 +48,12 @@ class Lock(RLock):  # type: ignore[misc]
             raise
         return is_nested
 
+    def keep(self, seconds: float) -> None:
+        """Take it for good, if it comes free in time."""
+        if self._next.acquire(timeout=seconds):
+            self.acquire(timeout=seconds)
+            self._next.release()
+
     def call_released(self, function: Callable[[], T]) -> T:
         """Its holder lets others have it during the call, and gets it back even after Ctrl-C."""
         depth, interrupt = 0, None
@@ -73,8 +81,9 @@ def _stop_daemons() -> None:
     """Python ends a daemon thread wherever it is, and inside JAX that crashes. So make loaders wait for a lock."""
     if any(thread.daemon for thread in threading.enumerate()):
         for lock in list(_locks):
-            lock.acquire(timeout=_LONGEST_RUN)
-        time.sleep(_LONGEST_FEED)
+            lock.keep(_LONGEST_RUN)
+        COPYING.acquire(timeout=_LONGEST_RUN)
+        time.sleep(_LONGEST_QUEUE_OPERATOR)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from c2jax.ir.link import Linker
 from c2jax.ir.traits import Traits
 from c2jax.ops.tensors import dtype_of
 from c2jax.proto import OperatorDef
+from c2jax.runtime.waiting import COPYING
 from c2jax.values import Value, admit, is_traced
 from c2jax.workspace import read, unwrap
 
@@ -34,7 +35,8 @@ class Tensor:
         return self.data.shape
 
     def feed(self, value: Any, device_option: Any = None) -> None:
-        self.data: Any = np.array(value) if isinstance(value, jax.Array | np.ndarray) else value
+        with COPYING:
+            self.data: Any = np.array(value) if isinstance(value, jax.Array | np.ndarray) else value
 
     def fetch(self) -> Any:
         return deepcopy(self.data)
@@ -130,8 +132,9 @@ class _Instance:
         blobs = Blobs(values)
         tensors = [blobs[name] for name in self.inputs], [blobs.setdefault(name, Tensor()) for name in self.outputs]
         self.function(*tensors, *[blobs] * self.takes_workspace)
-        changed = [name for name in blobs if self.takes_workspace and not _equal(blobs[name].data, values.get(name))]
-        return {name: admit(name, blobs[name].data) for name in (*changed, *self.outputs)}
+        with COPYING:
+            changed = [n for n in blobs if self.takes_workspace and not _equal(blobs[n].data, values.get(n))]
+            return {name: admit(name, blobs[name].data) for name in (*changed, *self.outputs)}
 
 
 def _equal(copy: Any, original: Value) -> bool:

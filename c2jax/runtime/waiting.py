@@ -7,7 +7,7 @@ another thread has replaced, and does not write again what it has stored.
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from threading import Event
+from threading import Event, RLock
 from typing import Protocol, TypeVar
 
 from c2jax.ir.graph import STREAM, Graph, Node, Var
@@ -17,6 +17,9 @@ from c2jax.values import HostObject, Value, adopt
 from c2jax.workspace import State, advanced
 
 T = TypeVar("T")
+
+COPYING = RLock()
+"""Held while a thread copies an array to or from JAX outside a workspace's lock. The process must not end then."""
 
 _cancellers: ContextVar[tuple[Callable[[], bool], ...]] = ContextVar("cancellers", default=())
 

@@ -374,7 +374,27 @@ def test_a_fetched_queue_is_a_description():
 
 
 @pytest.mark.slow
-def test_daemon_loaders_let_the_process_end():
+@pytest.mark.parametrize("load", ["workspace.FeedBlob('x', Slow())", "workspace.RunNetOnce(net)"])
+def test_the_process_does_not_end_while_a_daemon_copies(load):
+    script = f"""if True:
+        import threading, time, numpy as np
+        from c2jax.compat.python import core, workspace
+        class Slow:
+            def __array__(self, dtype=None, copy=None):
+                began.set(), time.sleep(0.5), print("copied", flush=True)
+                return np.ones(3)
+        began, net = threading.Event(), core.Net("load")
+        net.Python(lambda inputs, outputs: outputs[0].feed(Slow()))([], "x")
+        threading.Thread(target=lambda: {load}, daemon=True).start()
+        began.wait()
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"copied\n", b"")
+
+
+@pytest.mark.slow
+def test_daemon_loaders_let_the_process_end(monkeypatch):
+    monkeypatch.setenv("C2JAX_MODE", "eager")  # Python's exit runs JAX's finalizers, which fails a trace under way
     script = """if True:
         import threading, numpy as np
         from c2jax.compat.python import core, workspace

@@ -61,8 +61,9 @@ class _View:
 
 def _discard(folder: Path, opened: list[Any], owner: int) -> None:
     if os.getpid() == owner:  # a forked child leaves the view to its parent
-        for database in opened:
-            database.close()
+        with _lock:  # at exit, a daemon thread may be reading
+            for database in opened:
+                database.close()
         shutil.rmtree(folder, ignore_errors=True)
 
 
