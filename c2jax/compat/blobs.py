@@ -16,8 +16,8 @@ from c2jax.errors import BlobError
 from c2jax.io import pytorch
 from c2jax.io.blobs import deserialize_blob, serialize_blob
 from c2jax.proto import DeviceOption
-from c2jax.runtime.waiting import COPYING, Channel
-from c2jax.values import DTYPES, Int8Tensor, admit, describe, is_strings
+from c2jax.runtime.waiting import COPYING
+from c2jax.values import DTYPES, DeviceObject, HostObject, Int8Tensor, admit, describe, is_strings
 
 
 @dataclass(eq=False)
@@ -53,10 +53,11 @@ def fetch(store: Store, name: str) -> Any:
     with store.lock:
         if (value := store.peek(name)) is None:  # scripts fetch every blob and skip those that come as bytes
             return f"{name}, a blob that holds nothing yet (uninitialized).".encode()
-        if isinstance(value, Channel):  # and pickle the rest
-            return f"{name}, a {type(value).__name__}, which only operators can use.".encode()
-        value = copied(value)
-    return value.module if isinstance(value, pytorch.ScriptModule) else value
+        if isinstance(value, pytorch.ScriptModule):
+            return value.module
+        if isinstance(value, DeviceObject | HostObject) and not isinstance(value, Int8Tensor):  # and pickle the rest
+            return f"{name}, a blob that holds no tensor ({describe(value)}).".encode()
+        return copied(value)
 
 
 def fetch_int8(store: Store, name: str) -> Int8Tensor:

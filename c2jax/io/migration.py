@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
-from types import ModuleType
+from importlib.util import find_spec
+from types import CodeType, ModuleType
+from typing import Any, cast
 
 # A layer may keep an operator's function. Those are all public, wherever they are defined.
 _ONLY_FUNCTIONS = """
@@ -46,6 +48,10 @@ class Alias(Loader):
 
     def exec_module(self, module: ModuleType) -> None:
         sys.modules[module.__name__] = import_module(self.real)
+
+    def get_code(self, name: str) -> CodeType | None:
+        """For `python -m`."""
+        return cast(Any, find_spec(self.real)).loader.get_code(self.real)
 
 
 class Finder(MetaPathFinder):

@@ -20,7 +20,7 @@ def test_info_says_how_to_get_onednn(cli, monkeypatch):
     monkeypatch.setattr(info, "has_onednn", lambda: False)
     status, out, _ = cli("info")
     assert status == 0
-    assert re.search(r"oneDNN +not active.*0\.11\.2", out)
+    assert re.search(r"oneDNN +not active.*0\.12\.1", out)
 
 
 def test_the_demo_model_gives_caffe2s_answer():

@@ -120,6 +120,11 @@ print(found in dyndep.GetImportedOpsLibraries(), sys.path[0] == os.getcwd())
     assert script(source).out == "True True\n"
 
 
+def test_a_module_runs_as_a_command_under_caffe2s_name(script):
+    source = "import runpy; runpy.run_module('caffe2.python.caffe_translator', run_name='__main__')"
+    assert script(source, "--help").out.startswith("usage:")
+
+
 def test_a_users_proto_imports_caffe2s():
     pool = c2jax.proto.NetDef.DESCRIPTOR.file.pool
     file = FileDescriptorProto(name="job.proto", package="own", dependency=["caffe2/proto/caffe2.proto"])

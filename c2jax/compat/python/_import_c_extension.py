@@ -1,20 +1,19 @@
 """`workspace.C`: the classes and facts that Caffe2 keeps in its compiled extension."""
 
-from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
 from c2jax.build.core.operators import registered_operators
-from c2jax.compat import current, devices, op_schema
+from c2jax.compat import current, devices
 from c2jax.compat.blobs import Blob, TensorCPU
 from c2jax.compat.nets import BackgroundPlan, Net, created_net
+from c2jax.compat.op_schema import OpSchema
 from c2jax.compat.predictor import Predictor
 from c2jax.compat.store import Store
 from c2jax.compat.workspaces import Workspace
 from c2jax.errors import Error
 from c2jax.io.databases.cursors import DB, Cursor, Mode, Transaction, create_db, registered_dbs
-from c2jax.ops.registry import function_for
 
 __all__ = [
     "DB",
@@ -57,27 +56,6 @@ def __getattr__(name: str) -> Any:
     if name not in devices.FACTS:
         raise AttributeError(f"c2jax has no workspace.C.{name}. Most of C is there as functions of `workspace`.")
     return devices.FACTS[name]()
-
-
-@dataclass(frozen=True)
-class OpSchema(op_schema.OpSchema):
-    """With the numbers of outputs, from which scripts make up the outputs' names. A net may name only the first few."""
-
-    min_output: int = 1
-    max_output: int = op_schema.OpSchema.inf
-
-    @classmethod
-    def get(cls, op_type: str) -> Any:
-        schema: Any = super().get(op_type)
-        count = operator.num_outputs if (operator := function_for(op_type)) else None
-        return schema if count is None else replace(schema, min_output=min(count, 1), max_output=count)
-
-    def CalculateOutput(self, num_input: int) -> int:
-        """The number of all its outputs, or -1 if that depends on the net."""
-        return -1 if self.max_output == self.inf else self.max_output
-
-    def num_outputs_allowed(self, count: int) -> bool:
-        return self.min_output <= count <= self.max_output
 
 
 def nearby_opnames(op_type: str) -> list[str]:

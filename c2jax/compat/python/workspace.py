@@ -25,7 +25,7 @@ from c2jax.compat.transforms import TRANSFORMS
 from c2jax.errors import Error, listing, near
 from c2jax.proto import NetDef, OperatorDef, TensorProto, caffe2_pb2  # noqa: F401
 from c2jax.runtime.blobs.deferred import settled
-from c2jax.values import DTYPES, DeviceObject, HostObject, Int8Tensor, describe
+from c2jax.values import DTYPES, Int8Tensor
 
 Workspace, Predictor, RegisteredOperators = C.Workspace, C.Predictor, C.registered_operators
 StringifyBlobName, StringifyNetName, GetNetName, GetNameScope = blob_name, net_name, net_name, CurrentNameScope
@@ -142,10 +142,7 @@ def FeedBlob(name: Any, arr: Any, device_option: Any = None) -> bool:
 
 def FetchBlob(name: Any) -> Any:
     """A copy of a blob: a NumPy array, or bytes. For a queue, a mutex and the like, those only say what it is."""
-    value = _blobs.fetch(current.store(), blob_name(name))
-    if isinstance(value, DeviceObject | HostObject) and not isinstance(value, Int8Tensor):
-        return f"{blob_name(name)}, a blob that holds no tensor ({describe(value)}).".encode()
-    return value
+    return _blobs.fetch(current.store(), blob_name(name))
 
 
 def FetchBlobs(names: Iterable[Any]) -> list[Any]:

@@ -134,7 +134,7 @@ def _cosine(g: Builder, x: Tensor, y: Tensor, total: Any) -> Tensor:
     return total(x * y) / (x_norm * y_norm)
 
 
-def affine_channel(g: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, order: str) -> Tensor:
+def affine_channel(g: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, order: Order) -> Tensor:
     return affine(g, x, scale, bias, order, x.ndim)
 
 
