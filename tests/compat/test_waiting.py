@@ -208,6 +208,7 @@ def test_a_net_that_begins_with_a_dequeue_updates_in_place(compiled):
     assert (len(addresses), fetch("count")) == (1, [6])
 
 
+@pytest.mark.cpu
 def test_replicas_with_a_dequeue_each_run_on_a_device_each():
     def forward(model, loss_scale):
         y = brew.fc(model, "data", "fc", 1, 1, weight_init=("ConstantFill", {}))
@@ -288,6 +289,7 @@ def test_waits_within_a_training_step_change_no_result(each_mode):
         np.testing.assert_allclose(workspace.FetchBlob(name), want.fetch(name), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.cpu
 def test_a_net_for_a_device_waits_too(wait, monkeypatch):
     monkeypatch.setattr(devices, "gpu_of", lambda proto: jax.devices()[1])
     with waiting(net(wait, op("Mul", "y one", "z"))):
