@@ -13,11 +13,12 @@ from c2jax.ir.analysis import readers
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ops.broadcasting import aligned_shape
 from c2jax.ops.nn.convolution import CONVOLUTIONS
+from c2jax.ops.nn.normalization import AFFINE_CHANNELS
 from c2jax.ops.registry import built_in
 from c2jax.ops.tensors import channel_axis
 from c2jax.values import Value
 
-_NORMALIZATIONS = ("SpatialBN", "AffineChannel", "AffineNd")
+_NORMALIZATIONS = ("SpatialBN", *AFFINE_CHANNELS)
 _AFFINE = (*_NORMALIZATIONS, "Mul", "Add")
 _AFFINE_CHANNEL = built_in("AffineChannel")
 

@@ -29,6 +29,7 @@ from c2jax.ir.table import OPERATORS, Primitive
 from c2jax.kernels import names
 from c2jax.kernels.window import Window
 from c2jax.ops.nn.convolution import CONVOLUTIONS, PACKED_CONV
+from c2jax.ops.nn.normalization import AFFINE_CHANNELS
 from c2jax.ops.tensor.shapes import stated_axis
 from c2jax.values import Value
 
@@ -36,7 +37,7 @@ Chain = tuple[Node, ...]  # each node's output is read by the next, and by nothi
 
 _WINDOWS: dict[str, Any] = dict.fromkeys([*CONVOLUTIONS, PACKED_CONV], Convolution) | dict.fromkeys(POOLINGS, Pooling)
 _WINDOWS |= dict.fromkeys(AFFINES, Affine)
-_STARTS = {*_WINDOWS, "AffineChannel", "AffineNd", "SpatialBN"}
+_STARTS = {*_WINDOWS, *AFFINE_CHANNELS, "SpatialBN"}
 _BUILT_IN = {OPERATORS[name] for name in (*_WINDOWS, *EPILOGUES, "Concat", "Transpose")}
 
 

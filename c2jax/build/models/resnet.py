@@ -5,6 +5,7 @@ from typing import Any
 from c2jax.build import brew
 from c2jax.build.errors import ModelError
 from c2jax.build.model_helper import ModelHelper
+from c2jax.build.models.heads import softmax_head
 from c2jax.errors import listing
 
 _HE: tuple[str, dict[str, Any]] = ("MSRAFill", {})
@@ -155,11 +156,7 @@ def create_resnext(
             channels = builder.add_bottleneck(channels, inner, outer, 2 if stage and not block else 1, num_groups)
     x = brew.average_pool(model, builder.prev_blob, "final_avg", kernel=final_avg_kernel, stride=1, global_pooling=True)
     logits = brew.fc(model, x, f"last_out_L{num_labels}", channels, num_labels)
-    if no_loss:
-        return logits
-    if label is None:
-        return brew.softmax(model, logits, "softmax")
-    return model.net.SoftmaxWithLoss([logits, label], ["softmax", "loss"])
+    return logits if no_loss else softmax_head(model, logits, label)
 
 
 def create_resnet50(

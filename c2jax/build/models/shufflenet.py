@@ -6,6 +6,7 @@ from c2jax.build import brew
 from c2jax.build.errors import ModelError
 from c2jax.build.initializers import Fill
 from c2jax.build.model_helper import ModelHelper
+from c2jax.build.models.heads import softmax_head
 from c2jax.errors import listing
 
 _HE: Fill = ("MSRAFill", {})
@@ -111,8 +112,4 @@ def create_shufflenet(
     """Returns the softmax, with the loss if there is a `label`. With `no_loss` it returns the logits."""
     builder = ShuffleNetV2Builder(model, data, num_input_channels, num_labels, is_test=is_test)
     builder.create()
-    if no_loss:
-        return builder.last_out
-    if label is None:
-        return brew.softmax(model, builder.last_out, "softmax")
-    return model.net.SoftmaxWithLoss([builder.last_out, label], ["softmax", "loss"])
+    return builder.last_out if no_loss else softmax_head(model, builder.last_out, label)

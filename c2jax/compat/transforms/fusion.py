@@ -9,6 +9,7 @@ from c2jax.compat.transforms.editor import Editor
 from c2jax.ir.graph import Node, Var
 from c2jax.ir.netdefs import free_blobs
 from c2jax.ops.nn.convolution import CONVOLUTIONS, FUSE_RELU, FUSE_SUM
+from c2jax.ops.nn.normalization import AFFINE_CHANNELS
 from c2jax.passes.affine import affine_of, folded
 from c2jax.proto import NetDef, OperatorDef
 
@@ -22,7 +23,7 @@ def fold_normalization(
     """
     editor = Editor(net, [*blobs, *also_taken])
     constants = {Var(name): value for name, value in blobs.items() if not editor.is_written([Var(name)])}
-    for conv, after in _pairs(editor, CONVOLUTIONS, ("SpatialBN", "AffineChannel", "AffineNd")):
+    for conv, after in _pairs(editor, CONVOLUTIONS, ("SpatialBN", *AFFINE_CHANNELS)):
         if not isinstance(affine := affine_of(after, conv, constants), str):
             weights = editor.fresh(conv.inputs[1].name), editor.fresh(f"{conv.inputs[1].name}_bias")
             constants.update(zip(weights, folded(conv, [affine], constants), strict=True))

@@ -28,8 +28,7 @@ class Queue(Channel):
     def put(self, record: Record) -> bool:
         """Wait for room. As in Caffe2, a closed queue still takes records until it is full."""
         with self._lock:
-            self._wait(lambda: len(self._records) < self.capacity)
-            if fits := len(self._records) < self.capacity:
+            if fits := self._wait(lambda: len(self._records) < self.capacity):
                 self._records.append(record)
                 self._changed.notify_all()
             return fits

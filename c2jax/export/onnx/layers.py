@@ -9,6 +9,7 @@ import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
 from c2jax.ops.checks import require
+from c2jax.ops.nn.normalization import AFFINE_CHANNELS
 from c2jax.ops.tensors import Order, channel_axis
 
 
@@ -139,8 +140,7 @@ def affine_channel(g: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, order:
 
 
 CONVERTERS: dict[str, Converter] = {
-    "AffineChannel": affine_channel,
-    "AffineNd": affine_channel,
+    **dict.fromkeys(AFFINE_CHANNELS, affine_channel),
     "BatchMatMul": batch_mat_mul,
     "CosineSimilarity": by_rows(_cosine),
     "DotProduct": by_rows(lambda g, x, y, total: total(x * y)),

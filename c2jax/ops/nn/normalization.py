@@ -34,10 +34,11 @@ __all__ = [
     "spatial_bn",
 ]
 
+AFFINE_CHANNELS = ("AffineChannel", "AffineNd")
+
 
 @operator(
-    "AffineChannel",
-    "AffineNd",
+    *AFFINE_CHANNELS,
     constant=lambda given: () if given["is_learnable"] else ("scale", "bias"),
     rowwise=True,
     ordered=True,

@@ -10,6 +10,7 @@ from jax import Array, lax
 from c2jax.backends.cpu.kernels.layers import Layer, Method, Shape, pointwise
 from c2jax.backends.cpu.kernels.views import View
 from c2jax.backends.cpu.packed import unpacked
+from c2jax.ops.nn.normalization import AFFINE_CHANNELS
 
 
 def followed_by(layer: Layer, op_type: str, operands: Sequence[Array], arguments: Mapping[str, Any]) -> Layer | None:
@@ -56,8 +57,7 @@ def _clip(layer: Layer, *, min: float | None, max: float | None) -> Layer | None
 
 
 EPILOGUES: dict[str, Callable[..., Layer | None]] = {
-    "AffineChannel": _affine,
-    "AffineNd": _affine,
+    **dict.fromkeys(AFFINE_CHANNELS, _affine),
     "SpatialBN": _batch_norm,
     "Add": _sum,
     "Sum": _sum,

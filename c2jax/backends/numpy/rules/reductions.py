@@ -1,7 +1,7 @@
 """Primitives that combine or order the elements along some axes."""
 
+import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any
 
 import jax.numpy as jnp
@@ -75,7 +75,7 @@ RULES.update({f"reduce_window_{n}": Rule(_windowed(each), 40) for n, each in (_U
 
 @rule("reduce_sum", passes=2, reduces=True)
 def reduce_sum(x: ndarray, *, axes: Shape) -> ndarray:
-    if is_inexact(x) and (x.itemsize < 4 or reduce(lambda terms, axis: terms * x.shape[axis], axes, 1) > _SHORT_SUM):
+    if is_inexact(x) and (x.itemsize < 4 or math.prod(x.shape[axis] for axis in axes) > _SHORT_SUM):
         return np.add.reduce(x, axes, np.float64).astype(x.dtype)
     return np.add.reduce(x, axes, x.dtype)
 
