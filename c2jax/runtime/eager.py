@@ -84,19 +84,19 @@ class _Step:
         """Each cached entry holds the node, since a fingerprint knows operators by their addresses."""
         types = tuple([each.type for each in arrays])
         if not (found := LISTINGS.get((key, types))):
-            lowered = self._from_template(function, arrays, key) if self.has_templates else None
-            lowered = lowered or lower_exactly(function, types)
+            lowered = self._by_template(function, arrays, key) if self.has_templates else lower_exactly(function, types)
             found = LISTINGS.put((key, types), (lowered, self.node), self.bytes + listing_bytes(lowered.listing))
         self.earlier = types
         return found[0]
 
-    def _from_template(self, function: Function, arrays: Sequence[_Array], key: Hashable) -> Lowered | None:
+    def _by_template(self, function: Function, arrays: Sequence[_Array], key: Hashable) -> Lowered:
         types = [each.type for each in arrays]
         kind = key, *[(len(shape), dtype) for shape, dtype in types]
         templates = (LISTINGS.get(kind) or (Templates(),))[0]
         if not (lowered := templates.find(types)):
             weights = {i for i, each in enumerate(arrays) if each.is_weight}
-            lowered = templates.add(function, types, self.earlier, weights)
+            with templates.attempt():
+                lowered = templates.add(function, types, self.earlier, weights) or lower_exactly(function, types)
             size = self.bytes + _TEMPLATE * sum(map(listing_bytes, templates.listings))
             LISTINGS.put(kind, (templates, self.node), size, reused=True)
         return lowered

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import c2jax
 from c2jax import OperatorError, run
 from c2jax.backends.cpu.builds import find_builds
+from c2jax.backends.numpy import inference
 from c2jax.build import ModelHelper, brew, optimizer
 from c2jax.compat.python import rnn_cell
 from c2jax.ir import interpret
@@ -70,6 +71,26 @@ def test_a_recurrent_step_traces_nothing_for_a_new_length(cell, traces):
     agree(step, start | {"x": normal(9, 3, 5), "lengths": np.int32([9, 2, 4])})
     traces.clear()
     agree(step, start | {"x": normal(13, 3, 5), "lengths": np.int32([1, 13, 4])})
+    assert not traces
+
+
+@pytest.mark.parametrize(
+    ("layer", "right", "wrong"),
+    [
+        (op("Sub", "x w", "y"), lambda n: (n, 3, 5, 5), lambda n: (n, 4, 5, 5)),
+        (op("Conv", "x w", "y", kernel=5), lambda n: (2, 3, n, n), lambda n: (2, 4, n, n)),
+    ],
+)
+def test_wrong_shapes_do_not_slow_the_right_ones_down(layer, right, wrong, traces, monkeypatch):
+    cache.clear()
+    inference._known.clear()
+    monkeypatch.setattr(inference, "apply", eager.apply)
+    for n in range(6, 46):
+        with pytest.raises(OperatorError):
+            run(net(layer), {"x": normal(*wrong(n)), "w": normal(n, 3, 5, 5)})
+    run(net(layer), {"x": normal(*right(9)), "w": normal(9, 3, 5, 5)})
+    traces.clear()
+    run(net(layer), {"x": normal(*right(11)), "w": normal(11, 3, 5, 5)})
     assert not traces
 
 

@@ -31,7 +31,7 @@ def output_types(node: Node, inputs: Sequence[Any]) -> list[ShapeDtypeStruct]:
     form = fingerprint(replace(node, inputs=(), outputs=()))
     key = form, len(node.outputs), target, limits.compiled_in(), *(x.ndim for x in inputs)
     templates, _ = _known.get(key) or _known.put(key, (Templates(), node), 1)
-    with targeting(target):
+    with targeting(target), templates.attempt():
         if not (found := templates.find_types(types)):
             actual = [(tuple(n.value if isinstance(n, Number) else n for n in shape), dtype) for shape, dtype in types]
             with outermost():

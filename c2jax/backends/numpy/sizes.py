@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,6 +24,14 @@ from jax._src import core, dtypes
 from jax.extend.core import Primitive
 
 _tracing: ContextVar[Scope | None] = ContextVar("scope", default=None)
+
+# The functions of JAX that look shapes up in jaxlib's tables. In jaxlib 0.10, those compare keys of unequal hashes.
+_LOOKUPS = {
+    "ShapedArray.__new__",
+    "ShapedArray.to_tangent_aval",
+    "ShapedArray.to_ct_aval",
+    "DynamicJaxprTrace.default_process_primitive",
+}
 
 
 class Scope:
@@ -98,8 +107,15 @@ class Number:
     __bool__, _equals = _unary(bool), _binary(operator.eq)
 
     def __eq__(self, other: object) -> Any:
-        """Outside its trace, it equals only itself. JAX's caches keep it, and may compare keys of unequal hashes."""
-        return self is other or (self.scope is _tracing.get() and self._equals(other))
+        """Outside its trace, it equals only itself. JAX's caches keep it, and may compare keys of unequal hashes.
+
+        Within the trace, such a comparison would become a guard by chance, or find an open size for a plain one.
+        """
+        if self is other or self.scope is not _tracing.get():
+            return self is other
+        if sys._getframe(1).f_code.co_qualname in _LOOKUPS and hash(self) != hash(other):
+            return False
+        return self._equals(other)
 
     def __hash__(self) -> int:
         """Unlike that of the plain number, so that JAX's caches keep traces apart.

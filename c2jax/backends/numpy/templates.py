@@ -5,8 +5,8 @@ open, and the trace becomes a template for other values. Where a function needs 
 open only those that have been seen to vary.
 """
 
-from collections.abc import Callable, Collection, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -88,6 +88,19 @@ class Templates:
                 self._templates = [template, *self._templates[: _MOST_TEMPLATES - 1]]
                 return lowered
         return None
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Around `add` and the trace with actual sizes that follows if it gives nothing.
+
+        If that fails too, the inputs were at fault. They then do not count against opening the sizes of others.
+        """
+        before = set(self._failed), self._traces
+        try:
+            yield
+        except BaseException:
+            self._failed, self._traces = before
+            raise
 
     def _trace(self, function: Function, types: Sequence[Type], opened: tuple[int, ...]) -> _Template | None:
         if not opened or opened in self._failed or self._traces >= _MOST_TRACES:

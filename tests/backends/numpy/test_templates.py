@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from c2jax.backends.numpy.sizes import Number
+from c2jax.backends.numpy.sizes import Number, Scope
 from c2jax.backends.numpy.templates import Templates, lower_exactly
 from tests.nets import normal
 
@@ -90,3 +90,15 @@ def test_open_sizes_never_come_back_out_of_jax_caches(monkeypatch):
     Counted(halves)(normal(14, 31))
     np.testing.assert_allclose(halves(x := normal(14, 31)), x.reshape(2, -1).mean(1), atol=1e-6)
     Counted(lambda x: halves(x.T))(normal(31, 14))
+
+
+def test_looking_a_type_up_adds_no_guard():
+    """Among thousands of types, some of JAX's buckets hold an unrelated one beside each open one."""
+    plain = [jax.core.ShapedArray((n,), np.float32) for n in range(2, 2000)]
+    scope = Scope([each.shape[0] for each in plain])
+    with scope.tracing():
+        opened = [jax.core.ShapedArray((size,), np.float32) for size in scope.sizes]
+        opened += [make(each) for each in opened for make in (type(each).to_tangent_aval, type(each).to_ct_aval)]
+    assert all(isinstance(each.shape[0], Number) for each in opened)
+    for size in 2, 5, 5000:
+        assert scope.evaluate([size] * len(plain)) == [size] * len(plain)
