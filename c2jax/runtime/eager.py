@@ -72,7 +72,7 @@ class _Step:
         try:
             key = self.fingerprint, setting, tree, *map(_content, jax.tree.leaves(static))
             listing, results, structure = (
-                self._lower(function, arrays, key) if shared else lower_exactly(function, types)
+                self._lower(function, arrays, types, key) if shared else lower_exactly(function, types)
             )
         except NeedsValuesError as error:
             error.site = self.node.site
@@ -80,17 +80,20 @@ class _Step:
         numbers = builder.inline(listing, [each.number for each in arrays])
         return structure.unflatten(list(map(_Array, numbers, results)))
 
-    def _lower(self, function: Function, arrays: Sequence[_Array], key: Hashable) -> Lowered:
+    def _lower(self, function: Function, arrays: Sequence[_Array], types: tuple[Type, ...], key: Hashable) -> Lowered:
         """Each cached entry holds the node, since a fingerprint knows operators by their addresses."""
-        types = tuple([each.type for each in arrays])
         if not (found := LISTINGS.get((key, types))):
-            lowered = self._by_template(function, arrays, key) if self.has_templates else lower_exactly(function, types)
+            if self.has_templates:
+                lowered = self._by_template(function, arrays, types, key)
+            else:
+                lowered = lower_exactly(function, types)
             found = LISTINGS.put((key, types), (lowered, self.node), self.bytes + listing_bytes(lowered.listing))
         self.earlier = types
         return found[0]
 
-    def _by_template(self, function: Function, arrays: Sequence[_Array], key: Hashable) -> Lowered:
-        types = [each.type for each in arrays]
+    def _by_template(
+        self, function: Function, arrays: Sequence[_Array], types: Sequence[Type], key: Hashable
+    ) -> Lowered:
         kind = key, *[(len(shape), dtype) for shape, dtype in types]
         templates = (LISTINGS.get(kind) or (Templates(),))[0]
         if not (lowered := templates.find(types)):

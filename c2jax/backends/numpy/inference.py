@@ -31,11 +31,11 @@ def output_types(node: Node, inputs: Sequence[Any]) -> list[ShapeDtypeStruct]:
     form = fingerprint(replace(node, inputs=(), outputs=()))
     key = form, len(node.outputs), target, limits.compiled_in(), *(x.ndim for x in inputs)
     templates, _ = _known.get(key) or _known.put(key, (Templates(), node), 1)
-    with targeting(target), templates.attempt():
-        if not (found := templates.find_types(types)):
-            actual = [(tuple(n.value if isinstance(n, Number) else n for n in shape), dtype) for shape, dtype in types]
+    if not (found := templates.find_types(types)):
+        actual = [(tuple(n.value if isinstance(n, Number) else n for n in shape), dtype) for shape, dtype in types]
+        with targeting(target), templates.attempt():
             with outermost():
                 templates.add(function, actual, (), ())
-        if found := found or templates.find_types(types):
-            return [ShapeDtypeStruct(*each) for each in found]
-        return list(jax.eval_shape(function, *(ShapeDtypeStruct(*each) for each in types))[0])
+            if not (found := templates.find_types(types)):
+                return list(jax.eval_shape(function, *(ShapeDtypeStruct(*each) for each in types))[0])
+    return [ShapeDtypeStruct(*each) for each in found]

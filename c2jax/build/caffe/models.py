@@ -8,6 +8,7 @@ from jax import ShapeDtypeStruct
 
 from c2jax.build.caffe import layers, windows
 from c2jax.build.caffe.parts import Blobs, Layer, Translation, make
+from c2jax.build.core.rewrite import rename_operator
 from c2jax.build.errors import ArgumentError
 from c2jax.errors import Error
 from c2jax.io.messages import Caffe2TensorToNumpyArray, CaffeBlobToNumpyArray
@@ -149,8 +150,8 @@ def _rename_taken(ops: Sequence[OperatorDef], weights: Sequence[TensorProto], ta
     renamed = {each.name: f"{layer}_{each.name}" for each in weights if each.name in taken}
     for each in weights:
         each.name = renamed.get(each.name, each.name)
-    for blobs in (side for op in ops for side in (op.input, op.output)):
-        blobs[:] = [renamed.get(name, name) for name in blobs]
+    for op in ops:
+        rename_operator(op, lambda name: renamed.get(name, name))
 
 
 def ConvertTensorProtosToInitNet(net_params: TensorProtos, input_name: str) -> NetDef:

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
+from c2jax.build.core.rewrite import rename_operator
 from c2jax.build.onnx import elementwise, layers, shapes
 from c2jax.build.onnx.writer import ELEMENTS, Shape, UnsupportedError, Writer
 from c2jax.errors import OperatorError, listing
@@ -123,12 +124,12 @@ def _convert(net: Writer, node: onnx.NodeProto, read: Collection[str]) -> None:
     results = _results(net, node)
     lost = [name for name in node.output[len(results) :] if name in read]
     require(not lost, "its output {} is not converted", listing(lost))
-    renamed = {}
+    renamed: dict[str, str] = {}
     for name, result in zip(node.output, results, strict=False):
         is_new = any(result in op.output for op in net.ops[start:])
         renamed[result if is_new else net("Copy", result)] = name or result
     for op in net.ops[start:]:
-        op.input[:], op.output[:] = ([renamed.get(name, name) for name in each] for each in (op.input, op.output))
+        rename_operator(op, lambda name: renamed.get(name, name))
 
 
 def _results(net: Writer, node: onnx.NodeProto) -> Sequence[str]:

@@ -9,6 +9,7 @@ from onnx import helper
 
 from c2jax.build.core.arguments import MakeArgument
 from c2jax.errors import OperatorError
+from c2jax.export.onnx.builder import fresh_name
 from c2jax.ops.checks import require
 from c2jax.proto import OperatorDef
 from c2jax.values import DTYPES
@@ -42,7 +43,7 @@ class Writer:
 
     def with_outputs(self, op_type: str, count: int, /, *inputs: str | None, **arguments: Any) -> list[str]:
         """Add an operator. Inputs and arguments that are None are left out."""
-        outputs = [self._fresh(f"{self.stem}#{op_type}")] + [self._fresh(_BY_PRODUCT) for _ in range(count - 1)]
+        outputs = [fresh_name(self.taken, stem) for stem in [f"{self.stem}#{op_type}", *[_BY_PRODUCT] * (count - 1)]]
         given = [MakeArgument(name, value) for name, value in arguments.items() if value is not None]
         self.ops.append(OperatorDef(type=op_type, input=filter(None, inputs), output=outputs, arg=given))
         return outputs
@@ -51,7 +52,7 @@ class Writer:
         return self.with_outputs("Reshape", 2, x, shape=shape)[0]
 
     def constant(self, value: np.ndarray) -> str:
-        name = self._fresh(f"{self.stem}#const")
+        name = fresh_name(self.taken, f"{self.stem}#const")
         self.constants[name] = value
         return name
 
@@ -82,13 +83,6 @@ class Writer:
     def axis(self, name: str, axis: int, added: int = 0) -> int:
         """An axis counted from the front, of a blob that gets `added` more."""
         return axis if axis >= 0 else axis + self.rank(name) + added
-
-    def _fresh(self, stem: str) -> str:
-        name, serial = stem, 1
-        while name in self.taken:
-            name, serial = f"{stem}{serial}", serial + 1
-        self.taken.add(name)
-        return name
 
 
 def is_float32(value: Any) -> bool:

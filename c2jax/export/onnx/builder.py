@@ -106,13 +106,13 @@ class Builder:
         tensors = [self._operand(x, np.int64) for x in inputs]
         while tensors and tensors[-1] is None:
             tensors.pop()
-        made = [Tensor(self, self._fresh(f"{self.stem}#{op_type}"), np.dtype(dtype)) for dtype in dtypes]
+        made = [Tensor(self, fresh_name(self.taken, f"{self.stem}#{op_type}"), np.dtype(dtype)) for dtype in dtypes]
         names = tuple(x.name if x else "" for x in tensors)
         self.steps.append(Step(op_type, names, tuple(y.name for y in made), attributes))
         return made
 
     def constant(self, value: Any, stem: str | None = None) -> Tensor:
-        name = self._fresh(f"{(stem or self.stem).partition('#')[0]}#const")
+        name = fresh_name(self.taken, f"{(stem or self.stem).partition('#')[0]}#const")
         self.constants[name] = array = np.asarray(value)
         return Tensor(self, name, array.dtype, array.shape, array)
 
@@ -185,12 +185,14 @@ class Builder:
             return x
         return self.constant(x if hasattr(x, "dtype") else np.array(x, like if np.isscalar(x) else np.int64))
 
-    def _fresh(self, stem: str) -> str:
-        name, serial = stem, 1
-        while name in self.taken:
-            name, serial = f"{stem}{serial}", serial + 1
-        self.taken.add(name)
-        return name
+
+def fresh_name(taken: set[str], stem: str) -> str:
+    """`stem`, with a number if it is taken. The result is added to `taken`."""
+    name, serial = stem, 1
+    while name in taken:
+        name, serial = f"{stem}{serial}", serial + 1
+    taken.add(name)
+    return name
 
 
 def same(op_type: str) -> Converter:
