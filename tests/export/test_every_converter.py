@@ -16,7 +16,8 @@ import c2jax
 from c2jax.backends import xla
 from c2jax.export.checking import batched_inputs
 from c2jax.export.onnx import files
-from c2jax.export.onnx.translation import CONVERTERS, converter_for, translate
+from c2jax.export.onnx.converters import CONVERTERS, converter_for
+from c2jax.export.onnx.translation import translate
 from c2jax.export.subgraphs import Subgraph, as_array, doubled
 from c2jax.ir.shapes import infer_shapes
 from c2jax.ir.table import OPERATORS

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import c2jax
-from c2jax.export.onnx import files, translation
+from c2jax.export.onnx import converters, files
 from c2jax.values import Int8Tensor
 from tests.export.conftest import DATA
 from tests.nets import net, normal, op
@@ -133,7 +133,7 @@ def test_all_that_cannot_be_exported_is_listed_with_a_cut_that_works(tmp_path):
     ],
 )
 def test_a_wrong_export_keeps_the_old_file(converter, message, tmp_path, monkeypatch):
-    monkeypatch.setitem(translation.CONVERTERS, "Relu", converter)
+    monkeypatch.setitem(converters.CONVERTERS, "Relu", converter)
     (path := tmp_path / "m.onnx").write_bytes(b"old")
     with pytest.raises(c2jax.Error, match=message):
         c2jax.export_onnx(small(op("Relu", "x", "y")), path, X)

@@ -7,20 +7,13 @@ import numpy as np
 from jax import ShapeDtypeStruct
 
 from c2jax.errors import BlobError, OperatorError
-from c2jax.export.onnx import elementwise, images, int8, layers, reductions, segments, shapes
-from c2jax.export.onnx.builder import Builder, Converter, Step, Tensor, call
+from c2jax.export.onnx.builder import Builder, Step, Tensor, call
+from c2jax.export.onnx.converters import converter_for
 from c2jax.export.subgraphs import Subgraph, as_array, is_random
 from c2jax.ir.graph import STREAM, Node, Var
 from c2jax.ir.shapes import infer_shapes
 from c2jax.ir.table import find
-from c2jax.ops.registry import function_for, functions
 from c2jax.values import Int8Tensor, Value, describe
-
-CONVERTERS: dict[str, Converter] = {
-    name: convert
-    for family in (elementwise, images, int8, layers, reductions, segments, shapes)
-    for name, convert in family.CONVERTERS.items()
-}
 
 
 @dataclass(frozen=True)
@@ -30,14 +23,6 @@ class Translation:
     outputs: Mapping[str, Tensor]  # by blob
     steps: Sequence[Step]
     constants: Mapping[str, np.ndarray]
-
-
-def converter_for(op_type: str) -> Converter | None:
-    """The converter for an operator or for one of its aliases, if there is one."""
-    if not (operator := function_for(op_type)):
-        return None
-    aliases = (name for name, other in functions().items() if other.function is operator.function)
-    return CONVERTERS.get(op_type) or next(filter(None, map(CONVERTERS.get, aliases)), None)
 
 
 def require_converters(subgraph: Subgraph, fed: Collection[str]) -> None:

@@ -1,0 +1,19 @@
+"""The table of converters."""
+
+from c2jax.export.onnx import elementwise, images, int8, layers, reductions, segments, shapes
+from c2jax.export.onnx.builder import Converter
+from c2jax.ops.registry import function_for, functions
+
+CONVERTERS: dict[str, Converter] = {
+    name: convert
+    for family in (elementwise, images, int8, layers, reductions, segments, shapes)
+    for name, convert in family.CONVERTERS.items()
+}
+
+
+def converter_for(op_type: str) -> Converter | None:
+    """The converter for an operator or for one of its aliases, if there is one."""
+    if not (operator := function_for(op_type)):
+        return None
+    aliases = (name for name, other in functions().items() if other.function is operator.function)
+    return CONVERTERS.get(op_type) or next(filter(None, map(CONVERTERS.get, aliases)), None)
