@@ -15,7 +15,7 @@ import pytest
 import c2jax
 from c2jax.backends import xla
 from c2jax.export.checking import batched_inputs
-from c2jax.export.onnx import files
+from c2jax.export.onnx import elementwise, files, images, int8, layers, reductions, segments, shapes
 from c2jax.export.onnx.converters import CONVERTERS, converter_for
 from c2jax.export.onnx.translation import translate
 from c2jax.export.subgraphs import Subgraph, as_array, doubled
@@ -25,6 +25,9 @@ from c2jax.values import Int8Tensor, is_strings
 from tests.nets import net, op
 from tests.ops.cases import all_cases, case, floats, ints
 
+# The other families, such as detection, need inputs that mean something, and have files of their own.
+FAMILIES = elementwise, images, int8, layers, reductions, segments, shapes
+OWN = {name: convert for family in FAMILIES for name, convert in family.CONVERTERS.items()}
 IMAGE, VECTOR = floats(1, 2, 6, 7), floats(2)
 MORE = [
     case("MaxPool", IMAGE, kernel=3, stride=2, legacy_pad=3),
@@ -88,7 +91,8 @@ def doubles(row):
 
 
 def is_exported(row):
-    return converter_for(row.op) and row.arguments.get("num_batches", 1) == 1 and not writes_floats_as_text(row)
+    own = converter_for(row.op) in OWN.values()
+    return own and row.arguments.get("num_batches", 1) == 1 and not writes_floats_as_text(row)
 
 
 def writes_floats_as_text(row):
@@ -100,7 +104,7 @@ CASES = [row for row in [*all_cases(), *MORE] if is_exported(row)]
 
 def test_every_converter_has_an_operator_and_a_row():
     assert CONVERTERS.keys() <= OPERATORS.keys()
-    assert {OPERATORS[name].function for name in CONVERTERS} == {OPERATORS[row.op].function for row in CASES}
+    assert {OPERATORS[name].function for name in OWN} == {OPERATORS[row.op].function for row in CASES}
 
 
 @pytest.fixture(scope="module")

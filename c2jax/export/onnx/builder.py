@@ -1,14 +1,17 @@
 """What converters write with: `g("Relu", x)` adds a node, and tensors have arithmetic. Nothing here needs onnx."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from c2jax.ops.checks import require
 from c2jax.ops.tensors import Order
+from c2jax.values import Value
 
 END = np.iinfo(np.int64).max  # where a Slice ends that takes all the rest
 
@@ -45,8 +48,8 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 class Tensor:
     """A value in the graph. `shape` is that for the example inputs, and is set only for blobs and constants.
 
-    Any dimension may follow the batch size, so converters rely on ranks, on the shapes of weights, and on the
-    channels and size of an image. The rest they ask for in the graph.
+    Any length may differ in another run, and may be 0 in this one. So converters rely on ranks and on the shapes of
+    weights, and ask for the rest in the graph.
     """
 
     builder: "Builder"
@@ -56,9 +59,13 @@ class Tensor:
     value: np.ndarray | None = None  # of a constant
     scale: float = 1.0  # of a quantized blob
     zero_point: int = 0
+    example: Value = None  # c2jax's value of a constant, or of what an operator with subnets reads
+    ranked: bool = True  # false after an If whose branches give it different ranks
+    flaw: str = ""  # why ONNX cannot hold it, which matters only if it is read
 
     @property
     def ndim(self) -> int:
+        require(self.ranked, "the rank of {!r} depends on which branch an If takes", self.name)
         return len(self.shape)
 
     def __add__(self, other: Any) -> "Tensor":
@@ -83,6 +90,31 @@ class Step:
     outputs: tuple[str, ...]
     attributes: dict[str, Any]
 
+    def reads(self) -> Iterator[str]:
+        """Its inputs, and all that its subgraphs read."""
+        yield from self.inputs
+        for body in self.attributes.values():
+            if isinstance(body, Body):
+                yield from (name for step in body.steps for name in step.reads())
+
+    def renamed(self, names: Mapping[str, str]) -> "Step":
+        inputs, outputs = (tuple(names.get(name, name) for name in each) for each in (self.inputs, self.outputs))
+        bodies = {
+            key: replace(body, steps=[step.renamed(names) for step in body.steps])
+            for key, body in self.attributes.items()
+            if isinstance(body, Body)
+        }
+        return Step(self.type, inputs, outputs, self.attributes | bodies)
+
+
+@dataclass(frozen=True)
+class Body:
+    """A branch of an If, or the body of a Loop. It sees the values around it, and the constants, by name."""
+
+    inputs: Sequence[Tensor]
+    steps: Sequence[Step]
+    outputs: Sequence[Tensor]
+
 
 @dataclass
 class Builder:
@@ -106,10 +138,51 @@ class Builder:
         tensors = [self._operand(x, np.int64) for x in inputs]
         while tensors and tensors[-1] is None:
             tensors.pop()
-        made = [Tensor(self, fresh_name(self.taken, f"{self.stem}#{op_type}"), np.dtype(dtype)) for dtype in dtypes]
+        made = [self._fresh(op_type, dtype) for dtype in dtypes]
         names = tuple(x.name if x else "" for x in tensors)
         self.steps.append(Step(op_type, names, tuple(y.name for y in made), attributes))
         return made
+
+    def body(self, build: Callable[..., Sequence[Any]], *dtypes: DTypeLike) -> Body:
+        """The subgraph whose outputs `build` returns, given an input for each of `dtypes`."""
+        inputs = [self._fresh("input", dtype) for dtype in dtypes]
+        with self.nested() as steps:
+            return self.closed(inputs, steps, build(*inputs))
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Step]]:
+        """Collect steps apart from the graph's."""
+        outer, stem, self.steps = self.steps, self.stem, []
+        try:
+            yield self.steps
+        finally:
+            self.steps, self.stem = outer, stem
+
+    def closed(self, inputs: Sequence[Tensor], steps: Sequence[Step], results: Sequence[Any]) -> Body:
+        """Nested steps as a subgraph. ONNX wants each of its outputs to be its own, and to appear once."""
+        with self.nested() as copies:
+            outputs = [self("Identity", y) for y in results]
+        return Body(inputs, live_steps([*steps, *copies], outputs), outputs)
+
+    def cond(
+        self, flag: Tensor, then: Callable[[], Sequence[Any]], otherwise: Callable[[], Sequence[Any]]
+    ) -> list[Tensor]:
+        """ONNX's If: the results of one of two functions, which must agree in number and dtypes."""
+        first, second = self.body(then), self.body(otherwise)
+        return self.with_outputs("If", [y.dtype for y in first.outputs], flag, then_branch=first, else_branch=second)
+
+    def loop(
+        self, trips: Tensor | None, go: Tensor | None, carried: Sequence[Tensor], step: Callable[..., Sequence[Any]]
+    ) -> list[Tensor]:
+        """ONNX's Loop, for at most `trips` trips and while `go` holds. Each is one element, or None.
+
+        `step(trip, go, *carried)` returns the next `go`, the next `carried`, and any values to collect. The results
+        are the last `carried`, then each collected value stacked. After no trips, those have only a first axis of 0
+        to rely on.
+        """
+        body = self.body(step, np.int64, bool, *(x.dtype for x in carried))
+        limits = trips and self.scalar(self.cast(trips, np.int64)), self.scalar(go) if go else np.True_
+        return self.with_outputs("Loop", [y.dtype for y in body.outputs[1:]], *limits, *carried, body=body)
 
     def constant(self, value: Any, stem: str | None = None) -> Tensor:
         name = fresh_name(self.taken, f"{(stem or self.stem).partition('#')[0]}#const")
@@ -180,7 +253,12 @@ class Builder:
     def matrix(self, x: Tensor, axis: int) -> Tensor:
         return x if x.ndim == 2 and axis in (1, -1) else self("Flatten", x, axis=axis)
 
+    def _fresh(self, kind: str, dtype: DTypeLike) -> Tensor:
+        return Tensor(self, fresh_name(self.taken, f"{self.stem}#{kind}"), np.dtype(dtype))
+
     def _operand(self, x: Any, like: DTypeLike) -> Tensor | None:
+        if isinstance(x, Tensor):
+            require(not x.flaw, "{}", x.flaw)
         if x is None or isinstance(x, Tensor):
             return x
         return self.constant(x if hasattr(x, "dtype") else np.array(x, like if np.isscalar(x) else np.int64))
@@ -193,6 +271,16 @@ def fresh_name(taken: set[str], stem: str) -> str:
         name, serial = f"{stem}{serial}", serial + 1
     taken.add(name)
     return name
+
+
+def live_steps(steps: Sequence[Step], outputs: Iterable[Tensor]) -> list[Step]:
+    """The steps that the outputs depend on."""
+    live, kept = {y.name for y in outputs}, []
+    for step in reversed(steps):
+        if not live.isdisjoint(step.outputs):
+            kept.append(step)
+            live.update(step.reads())
+    return kept[::-1]
 
 
 def same(op_type: str) -> Converter:

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
 from c2jax.errors import Error, FormatError, listing
-from c2jax.export.onnx.builder import Step, Tensor
+from c2jax.export.onnx.builder import Body, Step, Tensor
 from c2jax.export.onnx.translation import Translation
 
 OPSET, IR_VERSION = 18, 8  # the first with bitwise operators and ScatterElements' maximum: ONNX 1.13
@@ -36,7 +36,7 @@ def model_of(graph: Translation, batch: Mapping[str, str], data: Path | None = N
         list(map(_node, graph.steps)),
         graph.name or "net",
         [_declared(x, [batch[x.name], *x.shape[1:]] if x.name in batch else x.shape) for x in graph.inputs],
-        [_declared(y, [None] * y.ndim) for y in graph.outputs.values()],
+        [_declared(y, [None] * len(y.shape)) for y in graph.outputs.values()],
         [_without_data(n, x) if n in large else numpy_helper.from_array(x, n) for n, x in graph.constants.items()],
     )
     opsets = [helper.make_opsetid("", OPSET)]
@@ -60,13 +60,19 @@ def validate(model: onnx.ModelProto | Path) -> None:
 
 
 def _node(step: Step) -> onnx.NodeProto:
-    attributes: dict[str, Any] = {
-        k: helper.np_dtype_to_tensor_dtype(v) if isinstance(v, np.dtype) else v for k, v in step.attributes.items()
-    }
+    attributes = {key: _attribute(value, f"{step.outputs[0]}#{key}") for key, value in step.attributes.items()}
     return helper.make_node(step.type, step.inputs, step.outputs, step.outputs[0], **attributes)
 
 
-def _declared(x: Tensor, shape: Sequence[int | str | None]) -> onnx.ValueInfoProto:
+def _attribute(value: Any, name: str) -> Any:
+    if isinstance(value, Body):  # only a Loop's trip number and condition have shapes that cannot change
+        inputs = [_declared(x, () if slot < 2 else None) for slot, x in enumerate(value.inputs)]
+        outputs = [_declared(y, None) for y in value.outputs]
+        return helper.make_graph(list(map(_node, value.steps)), name, inputs, outputs)
+    return helper.np_dtype_to_tensor_dtype(value) if isinstance(value, np.dtype) else value
+
+
+def _declared(x: Tensor, shape: Sequence[int | str | None] | None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(x.name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
 
