@@ -15,7 +15,7 @@ with _importing():
     from c2jax.model import Model, load_model
     from c2jax.runtime.custom import operator
     from c2jax.runtime.debugging import debug
-    from c2jax.runtime.function import as_function
+    from c2jax.runtime.function import as_function, as_step
     from c2jax.runtime.run import plan, run
     from c2jax.workspace import Workspace
 
@@ -44,6 +44,7 @@ __all__ = [
     "OperatorError",
     "Workspace",
     "as_function",
+    "as_step",
     "check_gradients",
     "compare",
     "debug",

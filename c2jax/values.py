@@ -104,6 +104,11 @@ def is_traced(tree: Any) -> bool:
     return any(issubclass(kind, Tracer) for kind in set(map(type, jax.tree.leaves(tree))))
 
 
+def is_staging() -> bool:
+    """Whether a caller's `jit` or `scan` is tracing this code. Under a bare `grad`, values are still at hand."""
+    return isinstance(jax.lax.iota(np.int32, 1), Tracer)
+
+
 def is_at_hand(value: Value) -> bool:
     """Whether this process holds all of a value."""
     return getattr(value, "is_fully_addressable", True) or value.is_fully_replicated

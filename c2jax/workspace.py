@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
@@ -12,7 +12,18 @@ import numpy as np
 from c2jax.devices import Device, find_device, move
 from c2jax.display import html
 from c2jax.errors import BlobError, DeviceError, MissingBlobError, near
-from c2jax.values import DeviceObject, Value, admit, adopt, describe, is_at_hand, is_strings, on_host, release
+from c2jax.values import (
+    DeviceObject,
+    Value,
+    admit,
+    adopt,
+    describe,
+    is_at_hand,
+    is_strings,
+    is_traced,
+    on_host,
+    release,
+)
 
 DEFAULT_STREAM = -1
 
@@ -31,8 +42,8 @@ class Workspace(Mapping[str, Any]):
     """An immutable mapping from blob names to values, and a pytree.
 
     Values are copied on the way in. Indexing gives a JAX array, or NumPy for strings and for 64-bit
-    values in JAX's 32-bit mode. Python floats become float32. `seed` starts the random state, which is
-    a leaf of the pytree only once it has been given or drawn from.
+    values in JAX's 32-bit mode. Python floats become float32. `seed`, an integer or a PRNG key, starts the random
+    state, which is a leaf of the pytree only once it has been given or drawn from.
 
     >>> ws = Workspace({"x": [1.0, 2.0]}) | {"ids": np.array([2**40])}
     >>> ws.fetch("ids")
@@ -45,7 +56,7 @@ class Workspace(Mapping[str, Any]):
     _state: State | None  # None once donated
     _older: dict[str, Value]  # further blobs, which `unwrap` adds to the state. Until then they need no copying
 
-    def __init__(self, blobs: Mapping[Any, Any] | None = None, *, seed: int | None = None) -> None:
+    def __init__(self, blobs: Mapping[Any, Any] | None = None, *, seed: int | jax.Array | None = None) -> None:
         if isinstance(blobs, Workspace):
             state = unwrap(blobs)
         elif blobs is None:
@@ -55,9 +66,7 @@ class Workspace(Mapping[str, Any]):
         else:
             raise TypeError(f"Expected a Workspace or a dict from blob names to arrays, not {describe(blobs)}.")
         if seed is not None:
-            if not isinstance(seed, int | np.integer):
-                raise TypeError(f"seed must be an integer, not {describe(seed)}.")
-            state = state._replace(streams={DEFAULT_STREAM: new_stream(int(seed))})
+            state = state._replace(streams={DEFAULT_STREAM: new_stream(seed)})
         self._state, self._older = state, {}
 
     def __getitem__(self, name: Any) -> Any:
@@ -172,9 +181,28 @@ def _unpickle(blobs: dict[str, Any], streams: dict[int, Any]) -> Workspace:
     return wrap(unwrap(Workspace(blobs))._replace(streams=streams))
 
 
-def new_stream(seed: int) -> np.ndarray:
+def new_stream(seed: int | jax.Array) -> Any:
     """A random stream at its start: the seed, and the number of runs that have drawn from it."""
-    return np.array([seed % 2**32, 0], np.uint32)
+    if isinstance(seed, int | np.integer):
+        return np.array([int(seed) % 2**32, 0], np.uint32)
+    if not _is_key(seed):
+        raise TypeError(f"seed must be an integer or one PRNG key, not {describe(seed)}.")
+    return keyed_streams(seed, [DEFAULT_STREAM])[DEFAULT_STREAM]
+
+
+def keyed_streams(key: jax.Array, seeds: Iterable[int]) -> dict[int, Any]:
+    """The streams that a PRNG key stands for. Every call that takes a key comes here, so a key always draws alike."""
+    if not _is_key(key):
+        raise TypeError(f"key must be one PRNG key, such as jax.random.key(0), not {describe(key)}.")
+    bits = jax.random.bits(key, (2,), np.uint32)
+    return {seed: (bits if is_traced(bits) else np.asarray(bits)) ^ new_stream(seed) for seed in seeds}
+
+
+def _is_key(x: Any) -> bool:
+    """Either a typed key or the raw words that `jax.random.PRNGKey` gives."""
+    if not isinstance(x, jax.Array | np.ndarray):
+        return False
+    return not x.ndim if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key) else (x.dtype, x.ndim) == (np.uint32, 1)
 
 
 def unused_stream(seed: int) -> np.ndarray:

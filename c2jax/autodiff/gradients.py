@@ -8,18 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from c2jax.errors import BlobError, MissingBlobError, near
+from c2jax.errors import BlobError, MissingBlobError, brief, near
 from c2jax.ir.analysis import free_variables, known_while_tracing, needed
 from c2jax.ir.graph import Graph, Node, Site, Var
 from c2jax.ir.interpret import interpret
 from c2jax.ir.link import require_known
-from c2jax.ir.netdefs import as_names
+from c2jax.ir.netdefs import as_names, net_of
 from c2jax.ir.table import Operator, Primitive
 from c2jax.ir.traits import Traits
+from c2jax.kernels.target import targeting
 from c2jax.ops.pullback import cotangent_for
 from c2jax.passes.partition import MOST_STATIC
 from c2jax.proto import NetDef
 from c2jax.runtime.cache import cached, graph_bytes
+from c2jax.runtime.callers import WithWeights, limits_for, rounding, workspace_for
 from c2jax.runtime.nets import gather
 from c2jax.runtime.prepare import execute
 from c2jax.runtime.spans import link_once
@@ -27,26 +29,33 @@ from c2jax.values import Value, describe, is_float, on_host, release
 from c2jax.workspace import State, Workspace, read, unwrap
 
 
+@brief
 def gradients(
-    net: NetDef, workspace: Mapping[str, Any], cotangents: Mapping[str, Any] | Iterable[str], wrt: Iterable[str]
+    net: NetDef | WithWeights,
+    workspace: Mapping[str, Any],
+    cotangents: Mapping[str, Any] | Iterable[str],
+    wrt: Iterable[str],
+    *,
+    key: jax.Array | None = None,
 ) -> dict[str, Any]:
     """The dense gradient, for each blob in `wrt`, of the sum of the outputs weighted by their `cotangents`.
 
     `cotangents` maps output names to arrays of their shapes, or to scalars; plain names are weighted by 1.
     A blob that the net reads from the workspace is taken as it was fed, even if the net overwrites it.
-    Any other is taken as the net leaves it.
+    Any other is taken as the net leaves it. A `Model` and `key` are as for `run`.
     """
-    state = unwrap(Workspace(workspace))
-    graph = link_once(net)
+    state = unwrap(workspace_for(net, workspace, key))
+    graph = link_once(net_of(net))
     weights = cotangents if isinstance(cotangents, Mapping) else dict.fromkeys(as_names(cotangents), 1.0)
     seeds = {graph.var(name): value for name, value in unwrap(Workspace(weights)).blobs.items()}
     sources = source_variables(graph, state, as_names(wrt))
     nodes = needed(graph.nodes, [*seeds, *sources])
     given = values_for(nodes, [*seeds, *sources], state)
     eager = needs_values(nodes, given, sources)
-    key = ("gradients", graph, tuple(seeds), tuple(sources), eager)
-    backward = cached(key, lambda: (gradient_graph(nodes, list(seeds), sources, eager), graph_bytes(graph)))
-    results = execute(backward, given | {seed_of(var): value for var, value in seeds.items()})
+    request = ("gradients", graph, tuple(seeds), tuple(sources), eager)
+    backward = cached(request, lambda: (gradient_graph(nodes, list(seeds), sources, eager), graph_bytes(graph)))
+    with targeting(rounding(graph, given)), limits_for(net):
+        results = execute(backward, given | {seed_of(var): value for var, value in seeds.items()})
     return {var.name: release(value) for var, value in results.items()}
 
 

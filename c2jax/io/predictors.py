@@ -1,6 +1,6 @@
 """The two forms in which Caffe2 ships a model: a checkpoint with a MetaNetDef, and an init net of constants."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,6 +72,25 @@ def unpack_predictor(path: Path, blobs: Mapping[str, Value]) -> Published:
     ]
     weights = {blob: value for blob, value in blobs.items() if blob != CONSTANTS.META_NET_DEF}
     return Published(net, inits, weights, lists.get(CONSTANTS.INPUTS_BLOB_TYPE + name) or None)
+
+
+def describe_predictor(net: NetDef, params: Iterable[str], inputs: Iterable[str], outputs: Iterable[str]) -> MetaNetDef:
+    """What a predictor file holds beside the weights."""
+    meta, reader, names = MetaNetDef(), [CONSTANTS.PREDICTOR_DBREADER], list(params)
+    load = NetDef(name="global-init", external_input=reader, external_output=names)
+    load.op.add(type="Load", input=reader, output=names)
+    meta.nets.add(key=CONSTANTS.PREDICT_INIT_NET_TYPE, value=stubs("predict-init", inputs))
+    meta.nets.add(key=CONSTANTS.GLOBAL_INIT_NET_TYPE, value=load)
+    meta.nets.add(key=CONSTANTS.PREDICT_NET_TYPE, value=net)
+    meta.blobs.add(key=CONSTANTS.PARAMETERS_BLOB_TYPE, value=names)
+    meta.blobs.add(key=CONSTANTS.INPUTS_BLOB_TYPE, value=inputs)
+    meta.blobs.add(key=CONSTANTS.OUTPUTS_BLOB_TYPE, value=outputs)
+    return meta
+
+
+def stubs(name: str, blobs: Iterable[str]) -> NetDef:
+    """A net that fills each input with a zero, since Caffe2 refuses to create a net whose inputs do not exist."""
+    return NetDef(name=name, op=[given_fill(blob, np.zeros((1, 1), np.float32)) for blob in blobs])
 
 
 def with_statistics(net: NetDef, parameters: Sequence[str], inputs: Collection[str] = ()) -> list[str]:

@@ -16,6 +16,7 @@ from c2jax.runtime.blobs.deferred import Deferred, deferring, settle, settled
 from c2jax.runtime.blobs.donation import Ownership, held_once
 from c2jax.runtime.blobs.unread import Replay
 from c2jax.runtime.cache import BULKY, cached
+from c2jax.runtime.callers import rounding
 from c2jax.runtime.debugging import OBSERVER
 from c2jax.runtime.prepare import prepare
 from c2jax.runtime.program import Program
@@ -41,6 +42,8 @@ class Wishes(NamedTuple):
     """Among those may be the blobs that nobody has read so far."""
     shared: Shared | None = None
     """Other threads may use this workspace while an operator waits."""
+    rounds: bool = False
+    """float64 is rounded where it meets float32. In a script that is an error, as in Caffe2."""
 
 
 def run_steps(steps: Sequence[Step], state: State, wishes: Wishes) -> State:
@@ -54,7 +57,9 @@ def run_steps(steps: Sequence[Step], state: State, wishes: Wishes) -> State:
         if owned and not (isinstance(step, Span) and step.graph):
             now = tape.refreshed(now)
         if isinstance(step, Span):
-            after = _run_span(step, now, last if step is steps[-1] else Wishes(shared=shared), owned, written)
+            after = _run_span(
+                step, now, last if step is steps[-1] else Wishes(shared=shared, rounds=wishes.rounds), owned, written
+            )
         else:
             after = _run_alone(step, now, wishes, written)
         written |= after.blobs
@@ -112,7 +117,8 @@ def _prepare(span: Span, state: State, wishes: Wishes) -> tuple[Program, dict[Va
     given = gather(wanted.inputs, state)
     if not wishes.owned:
         donated = held_once(wanted.updates, given) if wishes.donate else ()
-        return prepare(wanted, given, donate=donated), given, wanted, ()
+        target = rounding(wanted, given) if wishes.rounds else None
+        return prepare(wanted, given, donate=donated, target=target), given, wanted, ()
     updated = wishes.owned.worth_donating(wanted.updates, given)
     if unread and (updated or OBSERVER.get()):  # after a donation, a run cannot be repeated
         wanted, unread = span.linked_to(state.tapes), ()

@@ -62,7 +62,7 @@ def _runs_wide(node: Node, inputs: Sequence[Value], reads_narrowed: bool) -> boo
     """`reads_narrowed` says that some input is 32-bit here, and may be 64-bit in `run`."""
     leaves, types = jax.tree.leaves(inputs), {each.op.name for each in walk([node])}
     floats = [x for x in leaves if is_float(x)]
-    if node.op.name in _NAME_THEIR_DTYPE:
+    if node.op.name in _NAME_THEIR_DTYPE or (node.traits.wide and any(map(is_wide, leaves))):
         return True
     if node.traits.block and "IndexHash" in types:
         return not (reads_narrowed and any(isinstance(x, Tracer) and x.dtype == np.int32 for x in leaves))

@@ -13,15 +13,12 @@ import numpy as np
 from c2jax.build.blobs import BlobReference
 from c2jax.build.schema.dtypes import column_type
 from c2jax.build.schema.metadata import Metadata
-from c2jax.errors import Error
+from c2jax.features.layout import SEPARATOR
+from c2jax.features.layout import SchemaError as SchemaError
 
-FIELD_SEPARATOR = ":"
+FIELD_SEPARATOR = SEPARATOR
 
 _Slice = slice  # `Field.slice` hides the builtin
-
-
-class SchemaError(Error, AssertionError):
-    """A schema is malformed, or its values do not fit it. Caffe2 asserts these things."""
 
 
 @dataclass(frozen=True)
