@@ -1,12 +1,38 @@
 """The table of converters."""
 
-from c2jax.export.onnx import elementwise, images, int8, layers, reductions, segments, shapes
+from c2jax.export.onnx import (
+    detection,
+    elementwise,
+    features,
+    images,
+    int8,
+    layers,
+    lengths,
+    reductions,
+    regions,
+    segments,
+    sequences,
+    shapes,
+)
 from c2jax.export.onnx.builder import Converter
 from c2jax.ops.registry import function_for, functions
 
 CONVERTERS: dict[str, Converter] = {
     name: convert
-    for family in (elementwise, images, int8, layers, reductions, segments, shapes)
+    for family in (
+        detection,
+        elementwise,
+        features,
+        images,
+        int8,
+        layers,
+        lengths,
+        reductions,
+        regions,
+        segments,
+        sequences,
+        shapes,
+    )
     for name, convert in family.CONVERTERS.items()
 }
 

@@ -10,6 +10,7 @@ from c2jax.export.onnx.indexing import (
     arange,
     bisect,
     columns,
+    largest,
     lengths_of,
     offsets,
     place_among,
@@ -21,6 +22,9 @@ from c2jax.export.onnx.indexing import (
     take_or,
 )
 from c2jax.ops.checks import require
+from c2jax.ops.data.dictionaries import Index
+
+_STRINGS = "ONNX cannot compare strings"
 
 
 def index_hash(g: Builder, ids: Tensor, *, modulo: int, seed: int, as_int64: bool | None) -> Tensor:
@@ -34,8 +38,16 @@ def index_hash(g: Builder, ids: Tensor, *, modulo: int, seed: int, as_int64: boo
     return g("Mod", hashed, modulo)
 
 
+def index_get(g: Builder, index: Tensor, keys: Tensor) -> Sequence[Tensor]:
+    """The first output is the index, which ONNX cannot hold and a frozen one does not change."""
+    known = index.example
+    require(isinstance(known, Index) and known.frozen, "its index must be frozen, and among the model's weights")
+    require(keys.dtype != object, _STRINGS)
+    return g.constant(np.array([], object)), place_among(g, known.keys, keys) + 1
+
+
 def is_member_of(g: Builder, x: Tensor, *, value: Any) -> Tensor:
-    require(x.dtype != object, "ONNX cannot compare strings")
+    require(x.dtype != object, _STRINGS)
     return g("GreaterOrEqual", place_among(g, value, x), 0)
 
 
@@ -72,6 +84,22 @@ def sparse_to_dense_mask(
     rows = _last_rows(g, sizes, column, g.integers(None, len(mask)))
     rows = rows if lengths else take(g, rows, 0)
     return take_or(g, values, rows, default), g("GreaterOrEqual", rows, 0)
+
+
+def sparse_to_dense(
+    g: Builder, indices: Tensor, values: Tensor, like: Tensor | None = None, *, output_first_dim: int
+) -> Tensor:
+    indices = g.nonnegative(indices)
+    size = g.dim(like, 0) if like else [output_first_dim] if output_first_dim > 0 else largest(g, indices, -1) + 1
+    return scatter(g, values, g.unsqueeze(indices, range(1, values.ndim)), g.join(size, g("Shape", values, start=1)))
+
+
+def scatter_assign(g: Builder, data: Tensor, indices: Tensor, slices: Tensor) -> Tensor:
+    """Of a repeated index the last counts, which ONNX's scatters leave open."""
+    indices, size = g.nonnegative(g.vector(indices)), g.dim(data, 0)
+    slices = g("Reshape", slices, g.join(g("Shape", indices), g("Shape", data, start=1)), allowzero=1)
+    sources = g("ScatterElements", places(g, data), indices, places(g, indices) + size, reduction="max")
+    return take(g, g("Concat", data, slices, axis=0), sources)
 
 
 def batch_sparse_to_dense(
@@ -191,11 +219,14 @@ CONVERTERS: dict[str, Converter] = {
     "BatchSparseToDense": batch_sparse_to_dense,
     "BisectPercentile": bisect_percentile,
     "Bucketize": bucketize,
+    "IndexGet": index_get,
     "IndexHash": index_hash,
     "IsMemberOf": is_member_of,
     "Percentile": percentile,
     "PiecewiseLinearTransform": piecewise_linear_transform,
+    "ScatterAssign": scatter_assign,
     "SegmentOneHot": segment_one_hot,
+    "SparseToDense": sparse_to_dense,
     "SparseToDenseMask": sparse_to_dense_mask,
     "StumpFunc": stump_func,
 }
