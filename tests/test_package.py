@@ -8,13 +8,14 @@ import pytest
 # Every public name. The operators' functions in c2jax.ops are held to docs/operators.md by tests/ops/test_table.py.
 PUBLIC = {
     "c2jax": """
-        BlobError DeviceError Error FormatError Model OperatorError Workspace as_function check_gradients compare debug
+        BlobError DeviceError Error FormatError Model OperatorError Workspace as_function as_step check_gradients
+        compare debug
         export_onnx gradients load_blobs load_model load_net operator ops plan run save_blobs train use_compile_cache
     """,
-    "c2jax.training": "DivergedError Training load_checkpoint train",
+    "c2jax.training": "AUC DivergedError Metric Training load_checkpoint train",
     "c2jax.layers": """
         Buffer ImportedModel InstantiationContext LayerError LayerModelHelper ModelLayer Tags generate_eval_net
-        generate_predict_net generate_training_nets generate_training_nets_forward_only get_layer_class
+        generate_predict_net generate_training_nets generate_training_nets_forward_only get_layer_class sparse_step
     """,
     "c2jax.compat": "commit install snapshot",
     "c2jax.build": """

@@ -62,7 +62,7 @@ def test_refuses_what_is_no_mapping(blobs):
         Workspace(blobs)
 
 
-@pytest.mark.parametrize("seed", [1.5, "1", np.uint32([0, 1])])
+@pytest.mark.parametrize("seed", [1.5, "1", np.int32([0, 1])])
 def test_refuses_a_seed_that_is_no_integer(seed):
     with pytest.raises(TypeError, match="seed must be an integer"):
         Workspace(seed=seed)

@@ -16,7 +16,12 @@ from c2jax.build.parameters import ParameterInfo, ParameterTags, as_scope, param
 from c2jax.build.scopes import CurrentNameScope
 from c2jax.display import svg
 from c2jax.errors import listing
+from c2jax.ir.netdefs import free_blobs
+from c2jax.ir.roles import weights
+from c2jax.model import Model
+from c2jax.model.prediction import Predictor
 from c2jax.proto.caffe2_pb2 import NetDef
+from c2jax.runtime.run import run
 
 __all__ = ["ExtractPredictorNet", "ModelHelper"]
 
@@ -169,6 +174,29 @@ class ModelHelper:
     def _require_gradients(self) -> None:
         if not self.gradient_ops_added:
             raise ModelError(f"model {self.name!r} has no gradients yet; call model.AddGradientOperators([loss]) first")
+
+    def to_model(
+        self,
+        workspace: Mapping[str, Any] | None = None,
+        outputs: Iterable[str] | None = None,
+        *,
+        inputs: Iterable[str] = (),
+    ) -> Model:
+        """The part of the net that predicts, in test mode, with the parameters in `workspace`.
+
+        `outputs` default to what the loss compares with the labels. Without a workspace, the init net draws the
+        parameters. `inputs` names blobs to feed in place of computing or filling them.
+        """
+        if workspace is None and self.gradient_ops_added:
+            raise ModelError(
+                f"model {self.name!r} does not hold its trained parameters; pass the workspace that does, "
+                "or call to_model() on the result of c2jax.train"
+            )
+        params = list(map(str, [*self.params, *self._computed_params]))
+        filled = {*params, *weights(self.Proto()), *(name for op in self.InitProto().op for name in op.output)}
+        fed = [name for name in free_blobs(self.Proto()) if name not in filled]
+        predictor = Predictor.of(self.Proto(), fed, [*params, *weights(self.Proto())])
+        return predictor.to_model(run(self.InitProto(), {}) if workspace is None else workspace, outputs, inputs)
 
     def RunAllOnGPU(self, *args: Any, **kwargs: Any) -> None:
         self.param_init_net.RunAllOnGPU(*args, **kwargs)

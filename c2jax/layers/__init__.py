@@ -5,7 +5,7 @@ A layer is reached through its model, as in `model.FC(...)`, and its class throu
 layers themselves have a module for each family, such as `dense` and `losses`.
 """
 
-from c2jax.layers import (  # noqa: F401  (importing a layer registers it)
+from c2jax.layers import (  # noqa: F401  (importing these registers what they define)
     combining,
     dense,
     embeddings,
@@ -14,6 +14,7 @@ from c2jax.layers import (  # noqa: F401  (importing a layer registers it)
     normalization,
     random_features,
     sampling,
+    tasks,
     weighting,
 )
 from c2jax.layers.base import LayerError, ModelLayer, get_layer_class
@@ -26,6 +27,7 @@ from c2jax.layers.instantiator import (
     generate_training_nets_forward_only,
 )
 from c2jax.layers.parameters import Buffer
+from c2jax.layers.sparse import sparse_step
 from c2jax.layers.tags import InstantiationContext, Tags
 
 __all__ = [
@@ -41,4 +43,5 @@ __all__ = [
     "generate_training_nets",
     "generate_training_nets_forward_only",
     "get_layer_class",
+    "sparse_step",
 ]

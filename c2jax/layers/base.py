@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import jax
 import numpy as np
 
 from c2jax.build import schema
@@ -14,11 +15,12 @@ from c2jax.build.initializers import Fill
 from c2jax.build.net import Net
 from c2jax.build.schema import Field, Scalar
 from c2jax.build.scopes import NameScope
-from c2jax.errors import listing, near
-from c2jax.layers.calling import Call, Calls, filled, read_record
+from c2jax.errors import brief, listing, near
+from c2jax.features.reading import read_batch
+from c2jax.layers.calling import Call, Calls, filled
 from c2jax.layers.module import NetModule
 from c2jax.layers.parameters import LayerParameter, LayerPsParam, NoOptim, Variables
-from c2jax.layers.records import is_id_list, is_request_only_scalar, subject
+from c2jax.layers.records import is_id_list, is_request_only_scalar, layout_of, subject
 from c2jax.layers.tags import EXCLUDED_BY, InstantiationContext, as_tags, current_tags
 from c2jax.proto import TensorProto
 
@@ -72,15 +74,24 @@ class ModelLayer(NetModule):
             self.require(isinstance(column._blob, BlobReference), "has no blob; use the model's own records", column)
         self.request_only = bool(columns) and all(map(is_request_only_scalar, columns))
 
-    def __call__(self, record: Any, *, rngs: Any = None) -> Any:
-        """The output for an array, a record of arrays or a dictionary of them. `rngs` is for random layers."""
+    @brief
+    def __call__(self, record: Any, *, key: jax.Array | None = None, rngs: Any = None) -> Any:
+        """The output for an array, a record of arrays or a dictionary of them. Random layers need `key` or `rngs`."""
+        call = self._call()
+        batch = read_batch(self._title, layout_of(self.input_record), record, call.reads - self.model._fixed, (), False)
+        blobs = call(batch, self.variables, rngs if key is None else key, shown=self._is_tabulated)
+        return filled(self.output_schema, blobs)
+
+    def _call(self) -> Call:
         if self._context not in self._calls:
             self._write(net := Net(self.name), self._context)
             params = [*self.model._constants, *self.params]
             self._calls[self._context] = Call.of(net, [self.input_record], params, self.output_schema.field_blobs())
-        call = self._calls[self._context]
-        inputs = read_record(self._title, self.input_record, record, call.reads - self.model._fixed, shapes=False)
-        return filled(self.output_schema, call(inputs, self.variables, rngs))
+        return self._calls[self._context]
+
+    def _before_tabulate(self) -> None:
+        if EXCLUDED_BY[self._context] not in self.tags:
+            self._call()
 
     # What a subclass writes.
 
@@ -246,7 +257,7 @@ class ModelLayer(NetModule):
 
     @property
     def _title(self) -> str:
-        return f"Layer {self.name!r} ({self.get_type()})"
+        return f"Layer {self.name!r} ({type(self).__name__})"
 
 
 def register_layer(name: str, layer: type[ModelLayer]) -> None:

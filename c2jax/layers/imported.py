@@ -1,8 +1,10 @@
 """A `Model` as a Flax module, to be fine-tuned or given a new head."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
@@ -10,7 +12,7 @@ from jax.dtypes import canonicalize_dtype
 
 from c2jax.autodiff.check import held_variables
 from c2jax.caches import MB, Cache
-from c2jax.errors import BlobError, Error, MissingBlobError, listing, near
+from c2jax.errors import BlobError, Error, MissingBlobError, brief, listing, near
 from c2jax.ir.analysis import free_variables, known_while_tracing, needed
 from c2jax.ir.graph import STREAM, Var
 from c2jax.ir.link import link
@@ -25,12 +27,19 @@ class Frozen(nnx.Variable):
     """A weight that `nnx.grad` and optimizers pass over, since it is no `nnx.Param`."""
 
 
+@dataclass(frozen=True, eq=False)
+class _Hidden:
+    """A `Model` is a pytree, whose weights Flax would take for more of the module's own."""
+
+    model: Model
+
+
 class ImportedModel(nnx.Module):
     """The part of a model that computes `outputs`, by default its own, with a copy of the weights that it needs.
 
     `weights` maps blob names to variables. Running statistics are `nnx.BatchStat`s. The others are `nnx.Param`s,
     as far as `trainable` allows: it is a bool, the names of some weights, or a test of a name. The net runs as it is
-    written, whatever `train()` and `eval()` say, and needs `rngs` only if it draws random numbers.
+    written, whatever `train()` and `eval()` say, and needs `rngs`, or a `key` in each call, if it draws random numbers.
     """
 
     def __init__(
@@ -49,8 +58,6 @@ class ImportedModel(nnx.Module):
         nodes = needed(graph.nodes, ends)
         read = {*free_variables(nodes), *ends}
         random = any(var.version == STREAM for var in read)
-        if random and rngs is None:
-            raise BlobError(f"Net {graph.name!r} draws random numbers. Pass rngs=nnx.Rngs(0).")
         held, shaping = held_variables(nodes), known_while_tracing(nodes)[1]
 
         # Integers, and whatever decides a shape, stay in the model, where tracing cannot reach them.
@@ -72,25 +79,32 @@ class ImportedModel(nnx.Module):
         self.rngs = nnx.data(rngs.fork() if rngs and random else None)
         written = {var for node in nodes for var in node.outputs}
         self._updated = tuple(name for name in names if Var(name) in held and graph.final[name] in written)
-        self._model = model
+        self._model = _Hidden(model)
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may hold the bare model."""
+        model = state["_model"]
+        super().__setstate__(state | {"_model": _Hidden(model) if isinstance(model, Model) else model})
+
+    @brief
+    def __call__(self, *inputs: Any, key: jax.Array | None = None) -> Any:
         """Takes an array for each of `self.inputs`, or a dict. Gives the one output, or else a dict of them."""
         by_name = len(inputs) == 1 and isinstance(inputs[0], Mapping)
         if not by_name and len(inputs) != len(self.inputs):
             raise BlobError(f"The module takes the inputs {listing(self.inputs)}, but was given {len(inputs)}.")
-        fed = dict(inputs[0] if by_name else zip(self.inputs, inputs, strict=True))
-        if stray := [name for name in fed if name not in self._model.inputs]:
+        model = self._model.model
+        fed = model.to_blobs(inputs[0]) if by_name else dict(zip(self.inputs, inputs, strict=True))
+        if stray := [name for name in fed if name not in model.inputs]:
             raise MissingBlobError(f"The module has no input {stray[0]!r}{near(str(stray[0]), self.inputs)}.")
-        function = _function(self._model.net.SerializeToString(), self.outputs + self._updated)
-        results = function(self._model.params | self._values() | fed, key=self.rngs() if self.rngs else None)
+        function = _function(model.net.SerializeToString(), self.outputs + self._updated)
+        results = function(model.params | self._values() | fed, key=self.rngs() if key is None and self.rngs else key)
         for name in self._updated:
             self.weights[name][...] = results[name]
         return results[self.outputs[0]] if len(self.outputs) == 1 else {name: results[name] for name in self.outputs}
 
     def to_model(self) -> Model:
         """The whole model, with the weights as they are now."""
-        return self._model.with_params(self._values())
+        return self._model.model.with_params(self._values())
 
     def _values(self) -> dict[str, Any]:
         return {name: variable[...] for name, variable in self.weights.items()}

@@ -10,6 +10,8 @@ from c2jax.build import reruns
 from c2jax.layers.parameters import Variables
 from c2jax.layers.tags import InstantiationContext
 
+_TABULATED = "_nnx_tabulate_id"  # `nnx.tabulate` sets it on each module of its own copy
+
 
 class _Definition(reruns.Part):
     """What describes a net. Flax takes it as one static value, which is compared by identity and shared by copies."""
@@ -38,7 +40,9 @@ class NetModule(nnx.Module):
         return module
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if _is_data(value) or name in vars(self) or hasattr(type(self), name):
+        if name == _TABULATED:
+            self._before_tabulate()
+        if _is_data(value) or name in vars(self) or hasattr(type(self), name) or name == _TABULATED:
             super().__setattr__(name, value)
         else:
             setattr(self._definition, name, value)
@@ -59,6 +63,13 @@ class NetModule(nnx.Module):
     def _revise(self) -> None:
         """Make `jit` trace anew, after a change to the net."""
         vars(self)["_definition"] = copy(self._definition)
+
+    def _before_tabulate(self) -> None:
+        """`nnx.tabulate` is about to put every public method under `jit`, so nets must be written now."""
+
+    @property
+    def _is_tabulated(self) -> bool:
+        return _TABULATED in vars(self)
 
     def set_view(self, deterministic: bool | None = None) -> None:
         """The hook of `nnx.view`."""

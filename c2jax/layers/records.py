@@ -7,6 +7,8 @@ import numpy as np
 
 from c2jax.build import schema
 from c2jax.build.schema import FeatureSpec, Field, Metadata, Scalar, SchemaError
+from c2jax.features.layout import Column, Layout
+from c2jax.features.unnesting import fields_of
 
 IdList = schema.List(np.int64)
 IdScoreList = schema.Map(np.int64, np.float32)
@@ -94,6 +96,24 @@ def _row_columns(field: Field) -> list[Scalar]:
     if isinstance(field, Scalar):
         return [field]
     return [column for child in field._children().values() for column in _row_columns(child)]
+
+
+def layout_of(record: Field) -> Layout:
+    owners = {id(items): lengths for lengths, items in lists_in(record)}
+    paths = {id(scalar): path for path, scalar in record._columns()}
+
+    def column(path: str, scalar: Scalar) -> Column:
+        dtype, lengths = scalar.dtype, owners.get(id(scalar))
+        name = dtype.base.name if dtype.base.kind in "biuf" else ""
+        return Column(path, str(scalar()), name, dtype.shape, None if lengths is None else paths[id(lengths)])
+
+    return Layout(tuple(column(path, scalar) for path, scalar in record._columns()))
+
+
+@fields_of.register
+def _(record: Field) -> Any:
+    """A record that holds arrays is a batch."""
+    return record._blob if isinstance(record, Scalar) else record._children()
 
 
 def subject(field: Field) -> str:

@@ -1,6 +1,8 @@
 """The half of `LayerModelHelper` that Flax sees: its layers, their variables, and calls on arrays."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,12 +15,19 @@ from c2jax.build.blobs import BlobReference
 from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
 from c2jax.build.schema import Field, Struct
-from c2jax.errors import BlobError, MissingBlobError, listing
+from c2jax.errors import BlobError, MissingBlobError, brief, listing
+from c2jax.features.layout import Layout
+from c2jax.features.reading import Batch, read_batch
 from c2jax.layers.base import ModelLayer
-from c2jax.layers.calling import Call, Calls, as_jax, columns_of, filled, read_record, values_of
+from c2jax.layers.calling import Call, Calls, filled, values_of
 from c2jax.layers.module import NetModule
 from c2jax.layers.parameters import LayerParameter, NoOptim, Variables, as_variable_value
-from c2jax.layers.tags import InstantiationContext
+from c2jax.layers.preparing import prepared
+from c2jax.layers.records import layout_of
+from c2jax.layers.serving import names_in, with_names
+from c2jax.layers.tags import EXCLUDED_BY, InstantiationContext, Tags
+from c2jax.model import Model
+from c2jax.model.prediction import Predictor
 from c2jax.values import Value, describe
 from c2jax.workspace import Workspace
 
@@ -31,7 +40,7 @@ class LayerStack(NetModule):
     trainer_extra_schema: Any
 
     def __init__(self) -> None:
-        self.named_layers = nnx.data({})  # an nnx.Dict breaks on a layer named "items"
+        self.named_layers = nnx.data(OrderedDict())  # JAX sorts a dict, and an nnx.Dict breaks on a layer named "items"
         self.metrics_schema = Struct()
         self._order: tuple[str, ...] = ()
         self._constants: list[LayerParameter] = []
@@ -45,6 +54,11 @@ class LayerStack(NetModule):
         if name not in vars(self):
             self._revise()
         super().__setattr__(name, value)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle may hold the layers in a plain dict."""
+        layers = OrderedDict((name, state["named_layers"][name]) for name in state["_definition"]._order)
+        super().__setstate__(state | {"named_layers": layers})
 
     def _append(self, layer: ModelLayer) -> None:
         layer.deterministic = self.deterministic
@@ -103,6 +117,12 @@ class LayerStack(NetModule):
         return joined(self.input_feature_schema, self.trainer_extra_schema)
 
     @property
+    def _layout(self) -> Layout:
+        if self._calls.get("layout", [None])[0] is not self._definition:
+            self._calls["layout"] = self._definition, layout_of(self._inputs)
+        return self._calls["layout"][1]
+
+    @property
     def _fixed(self) -> set[str]:
         return {str(constant.parameter) for constant in self._constants}
 
@@ -119,69 +139,138 @@ class LayerStack(NetModule):
             layer.add_operators(net, init_net, context)
         return chosen
 
-    def _run(self, batch: Any, context: str, record: Field, rngs: Any, penalize: bool = False) -> dict[str, Value]:
-        """The values of the record's blobs, and with `penalize` those of the regularizers' penalties."""
+    def _call(self, context: str, record: Field, penalize: bool = False) -> Call:
+        """For the record's blobs, and with `penalize` for the regularizers' penalties."""
         key = (context, penalize, *map(str, record.field_blobs()))
         if key not in self._calls:
             net = Net(self.name)
             records = [layer.input_record for layer in self._write(net, context)]
             wanted = [*record.field_blobs(), *(self._penalties(net, Net("scratch")) if penalize else ())]
             self._calls[key] = Call.of(net, records, self._params, wanted)
-        call = self._calls[key]
-        inputs = read_record(f"Model {self.name!r}", self._inputs, batch, call.reads)
-        return call(inputs, self.variables, rngs)
+        return self._calls[key]
 
-    def __call__(self, batch: Any, *, outputs: Field | None = None, rngs: Any = None) -> Any:
+    def _objective(self) -> Call:
+        return self._call(self._context, self.loss, penalize=True)
+
+    @property
+    def _predictions(self) -> Field:
+        absent = [each for each in self.layers if Tags.EXCLUDE_FROM_PREDICTION in each.tags]
+        lacking = {blob for each in absent for blob in each.output_schema.field_blobs()}
+        return only(self.output_schema, lambda blob: blob not in lacking)
+
+    def _usual_calls(self) -> list[Call]:
+        """All that ask for no other records than the model's own, in either mode."""
+        calls = [] if self._output_schema is None else [self._call(InstantiationContext.PREDICTION, self._predictions)]
+        for context in InstantiationContext.TRAINING, InstantiationContext.EVAL:
+            calls += [
+                self._call(context, each) for each in (self._output_schema, self.metrics_schema) if each is not None
+            ]
+            calls += [] if self._loss is None else [self._call(context, self._loss, penalize=True)]
+        return calls
+
+    def _read(self, batch: Any, needed: Collection[str], optional: Collection[str] = ()) -> Batch:
+        return read_batch(f"Model {self.name!r}", self._layout, batch, needed, optional)
+
+    def _run(self, call: Call, batch: Any, rngs: Any) -> dict[str, Value]:
+        given = self._read(batch, call.reads)
+        if self._is_tabulated:
+            jax.eval_shape(partial(self._call_each_layer, call), given.blobs)
+        return call(given, self.variables, rngs)
+
+    def _call_each_layer(self, call: Call, blobs: dict[str, Value]) -> None:
+        """`nnx.tabulate` lists the modules that are called, and a model's net does its layers' work without that."""
+        made = {var.name for node in call.graph.nodes for var in node.outputs}
+        blobs = values_of(self._constants, {}) | blobs
+        for layer in self.layers:
+            inputs, outputs = (list(map(str, each.field_blobs())) for each in (layer.input_record, layer.output_schema))
+            if not made.isdisjoint(outputs) and EXCLUDED_BY[self._context] not in layer.tags:
+                columns = {
+                    path: blobs.get(name) for path, name in zip(layer.input_record.field_names(), inputs, strict=True)
+                }
+                result = layer(columns.get("", columns), key=jax.random.key(0))
+                blobs |= zip(outputs, jax.tree.leaves(result), strict=True)
+
+    def _before_tabulate(self) -> None:
+        self._usual_calls()
+
+    @brief
+    def __call__(
+        self, batch: Any, *, outputs: Field | None = None, key: jax.Array | None = None, rngs: Any = None
+    ) -> Any:
         """`output_schema`, or any record of `outputs`, as the train net computes it, or after `eval()` the eval net.
 
-        `batch` is a record of arrays or a dictionary of them, and may lack the fields that are not needed. `rngs`
-        is an `nnx.Rngs` or a PRNG key, for layers that draw random numbers.
+        `batch` is a dictionary, a table or a record of arrays, and may lack the fields that are not needed. Layers
+        that draw random numbers need a PRNG `key`, or take one from the `nnx.Rngs` in `rngs`.
         """
         outputs = self.output_schema if outputs is None else outputs
-        return filled(outputs, self._run(batch, self._context, outputs, rngs))
+        return filled(outputs, self._run(self._call(self._context, outputs), batch, rngs if key is None else key))
 
-    def predict(self, batch: Any, *, rngs: Any = None) -> Any:
+    @brief
+    def predict(self, batch: Any, *, key: jax.Array | None = None, rngs: Any = None) -> Any:
         """What the predict net gives, in either mode."""
-        context = InstantiationContext.PREDICTION
-        lacking = {
-            blob for each in self.layers if not each.runs_in(context) for blob in each.output_schema.field_blobs()
-        }
-        outputs = only(self.output_schema, lambda blob: blob not in lacking)
-        return filled(outputs, self._run(batch, context, outputs, rngs))
+        call = self._call(InstantiationContext.PREDICTION, outputs := self._predictions)
+        return filled(outputs, self._run(call, batch, rngs if key is None else key))
 
-    def objective(self, batch: Any, *, rngs: Any = None) -> jax.Array:
+    @brief
+    def objective(self, batch: Any, *, key: jax.Array | None = None, rngs: Any = None) -> jax.Array:
         """The number that the train net minimizes: all the losses, and the regularizers' penalties."""
-        blobs = self._run(batch, self._context, self.loss, rngs, penalize=True)
-        return sum((jnp.sum(value) for value in blobs.values()), jnp.zeros((), np.float32))
+        return total(self._run(self._objective(), batch, rngs if key is None else key))
 
-    def prepare(self, batch: Any) -> Any:
-        """The batch as nested dictionaries of JAX arrays, which keep their 64 bits on the way into `jit`."""
-        return as_jax(self._inputs, batch)
+    @brief
+    def prepare(self, batch: Any, *, pad: bool = True) -> Any:
+        """The batch for `jit`: nested dictionaries of JAX arrays, which keep their 64 bits.
 
+        Lists are padded to a few sizes, unless that would show in the model's outputs, losses or metrics.
+        """
+        layout = self._layout
+        if self._calls.get("padding", [None])[0] is not self._definition:
+            exact = {name for call in self._usual_calls() for name in call.unpaddable(layout.ragged)}
+            self._calls["padding"] = self._definition, exact, {}
+        _, exact, buckets = self._calls["padding"]
+        blobs = self._read(batch, (), [column.blob for column in layout]).blobs
+        return prepared(layout, blobs, exact if pad else layout.ragged, buckets)
+
+    @brief
     def to_blobs(self, batch: Any) -> dict[str, Value]:
         """The batch by the names of the nets' inputs, checked against the schemas. Labels and such may be absent."""
-        given = dict(columns_of(batch))
-        extra = [scalar() for path, scalar in self.trainer_extra_schema._columns() if path in given]
-        return read_record(
-            f"Model {self.name!r}", self._inputs, batch, {*self.input_feature_schema.field_blobs(), *extra}
-        )
+        features, extra = (each.field_blobs() for each in (self.input_feature_schema, self.trainer_extra_schema))
+        if (given := self._read(batch, features, extra)).padded:
+            raise BlobError("Nets take no padded batch inside jit. Pass pad=False to `prepare`.")
+        return given.blobs
+
+    @brief
+    def to_model(self) -> Model:
+        """The predict net with the variables as they are now. Its outputs have the names of `output_schema`."""
+        return self._predictor().to_model(self.to_workspace())
+
+    def _predictor(self) -> Predictor:
+        self._write(net := Net(self.name), InstantiationContext.PREDICTION)
+        named = with_names(net.Proto(), outputs := names_in(self._predictions))
+        named.name = self.name
+        self._layout.store_in(named)
+        return Predictor.of(named, inputs=[column.blob for column in self._layout], outputs=outputs)
 
     def to_workspace(self) -> Workspace:
         """The values of the variables and constants, for the nets to run on."""
         return Workspace(values_of([param for param in self._params if param.initializer], self.variables))
 
     def load_workspace(self, workspace: Mapping[str, Any]) -> None:
-        """Sets every variable to its blob's value."""
+        """Sets every variable to a copy of its blob."""
         variables = self.variables
         if missing := [name for name in variables if name not in workspace and name not in self._variables]:
             raise MissingBlobError(f"The workspace lacks {listing(missing)}. Run the model's init net on it first.")
-        values = {name: as_variable_value(name, workspace[name]) for name in variables if name in workspace}
+        copies = Workspace({name: workspace[name] for name in variables if name in workspace})
+        values = {name: as_variable_value(name, value) for name, value in copies.items()}
         for name, value in values.items():
             old = variables[name].get_value()
             if isinstance(variables[name], nnx.Param) and value.shape != old.shape:
                 raise BlobError(f"Parameter {name!r} is {describe(old)}, but the workspace holds {describe(value)}.")
         for name, value in values.items():
             variables[name].set_value(value)
+
+
+def total(losses: Mapping[str, Value]) -> jax.Array:
+    return sum((jnp.sum(value) for value in losses.values()), jnp.zeros((), np.float32))
 
 
 def joined(first: Field, second: Field) -> Any:

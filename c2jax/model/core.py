@@ -209,7 +209,8 @@ class Model(WithWeights):
         replaced = {
             name: x for name, x in batch.others.items() if name in self._params
         }  # the rest, as labels, is spare
-        return _Request(batch.blobs | replaced, wanted, batch.padded, by_name or outputs is not None)
+        fed = {name: x for name, x in batch.blobs.items() if name in names or name in batch.padded.values()}
+        return _Request(fed | replaced, wanted, batch.padded, by_name or outputs is not None)
 
     def _call(self, request: _Request, key: jax.Array | None, mode: Mode | None) -> Any:
         names, arrays = request.outputs, list(request.given.values())

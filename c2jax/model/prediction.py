@@ -1,18 +1,54 @@
 """The predict net within a net for training or testing: no labels, no backward pass, and no Dropout."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any, Self
 
-from c2jax.errors import MissingBlobError, listing
+from c2jax.errors import MissingBlobError, listing, near
 from c2jax.ir.analysis import needed, reached
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.netdefs import all_operators, as_names, free_blobs, is_backward, outline, with_ops
+from c2jax.model.core import Model
 from c2jax.proto import NetDef, OperatorDef
 
 _READER = re.compile(r".*Input|(Safe)?DequeueBlobs|Read(Next|Random)Batch")
 _JUDGE = re.compile(r".*(Loss|CrossEntropy|Distance|Criterion|Accuracy).*")
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """All that it takes to make a `Model`, but for the workspace that holds the weights."""
+
+    net: bytes
+    inputs: frozenset[str]  # these are no weights, even if a run has left them in the workspace
+    trained: frozenset[str]
+    outputs: tuple[str, ...] | None
+
+    @classmethod
+    def of(
+        cls, net: NetDef, inputs: Iterable[str], trained: Iterable[str] = (), outputs: Iterable[str] | None = None
+    ) -> Self:
+        return cls(
+            net.SerializeToString(), frozenset(inputs), frozenset(trained), None if outputs is None else tuple(outputs)
+        )
+
+    def to_model(
+        self, workspace: Mapping[str, Any], outputs: Iterable[str] | None = None, inputs: Iterable[str] = ()
+    ) -> Model:
+        whole, named = NetDef.FromString(self.net), as_names(inputs)
+        net = predict_net(whole, self.trained, self.outputs if outputs is None else outputs, named)
+        free, read = free_blobs(net), {name for op in whole.op if _READER.fullmatch(op.type) for name in op.output}
+        if stray := [name for name in named if name not in free]:
+            raise MissingBlobError(f"The outputs of net {net.name!r} do not need {stray[0]!r}{near(stray[0], free)}.")
+        names = [n for n in net.external_input if n not in {*self.inputs, *named, *read}]
+        if missing := [name for name in names if name in self.trained and name not in workspace]:
+            raise MissingBlobError(f"The workspace lacks the parameters {listing(missing)} of net {net.name!r}.")
+        params = {name: workspace[name] for name in names if name in workspace}
+        fed = [name for name in dict.fromkeys([*named, *net.external_input]) if name not in params]
+        return Model(net, params, inputs=fed, allow={op.type for op in all_operators(net)})  # they are the user's own
 
 
 def predict_net(
@@ -23,7 +59,6 @@ def predict_net(
     `params` are the trained blobs. What a reader writes is an input, as is any blob in `inputs`.
     """
     forward = with_ops(net, takewhile(lambda op: not is_backward(op), net.op))
-    forward.arg.extend(net.arg)
     cut = set(as_names(inputs)).difference(free_blobs(forward))
     ops = []
     for op in forward.op:
@@ -40,7 +75,7 @@ def predict_net(
     kept = needed(unlabelled.nodes, [unlabelled.var(name) for name in names])
     result = with_ops(net, [node.arguments["op"] for node in kept], names)
     result.arg.extend(net.arg)
-    result.external_input.extend(free_blobs(result))
+    result.external_input.extend(dict.fromkeys([*free_blobs(result), *(var.name for var in ends if not var.version)]))
     for op in all_operators(result):
         _to_test_mode(op)
     return result

@@ -33,6 +33,9 @@ class Buckets:
         self.first = self.first or sizes
         if sizes == self.first and not _look_ragged(sizes):
             return None
+        return self.capacities_for(sizes)
+
+    def capacities_for(self, sizes: tuple[int, ...]) -> tuple[int, ...]:
         headroom = 1.25 * 1.5 ** len(self.capacities)  # each miss widens the margins, which bounds the misses
         most = 4 * headroom * (sum(sizes) + _LEAST_CAPACITY * len(sizes))
         near = [known for known in self.capacities if sum(known) <= most]

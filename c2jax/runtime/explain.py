@@ -39,7 +39,7 @@ def explain_net(net: NetDef, state: State, keep: Collection[str] | None, donate:
     for step in steps:
         if isinstance(step, Span):
             program, given = prepare_span(
-                step, state, Wishes(keep if len(steps) == 1 else None, donate and step is steps[-1])
+                step, state, Wishes(keep if len(steps) == 1 else None, donate and step is steps[-1], rounds=True)
             )
             part, results = explain(program, given)
             plan = replace(

@@ -122,6 +122,7 @@ def evaluate(graph: Graph, blobs: Mapping[str, Any], drawn: dict[int, Value]) ->
     given = gather(graph.inputs, State(fed, drawn, {}))
     # JAX's 32-bit mode may have narrowed the very blobs that float64 weights are to meet.
     target = rounding(graph, given) if jax.config.jax_enable_x64 else TARGET.get()._replace(rounds_float64=True)
+    given |= {var: _as_blob(var.name, blobs) for var in graph.outputs if not var.version}
     return prepare(graph, given, target=target)(given)
 
 

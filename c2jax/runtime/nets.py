@@ -52,14 +52,13 @@ def run_steps(steps: Sequence[Step], state: State, wishes: Wishes) -> State:
     owned, shared = wishes.owned, wishes.shared
     # An earlier step must not donate, or a failed Save would take the weights with it.
     last = wishes if len(steps) == 1 else wishes._replace(keep=None, is_lazy=False)
+    earlier = Wishes(shared=shared, rounds=wishes.rounds)
     for step in steps:
         now = state._replace(blobs=cast(Any, ChainMap(written, state.blobs))) if written else state
         if owned and not (isinstance(step, Span) and step.graph):
             now = tape.refreshed(now)
         if isinstance(step, Span):
-            after = _run_span(
-                step, now, last if step is steps[-1] else Wishes(shared=shared, rounds=wishes.rounds), owned, written
-            )
+            after = _run_span(step, now, last if step is steps[-1] else earlier, owned, written)
         else:
             after = _run_alone(step, now, wishes, written)
         written |= after.blobs

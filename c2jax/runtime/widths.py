@@ -17,6 +17,7 @@ from c2jax.ir.analysis import walk
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.interpret import Call, call, interpret
 from c2jax.ops.checks import narrowed
+from c2jax.runtime.symbolic import has_symbolic_shape, interpret_with_sizes
 from c2jax.values import Value, is_float, is_traced, is_wide, release
 
 _NAME_THEIR_DTYPE = {"Shape", "Size", "Cast"}
@@ -31,7 +32,8 @@ _NARROW_ONLY = {"ArgMax", "ArgMin", "ATen::argmax", "ATen::argmin", "ATen::max",
 
 
 def interpret_in_trace(graph: Graph, given: Mapping[Var, Value]) -> dict[Var, Value]:
-    env = interpret(graph.nodes, given, call if jax.config.jax_enable_x64 else _by_width(graph.nodes, given))
+    run = interpret_with_sizes if has_symbolic_shape(list(given.values())) else interpret
+    env = run(graph.nodes, given, call if jax.config.jax_enable_x64 else _by_width(graph.nodes, given))
     return {var: _as_wide_as(given.get(Var(var.name)), env[var]) for var in graph.outputs}
 
 

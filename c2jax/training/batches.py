@@ -69,7 +69,12 @@ class Rows:
 
     def _ends(self, values: str, lengths: str) -> np.ndarray:
         x, counts = self.arrays[values], self.arrays[lengths]
-        if counts.ndim != 1 or counts.dtype.kind not in "iu" or counts.min() < 0 or x.shape[:1] != (counts.sum(),):
+        if (
+            counts.ndim != 1
+            or counts.dtype.kind not in "iu"
+            or counts.min(initial=0) < 0
+            or x.shape[:1] != (counts.sum(),)
+        ):
             raise BlobError(
                 f"{lengths!r} must be a vector of counts that add up to the rows of {values!r} {describe(x)}."
             )
@@ -95,5 +100,6 @@ class Rows:
         """Where these examples lie in one array."""
         if name not in self.ragged:
             return rows
+        rows = self._within(self.ragged[name], rows)  # the lengths may themselves be the items of a list
         counts = self.arrays[self.ragged[name]][rows].astype(np.int64)
         return np.arange(counts.sum()) + np.repeat(self.ends[name][rows] - np.cumsum(counts), counts)

@@ -6,11 +6,12 @@ from functools import cached_property
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 
 from c2jax.backends.sharded import hosts
 from c2jax.backends.sharded.meshes import Spreader
 from c2jax.backends.sharded.placement import Placer
-from c2jax.errors import BlobError
+from c2jax.errors import BlobError, Error, MissingBlobError
 from c2jax.ir.graph import Var
 from c2jax.ir.netdefs import net_of
 from c2jax.kernels.target import Target
@@ -19,7 +20,8 @@ from c2jax.ops.pullback import PULLBACK
 from c2jax.proto import NetDef
 from c2jax.runtime.run import run
 from c2jax.runtime.spans import link_once
-from c2jax.training.batches import Batch
+from c2jax.training.batches import Batch, Epoch
+from c2jax.training.metrics import Metric
 from c2jax.values import Value, describe, is_at_hand, on_host, outermost
 from c2jax.workspace import Workspace, read, unwrap, with_blobs
 
@@ -27,11 +29,16 @@ from c2jax.workspace import Workspace, read, unwrap, with_blobs
 class Step:
     """A net, and the blobs to measure after each run of it. The first is the loss."""
 
-    def __init__(self, net: NetDef, measured: Sequence[str], target: Target) -> None:
-        self.net, self.measured, self.target = net_of(net), measured, target
+    def __init__(self, net: NetDef, measured: Sequence[str], target: Target, metrics: Sequence[Metric] = ()) -> None:
+        self.net, self.measured, self.target, self.metrics = net_of(net), measured, target, metrics
+        self.collected = list(dict.fromkeys(name for metric in metrics for name in metric.blobs))
         self.graph = link_once(self.net)
         self.way: Way | None = None
         for name in measured:
+            if name.lower() == "auc" and name not in self.graph.final:
+                raise MissingBlobError(
+                    f"The net has no blob {name!r}. Pass c2jax.training.AUC(scores, labels) instead."
+                )
             self.graph.var(name)  # raises if the net has no such blob
         self.updated = [var.name for var in self.graph.inputs if self.graph.final.get(var.name, var).version > 0]
         """What the net both reads and writes: parameters, statistics and the optimizer's state."""
@@ -80,7 +87,21 @@ class Step:
         after = self._run(state | dict(batch), self.target_for(batch), donate=True)
         return after.without(*batch), self._measures(after)
 
-    def evaluate(self, state: Workspace, batch: Batch) -> dict[str, float]:
+    def evaluate(self, state: Workspace, epoch: Epoch) -> dict[str, float]:
+        """The mean of each measure over the batches, and the metrics of all of them together."""
+        means, weights, parts = [], [], []
+        for batch, weight in epoch.batches:
+            after = self._forward(state, batch)
+            means.append(self._measures(after))
+            weights.append(weight)
+            parts.append({name: _whole(after, name) for name in self.collected})
+        if not means:
+            raise Error("eval_data has no batch. A function must give them anew at each call.")
+        found = {name: float(np.average([each[name] for each in means], weights=weights)) for name in self.measured}
+        joined = {name: np.concatenate([np.atleast_1d(each[name]) for each in parts]) for name in self.collected}
+        return found | {each.name: float(each.function(*map(joined.get, each.blobs))) for each in self.metrics}
+
+    def _forward(self, state: Workspace, batch: Batch) -> Workspace:
         """A batch that does not divide is run whole on every device."""
         fed, target = state | dict(batch), self.target_for(batch)
         if mesh := target.mesh:
@@ -89,10 +110,10 @@ class Step:
             if sizes.min() != sizes.max() or sizes.max() % len(mesh.local_devices):
                 whole = hosts.assemble(mesh, parts, parts.keys(), set()) if mesh.is_multi_process else parts
                 fed, target = with_blobs(fed, {var.name: x for var, x in whole.items()}), self.target
-        return self._measures(self._run(fed, target, donate=False))
+        return self._run(fed, target, donate=False)
 
     def _run(self, fed: Workspace, target: Target, donate: bool) -> Workspace:
-        keep, split = [*self.measured, *self.updated], tuple(target.split)
+        keep, split = [*self.measured, *self.updated, *self.collected], tuple(target.split)
         place = {"device": target.device, "mesh": target.mesh, "split": split}
         with choosing(self.way):
             return run(self.net, fed, keep=keep, donate=donate, precision=target.precision, **place)
@@ -108,6 +129,12 @@ class Step:
 def _copy(arrays: dict[str, Value]) -> dict[str, Value]:
     """`device_put` cannot copy an array of which other processes hold a part."""
     return jax.tree.map(jnp.copy, arrays)
+
+
+def _whole(workspace: Workspace, name: str) -> np.ndarray:
+    value = read(unwrap(workspace).blobs, name)
+    with outermost():
+        return np.asarray(value if is_at_hand(value) else multihost_utils.process_allgather(value, tiled=True))
 
 
 def _mean(name: str, value: Value) -> float:

@@ -43,3 +43,21 @@ def trained(model, batch):
 
 def assert_close(got, want):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5), got, want)
+
+
+def clicks(rows_in_table=100):
+    """Hashed tags, a dense feature and a label."""
+    model, inputs = model_of(struct(label=rows()), tags=schema.List(np.int64), dense=rows(2))
+    bag = model.SparseLookup(model.SparseFeatureHash(inputs.tags, modulo=rows_in_table), 3, "Sum")
+    logit = model.FC(model.Concat(struct(bag=bag, dense=inputs.dense)), 1)
+    model.output_schema = struct(click=model.Sigmoid(logit))
+    model.add_loss(model.BatchLRLoss(struct(logit=logit, label=model.trainer_extra_schema.label)))
+    return model
+
+
+def click_rows(count, seed=0):
+    """Lists of lists. A row is clicked if it has the first of eight wide ids."""
+    rng = np.random.default_rng(seed)
+    tags = [(2**40 + rng.integers(8, size=rng.integers(5))).tolist() for _ in range(count)]
+    dense = rng.normal(size=(count, 2)).astype(np.float32)
+    return {"tags": tags, "dense": dense, "label": np.float32([2**40 in row for row in tags])}

@@ -53,7 +53,7 @@ def test_the_seed_decides_the_first_values():
 def test_modes_choose_the_train_net_or_the_eval_net():
     model, inputs = model_of(x=rows(2))
     model.output_schema = model.Dropout(inputs.x)
-    with pytest.raises(ModelError, match=r"Dropout.* Pass rngs="):
+    with pytest.raises(ModelError, match=r"Dropout.* as `key`, or rngs="):
         model(X)
     rngs = nnx.Rngs(0)
     assert not np.array_equal(model(X, rngs=rngs), model(X, rngs=rngs))

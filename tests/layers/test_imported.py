@@ -70,7 +70,7 @@ def test_a_net_in_training_mode_updates_its_statistics_and_draws_anew():
 @pytest.mark.parametrize(
     ("use", "message"),
     [
-        (lambda: ImportedModel(classifier(False)), "Pass rngs"),
+        (lambda: ImportedModel(classifier(False))(X), "PRNG key"),
         (lambda: ImportedModel(classifier(), ["feature"]), "did you mean 'features'"),
         (lambda: ImportedModel(classifier())(X, X), "takes the inputs 'x'"),
         (lambda: ImportedModel(classifier())({"X": X}), "did you mean 'x'"),
