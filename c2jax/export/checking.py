@@ -7,7 +7,7 @@ import numpy as np
 
 from c2jax.errors import Error, OperatorError, listing
 from c2jax.export.distance import TOLERANCE, agree, distance
-from c2jax.export.subgraphs import Subgraph, as_array, doubled
+from c2jax.export.subgraphs import Subgraph, as_array
 from c2jax.ir.graph import Node, Var
 from c2jax.values import Value, describe
 
@@ -51,32 +51,63 @@ def batched_inputs(subgraph: Subgraph, fed: Arrays) -> list[str]:
     return [name for name, x in fed.items() if x.ndim and name not in subgraph.params and varies(name)]
 
 
+@dataclass(frozen=True)
+class Checker:
+    """Compares what an export gives, when `run`, with the model's answers."""
+
+    subgraph: Subgraph
+    fed: Arrays  # the examples
+    run: Callable[[Arrays], Arrays]
+    tolerance: float | None = None
+
+    @property
+    def allowed(self) -> float:
+        return _usual_tolerance(self.subgraph, self.fed) if self.tolerance is None else self.tolerance
+
+    def compare(self, inputs: Arrays, wanted: Mapping[str, Value]) -> Check:
+        random = self.subgraph.random
+
+        def deterministic(blobs: Mapping[str, Value]) -> dict[str, Value]:
+            return {name: np.zeros_like(as_array(x)) if name in random else x for name, x in blobs.items()}
+
+        check = check_arrays(deterministic(wanted), deterministic(self.run(inputs)), self.allowed)
+        note = f"Of the random blobs {listing(sorted(random))}, only the shapes were compared."
+        return check.noting(note) if random else check
+
+    def on_examples(self) -> Check:
+        return self.compare(self.fed, self.subgraph.answers(self.fed))
+
+    def on_larger_batch(self, batch: Mapping[str, int], check: Check) -> Check:
+        """`check`, extended to a batch of twice the size along these axes."""
+        if not batch:
+            return check
+        try:
+            wanted = self.subgraph.answers(more := doubled(self.fed, batch))
+        except OperatorError:
+            return check.noting("No other batch size was tried, since the net itself refuses one of twice the size.")
+        try:
+            return worst(check, self.compare(more, wanted)).noting("That includes a batch of twice the size.")
+        except Error as error:
+            raise OtherBatchError(f"With a batch of twice the size: {error}") from None
+
+
 def check_answers(
     subgraph: Subgraph, fed: Arrays, run: Callable[[Arrays], Arrays], batched: Sequence[str], tolerance: float | None
 ) -> Check:
     """Compare `run` with the model's answers on the examples and, if some are `batched`, on a batch twice the size."""
-    tolerance = _usual_tolerance(subgraph, fed) if tolerance is None else tolerance
-    random = subgraph.random
-    notes = [f"Of the random blobs {listing(sorted(random))}, only the shapes were compared."] if random else []
+    checker = Checker(subgraph, fed, run, tolerance)
+    return checker.on_larger_batch(dict.fromkeys(batched, 0), checker.on_examples())
 
-    def trial(inputs: Arrays, wanted: Mapping[str, Value]) -> Check:
-        def deterministic(blobs: Mapping[str, Value]) -> dict[str, Value]:
-            return {name: np.zeros_like(as_array(x)) if name in random else x for name, x in blobs.items()}
 
-        return check_arrays(deterministic(wanted), deterministic(run(inputs)), tolerance)
+def doubled(fed: Arrays, batch: Mapping[str, int]) -> dict[str, np.ndarray]:
+    """The same examples twice over, along these axes, which also keeps ids in step with their lengths."""
+    return {name: np.concatenate([x, x], batch[name]) if name in batch else x for name, x in fed.items()}
 
-    check = trial(fed, subgraph.answers(fed)).noting(*notes)
-    if not batched:
-        return check
-    try:
-        wanted = subgraph.answers(more := doubled(fed, batched))
-    except OperatorError:
-        return check.noting("No other batch size was tried, since the net itself refuses one of twice the size.")
-    try:
-        second = trial(more, wanted).noting(*notes)
-    except Error as error:
-        raise OtherBatchError(str(error)) from None
-    return max(check, second, key=lambda each: each.difference).noting("That includes a batch of twice the size.")
+
+def worst(*checks: Check) -> Check:
+    """The largest difference, with the notes of all."""
+    notes = dict.fromkeys(note for check in checks for note in check.notes)
+    return replace(max(checks, key=lambda check: check.difference), notes=tuple(notes))
 
 
 def check_arrays(wanted: Mapping[str, Value], got: Mapping[str, Value], tolerance: float) -> Check:

@@ -1,7 +1,7 @@
 """The part of a model that some blobs need, with a name for every value in it."""
 
 import shlex
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import Any, Self
 
@@ -175,8 +175,3 @@ def is_random(node: Node) -> bool:
 def as_array(value: Value) -> np.ndarray:
     """A blob as NumPy. A quantized tensor gives its integers."""
     return np.asarray(value.data if isinstance(value, Int8Tensor) else value)
-
-
-def doubled(fed: Mapping[str, np.ndarray], batched: Sequence[str]) -> dict[str, np.ndarray]:
-    """The same examples twice over, which also keeps ids in step with their lengths."""
-    return {name: np.concatenate([x, x]) if name in batched else x for name, x in fed.items()}

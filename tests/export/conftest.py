@@ -1,7 +1,9 @@
 import numpy as np
+import onnxruntime
 import pytest
 
 import c2jax
+from c2jax.export.onnx import files
 from tests.cli.conftest import cli, save  # noqa: F401
 from tests.nets import net, normal, op
 
@@ -37,6 +39,27 @@ def classifier(**padding):
 @pytest.fixture(scope="session")
 def model():
     return c2jax.Model(classifier(), PARAMS)
+
+
+@pytest.fixture
+def round_trip(tmp_path):
+    """Export on the first inputs, and compare with c2jax on all. The result is the export's own check."""
+
+    def export(model, example, *others, **options):
+        check = c2jax.export_onnx(model, path := tmp_path / "m.onnx", example, **options)
+        run = files.runner(path, "the export")
+        for inputs in example, *others:
+            wanted = model(inputs, outputs=list(model.outputs))
+            for (name, want), y in zip(wanted.items(), run(inputs).values(), strict=True):
+                np.testing.assert_allclose(y, want, 1e-4, 1e-5, err_msg=name, strict=True)
+        return str(check)
+
+    return export
+
+
+def declared_inputs(folder):
+    """The shapes in the file that `round_trip` wrote."""
+    return {x.name: x.shape for x in onnxruntime.InferenceSession(folder / "m.onnx").get_inputs()}
 
 
 @pytest.fixture

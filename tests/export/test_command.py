@@ -2,6 +2,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import onnxruntime
 import pytest
 import safetensors.numpy
 
@@ -103,3 +104,11 @@ def test_a_failed_export_writes_nothing(cli, folder, line, status, message):
     result = cli(f"export model {line}")
     assert result.status == status and message in result.err
     assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
+
+
+def test_dynamic_axes(cli, folder):
+    status, out, _ = cli("export model -i x.npy -b pool --dynamic-axes 2:height --dynamic-axes data=3")
+    assert status == 0 and "[1, 3, 9, 11]" in out
+    assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].shape == ["batch", 3, "height", "data_axis3"]
+    assert cli("export model -i x.npy --dynamic-axes data=height").status == 2
+    assert cli("export model -i x.npy --dynamic-axes data=2 --to npz").status == 2

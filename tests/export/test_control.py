@@ -1,11 +1,9 @@
 """Operators with subnets. Each export is run on inputs that take another path than its example."""
 
 import numpy as np
-import onnx
 import pytest
 
 import c2jax
-from c2jax.export.onnx import files
 from tests.nets import nested, net, normal, op
 
 X = np.float32([[1, -2], [3, 4], [-5, 6]])
@@ -13,18 +11,9 @@ PARAMS = {"w": normal(3, 2), "b": normal(3), "zero": np.float32(0), "one": np.in
 
 
 @pytest.fixture
-def exported(tmp_path):
-    """Export on one example, and compare with c2jax on each."""
-
+def exported(round_trip):
     def export(ops, outputs, example, *others):
-        model = c2jax.Model(net(*ops, outputs=outputs), PARAMS, inputs=list(example))
-        c2jax.export_onnx(model, path := tmp_path / "m.onnx", example)
-        run = files.runner(path, "the export")
-        for inputs in example, *others:
-            got, wanted = run(inputs), model(inputs, outputs=outputs.split())
-            for y, want in zip(got.values(), wanted.values(), strict=True):
-                np.testing.assert_allclose(y, want, atol=1e-5, strict=True)
-        return onnx.load(path).graph
+        round_trip(c2jax.Model(net(*ops, outputs=outputs), PARAMS, inputs=list(example)), example, *others)
 
     return export
 
@@ -45,8 +34,7 @@ def head(**otherwise):
 @pytest.mark.parametrize("x", [X, -np.abs(X)], ids=["some rows", "no rows"])
 def test_both_branches_are_right_whichever_the_example_takes(exported, x):
     ops = head(else_net=[op("ConstantFill", "", "y", shape=[0, 3])])
-    graph = exported([*ops, op("ReduceFrontSum", "y", "z")], "y z", {"x": x}, {"x": X[1:]}, {"x": -np.abs(X)})
-    assert "If" in {node.op_type for node in graph.node}
+    exported([*ops, op("ReduceFrontSum", "y", "z")], "y z", {"x": x}, {"x": X[1:]}, {"x": -np.abs(X)})
 
 
 def test_without_an_else_net_a_blob_keeps_its_value(exported):

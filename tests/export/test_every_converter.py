@@ -4,6 +4,7 @@ Rows share nets, because it is XLA's compiling that takes the time.
 """
 
 from collections import ChainMap
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -14,11 +15,24 @@ import pytest
 
 import c2jax
 from c2jax.backends import xla
-from c2jax.export.checking import batched_inputs
-from c2jax.export.onnx import elementwise, files, images, int8, layers, reductions, segments, shapes
+from c2jax.export.axes import Axes
+from c2jax.export.checking import batched_inputs, doubled
+from c2jax.export.onnx import (
+    elementwise,
+    files,
+    images,
+    int8,
+    layers,
+    reductions,
+    segments,
+    sequences,
+    shapes,
+    translation,
+)
+from c2jax.export.onnx.builder import Builder, call
 from c2jax.export.onnx.converters import CONVERTERS, converter_for
 from c2jax.export.onnx.translation import translate
-from c2jax.export.subgraphs import Subgraph, as_array, doubled
+from c2jax.export.subgraphs import Subgraph, as_array
 from c2jax.ir.shapes import infer_shapes
 from c2jax.ir.table import OPERATORS
 from c2jax.values import Int8Tensor, is_strings
@@ -26,7 +40,7 @@ from tests.nets import net, op
 from tests.ops.cases import all_cases, case, floats, ints
 
 # The other families, such as detection, need inputs that mean something, and have files of their own.
-FAMILIES = elementwise, images, int8, layers, reductions, segments, shapes
+FAMILIES = elementwise, images, int8, layers, reductions, segments, sequences, shapes
 OWN = {name: convert for family in FAMILIES for name, convert in family.CONVERTERS.items()}
 IMAGE, VECTOR = floats(1, 2, 6, 7), floats(2)
 MORE = [
@@ -84,7 +98,7 @@ def as_row(index, row):
 
 def doubles(row):
     """Whether c2jax takes twice the batch. The values of inputs stay unknown, so that nothing is compiled."""
-    more = doubled(row.fed, batched_inputs(row.cut(), row.fed))
+    more = doubled(row.fed, dict.fromkeys(batched_inputs(row.cut(), row.fed), 0))
     known = {n: x if x.dtype == object else jax.ShapeDtypeStruct(x.shape, x.dtype) for n, x in more.items()}
     *_, last = infer_shapes(net(*row.ops), row.params | known)
     return last.outputs[0] is not None
@@ -126,9 +140,10 @@ def test_onnx_runtime_agrees_with_c2jax(groups, batched, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:  # `translate` runs the examples to check them, which would compile all twice
         patch.setattr(cut, "answers", lambda fed: None)
         graph = translate(cut, fed)
-    files.write(graph, batched_inputs(cut, fed), tmp_path / "all.onnx")
+    batch = dict.fromkeys(batched_inputs(cut, fed), 0)
+    files.write(graph, Axes(batch, {}).labels, tmp_path / "all.onnx")
     assert {node.domain for node in onnx.load(tmp_path / "all.onnx").graph.node} == {""}
-    fed = doubled(fed, batched_inputs(cut, fed)) if batched else fed
+    fed = doubled(fed, batch) if batched else fed
     got, random = files.runner(tmp_path / "all.onnx", "the rows")(fed), cut.random
     for name, want in cut.answers(fed).items():
         quantized, want = isinstance(want, Int8Tensor), as_array(want)
@@ -144,6 +159,31 @@ def test_onnx_runtime_agrees_with_c2jax(groups, batched, tmp_path, monkeypatch):
             np.testing.assert_array_equal(got[name], want, err_msg=name)
 
 
+def test_no_converter_keeps_a_size_of_its_example():
+    """At three times the length along every axis of every input, each writes the same nodes and constants."""
+
+    def written(convert, inputs, arguments):
+        g = Builder(set())
+        call(convert, g, [replace(x, builder=g) for x in inputs], arguments)
+        return repr([g.steps, g.constants])
+
+    def tripled(x):
+        return x if x.value is not None else replace(x, shape=tuple(3 * n for n in x.shape))
+
+    def spy(convert, g, inputs, arguments):
+        larger = arguments | {"outputs": list(map(tripled, arguments["outputs"]))}
+        if written(convert, inputs, arguments) != written(convert, list(map(tripled, inputs)), larger):
+            frozen.append(g.stem)
+        return call(convert, g, inputs, arguments)
+
+    frozen = []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(translation, "call", spy)
+        for row in (as_row(*each) for each in enumerate(CASES)):
+            translate(row.cut(), row.fed, made_up=True)
+    assert not frozen
+
+
 def test_random_operators_keep_their_distributions(tmp_path):
     fills = [
         (op("UniformFill", "x", "uniform", min=1.0, max=4.0), 2.5, 3 / 12**0.5),
@@ -155,7 +195,7 @@ def test_random_operators_keep_their_distributions(tmp_path):
     ]
     model, x = c2jax.Model(net(*(fill for fill, _, _ in fills)), {}), {"x": np.ones((100, 400), np.float32)}
     cut = Subgraph(model)
-    files.write(translate(cut, x), ["x"], tmp_path / "random.onnx")
+    files.write(translate(cut, x), {}, tmp_path / "random.onnx")
     results = onnxruntime.InferenceSession(tmp_path / "random.onnx").run(None, x)
     for y, (_, mean, deviation) in zip(results, fills, strict=True):
         np.testing.assert_allclose([y.mean(), y.std()], [mean, deviation], rtol=0, atol=0.05 * deviation)

@@ -88,11 +88,13 @@ def test_a_net_that_fixes_its_batch_says_so(tmp_path):
     assert "the net itself refuses" in str(check)
 
 
-def test_a_batch_that_becomes_an_images_height_is_fixed(tmp_path):
-    model = small(op("Reshape", "x", "y old", shape=[1, 1, -1, 20]), op("UpsampleBilinear", "y", "z", width_scale=2.0))
-    check = c2jax.export_onnx(model, path := tmp_path / "m.onnx", X)
+def test_a_batch_at_which_the_export_is_wrong_is_fixed_unless_it_was_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setitem(converters.CONVERTERS, "Copy", lambda g, x: g("Slice", x, [0], [1]))
+    check = c2jax.export_onnx(model := small(op("Copy", "x", "y")), path := tmp_path / "m.onnx", X)
     assert "The batch size is fixed" in str(check)
     assert onnxruntime.InferenceSession(path).get_inputs()[0].shape == [1, 400]
+    with pytest.raises(c2jax.Error, match="With a batch of twice the size: The export gives"):
+        c2jax.export_onnx(model, path, X, dynamic_axes={"x": {0: "rows"}})
 
 
 def test_weights_that_exceed_a_protocol_buffer_go_beside_the_file(tmp_path, monkeypatch):

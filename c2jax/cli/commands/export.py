@@ -13,7 +13,7 @@ from c2jax.cli.feeds import Feeder
 from c2jax.cli.outputs import default_output, require_spare
 from c2jax.cli.summary import summarize
 from c2jax.cli.terminal import progress, say
-from c2jax.errors import FormatError, MissingBlobError
+from c2jax.errors import FormatError, MissingBlobError, listing
 from c2jax.export.caffe2 import export_caffe2, net_files
 from c2jax.export.checking import Check
 from c2jax.export.onnx import export_onnx
@@ -50,6 +50,14 @@ def command(
     inputs: options.Inputs = None,
     shapes: options.Shapes = None,
     blobs: options.Blobs = None,
+    dynamic: Annotated[
+        list[str] | None,
+        Option(
+            "--dynamic-axes",
+            metavar="[NAME=]AXES",
+            help="For ONNX, axes that may vary beside the batch, as in data=2,3 or data=2:height,3:width. Repeatable.",
+        ),
+    ] = None,
     tolerance: options.Tolerance = None,
     size: options.Size = None,
     mean: options.Mean = "0",
@@ -64,6 +72,8 @@ def command(
     """
     pixels = options.parse_size(size), options.parse_preprocessing(mean, scale, std, bgr)
     to = to or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.onnx)
+    if (stated := list(map(_parse_axes, dynamic or ()))) and to != Format.onnx:
+        raise BadParameter(f"It is for --to onnx, not {to}.", param_hint="--dynamic-axes")
     output = output or default_output(f"model_{to}" if to in _FOLDERS else f"model.{to}")
     sources = [*paths, *(options.parse_input(text)[1] for text in inputs or ())]
     for file in net_files(output, to) if to in _FOLDERS and output.is_dir() else [output]:
@@ -88,12 +98,33 @@ def command(
             raise
         return _report(output, export_caffe2(model, output, None, blobs or None, kind=to))
     with progress("Exporting and checking"):
-        if to in (Format.onnx, Format.stablehlo):
-            export = export_onnx if to == Format.onnx else export_stablehlo
-            check = export(model, output, examples, blobs or None, tolerance=tolerance)
+        if to == Format.onnx:
+            axes = _by_input(stated, subgraph.inputs)
+            check = export_onnx(model, output, examples, blobs or None, dynamic_axes=axes, tolerance=tolerance)
+        elif to == Format.stablehlo:
+            check = export_stablehlo(model, output, examples, blobs or None, tolerance=tolerance)
         else:
             check = export_caffe2(model, output, examples, blobs or None, kind=to, tolerance=tolerance)
     _report(output, check)
+
+
+def _parse_axes(text: str) -> tuple[str, dict[int, str]]:
+    """The input's name and each axis's, or "" where there is none."""
+    name, _, written = text.rpartition("=")
+    try:
+        return name, {int(axis): label.strip() for axis, _, label in (a.partition(":") for a in written.split(","))}
+    except ValueError:
+        message = f"{text!r} is not a list of axes such as data=2,3 or data=2:height,3:width."
+        raise BadParameter(message, param_hint="--dynamic-axes") from None
+
+
+def _by_input(stated: Sequence[tuple[str, dict[int, str]]], inputs: Sequence[str]) -> dict[str, dict[int, str]]:
+    axes: dict[str, dict[int, str]] = {}
+    for name, labels in stated:
+        if not name and len(inputs) != 1:
+            raise BadParameter(f"Name one of the inputs {listing(inputs)}, as NAME=AXES.", param_hint="--dynamic-axes")
+        axes.setdefault(name or inputs[0], {}).update(labels)
+    return axes
 
 
 def _weights(paths: Sequence[Path], blobs: Sequence[str] | None, allow: Sequence[str]) -> Mapping[str, Value]:

@@ -36,7 +36,9 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Max": np.maximum,
     "Mod": np.mod,
     "Mul": np.multiply,
-    "Reshape": lambda x, dims: x.reshape([x.shape[i] if n == 0 and i < x.ndim else n for i, n in enumerate(dims)]),
+    "Reshape": lambda x, dims, allowzero=0: x.reshape(
+        [x.shape[i] if n == 0 and i < x.ndim and not allowzero else n for i, n in enumerate(dims)]
+    ),
     "Sub": np.subtract,
     "Transpose": lambda x, perm: x.transpose(perm),
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes)),
@@ -227,7 +229,15 @@ class Builder:
 
     def join(self, *parts: Tensor | Sequence[int]) -> Tensor:
         """A shape from its parts."""
-        return self("Concat", *filter(None, parts), axis=0)
+        present = [part for part in parts if part]
+        return present[0] if len(present) == 1 and isinstance(present[0], Tensor) else self("Concat", *present, axis=0)
+
+    def reshape(self, x: Tensor, *parts: Tensor | Sequence[int]) -> Tensor:
+        """x in the shape that has these parts, where 0 is a length like any other."""
+        return self("Reshape", x, self.join(*parts), allowzero=1)
+
+    def arange(self, length: Tensor) -> Tensor:
+        return self("Range", 0, self.scalar(length), 1)
 
     def unsqueeze(self, x: Tensor, axes: Iterable[int]) -> Tensor:
         return self("Unsqueeze", x, chosen) if (chosen := list(axes)) else x

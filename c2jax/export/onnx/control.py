@@ -43,8 +43,8 @@ def _is_like(x: Tensor, y: Tensor) -> bool:
 
 
 def _either(name: str, choices: Sequence[Tensor]) -> Tensor:
-    """The type of a blob that is one of these."""
-    first, last = choices[0], choices[-1]
+    """The type of a blob that is one of these. A detector's stand-in for no masks often lacks their axes."""
+    first, last = max(choices, key=lambda x: len(x.shape)), min(reversed(choices), key=lambda x: len(x.shape))
     flaw = "" if _is_like(first, last) else f"blob {name!r} has another type in each branch of an If"
     ranked = first.ranked and last.ranked and len(first.shape) == len(last.shape)
     return replace(first, flaw=first.flaw or last.flaw or flaw, ranked=ranked)

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError, Message
 from onnx import helper, numpy_helper
 
 from c2jax.errors import Error, FormatError, listing
+from c2jax.export.axes import Axis
 from c2jax.export.onnx.builder import Body, Step, Tensor
 from c2jax.export.onnx.translation import Translation
 
@@ -22,20 +23,19 @@ _CUDA = "CUDAExecutionProvider"
 _SMALL = 1024  # bytes: such constants state shapes, which inference must be able to read
 
 
-def write(graph: Translation, batched: Collection[str], path: Path) -> None:
+def write(graph: Translation, labels: Mapping[Axis, str], path: Path) -> None:
     """Write and validate an ONNX file. Weights over 2 GB go beside it, in a file with `.data` added to the name."""
-    batch = {name: "batch" if len(batched) == 1 else f"{name}_batch" for name in batched}
-    path.write_bytes(model_of(graph, batch, path.with_name(path.name + ".data")).SerializeToString())
+    path.write_bytes(model_of(graph, labels, path.with_name(path.name + ".data")).SerializeToString())
     validate(path)
 
 
-def model_of(graph: Translation, batch: Mapping[str, str], data: Path | None = None) -> onnx.ModelProto:
-    """`batch` names the first axis of the inputs where that may vary. Weights over 2 GB go into the file `data`."""
+def model_of(graph: Translation, labels: Mapping[Axis, str], data: Path | None = None) -> onnx.ModelProto:
+    """`labels` names the inputs' axes that may vary. Weights over 2 GB go into the file `data`."""
     large = {name: x for name, x in graph.constants.items() if x.nbytes > _SMALL and x.dtype != object}
     proto = helper.make_graph(
         list(map(_node, graph.steps)),
         graph.name or "net",
-        [_declared(x, [batch[x.name], *x.shape[1:]] if x.name in batch else x.shape) for x in graph.inputs],
+        [_declared(x, [labels.get((x.name, axis), n) for axis, n in enumerate(x.shape)]) for x in graph.inputs],
         [_declared(y, [None] * len(y.shape)) for y in graph.outputs.values()],
         [_without_data(n, x) if n in large else numpy_helper.from_array(x, n) for n, x in graph.constants.items()],
     )

@@ -1,6 +1,6 @@
-"""Convolution, pooling and resampling. ONNX has these with channels first only, and with explicit padding."""
+"""Convolution, pooling and resampling, for images of any size. ONNX has these with channels first only."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
 from c2jax.kernels.window import Window
-from c2jax.ops.checks import require
 from c2jax.ops.nn.convolution import FUSE_RELU, FUSE_SUM
-from c2jax.ops.nn.windows import per_axis, sliding_window, stated_window
+from c2jax.ops.nn.windows import per_axis, stated_window
 from c2jax.ops.tensors import Order, channel_axis
+from c2jax.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, SAME
 
 
 def _pad(g: Builder, x: Tensor, pads: Any, value: float | None = None, first: int = 2, **mode: str) -> Tensor:
@@ -26,13 +26,48 @@ def _attributes(window: Window) -> dict[str, Any]:
     return {"kernel_shape": window.kernel, "strides": window.strides, "pads": pads}
 
 
+def _spans(window: Window) -> np.ndarray:
+    return (np.array(window.kernel, np.int64) - 1) * window.dilations + 1
+
+
+def _window(given: Mapping[str, Any], kernel: Sequence[int]) -> tuple[Window, bool]:
+    """A window that is right for every size of image, and whether it lacks SAME padding that follows the size."""
+    window, legacy = stated_window(given, kernel, may_crop=True), given.get("legacy_pad")
+    axes = list(zip(_spans(window).tolist(), window.strides, window.pads, strict=True))
+    if legacy == CAFFE_LEGACY_POOLING:
+        # Up to a stride more at the end rounds the output's size up. In a padded image, no window starts past the end.
+        pads = [(h, max(h, min(h + s - 1, k - 1)) if h else s - 1) for k, s, (h, _) in axes]
+        return replace(window, pads=tuple(pads)), False
+    if legacy == SAME and set(window.strides) == {1}:
+        return replace(window, pads=tuple(((k - 1) // 2, k // 2) for k, _, _ in axes)), False
+    return window, legacy == SAME
+
+
+def _same_attributes(window: Window) -> dict[str, Any] | None:
+    """ONNX's own SAME padding, where it serves. It cannot crop, and ONNX Runtime refuses it with dilation."""
+    if set(window.dilations) != {1} or (_spans(window) < window.strides).any():
+        return None
+    return {"kernel_shape": window.kernel, "strides": window.strides, "auto_pad": "SAME_UPPER"}
+
+
+def _same_pads(g: Builder, image: Tensor, window: Window) -> Tensor:
+    """The pads before each spatial axis, then those after."""
+    total = g("Mod", g("Neg", g("Shape", image, start=2)), window.strides) + (_spans(window) - window.strides)
+    return g.join(head := total / 2, total - head)
+
+
 def conv(
     g: Builder, x: Tensor, w: Tensor, b: Tensor | None = None, *, group: int, order: Order, **given: Any
 ) -> Tensor:
     x, w = g.channels_first(x, order), g.channels_first(w, order)
-    window = sliding_window(given, x.shape[2:], w.shape[2:])
-    image, bias = _pad(g, x, np.minimum(window.pads, 0)), b and g.cast(b, x.dtype)
-    y = g("Conv", image, w, bias, group=group, dilations=window.dilations, **_attributes(window))
+    window, same = _window(given, w.shape[2:])
+    attributes = _same_attributes(window) if same else None
+    if same and not attributes:
+        image = g("Pad", x, _same_pads(g, x, window), None, range(2, x.ndim))
+    else:
+        image = _pad(g, x, np.minimum(window.pads, 0))
+    attributes = attributes or _attributes(window)
+    y = g("Conv", image, w, b and g.cast(b, x.dtype), group=group, dilations=window.dilations, **attributes)
     return g.in_order(g("Relu", y) if given.get("activation") == "Relu" else y, order, x.ndim)
 
 
@@ -60,25 +95,31 @@ def pool(op_type: str) -> Converter:
         image = g.channels_first(x, order)
         if global_pooling:
             return g.in_order(g(f"Global{op_type}", image), order, x.ndim)
-        size = image.shape[2:]
-        window = sliding_window(given, size, [0] * len(size))
-        if given.get("legacy_pad"):
-            window = _trimmed(window, size)
-        counts_pads = bool(given.get("count_include_pad"))
-        if any(max(pads) >= kernel for pads, kernel in zip(window.pads, window.kernel, strict=True)):
-            require(op_type == "MaxPool" or counts_pads, "some of its windows hold nothing but padding")
-            image = _pad(g, image, window.pads, 0 if counts_pads else float(np.finfo(x.dtype).min))
-            window = replace(window, pads=((0, 0),) * len(size))
-        attributes: dict[str, Any] = _attributes(window) | ({"count_include_pad": 1} if counts_pads else {})
-        return g.in_order(g(op_type, _pad(g, image, np.minimum(window.pads, 0)), **attributes), order, x.ndim)
+        window, same = _window(given, [0] * (x.ndim - 2))
+        counting: dict[str, Any] = {"count_include_pad": 1} if given.get("count_include_pad") else {}
+        fits = all(max(pads) < kernel for pads, kernel in zip(window.pads, window.kernel, strict=True))
+        if attributes := _same_attributes(window) if same else fits and _attributes(window):
+            y = g(op_type, _pad(g, image, np.minimum(window.pads, 0)), **attributes, **counting)
+        else:
+            pads = _same_pads(g, image, window) if same else g.integers(None, np.transpose(window.pads))
+            y = _pad_and_pool(g, op_type, image, window, pads, bool(counting))
+        return g.in_order(y, order, x.ndim)
 
     return convert
 
 
-def _trimmed(window: Window, size: tuple[int, ...]) -> Window:
-    """The window less the padding that it never reaches. Legacy pooling adds more than ONNX Runtime accepts."""
-    axes = zip(size, window.output_size(size), window.kernel, window.strides, window.pads, strict=True)
-    return replace(window, pads=tuple((head, max((m - 1) * s + k - n - head, 0)) for n, m, k, s, (head, _) in axes))
+def _pad_and_pool(g: Builder, op_type: str, image: Tensor, window: Window, pads: Tensor, counts_pads: bool) -> Tensor:
+    """For pads that ONNX's pooling does not take: those that follow the size, or that can fill a window."""
+    fill = float(np.finfo(image.dtype).min) if op_type == "MaxPool" else 0
+    padded = g("Pad", image, pads, fill, range(2, image.ndim))
+    y = g(op_type, padded, kernel_shape=window.kernel, strides=window.strides)
+    if op_type == "MaxPool" or counts_pads:
+        return y
+    for axis, (kernel, stride) in enumerate(zip(window.kernel, window.strides, strict=True), 2):
+        starts = g.arange(g.dim(y, axis)) * stride - g("Gather", pads, [axis - 2])
+        inside = g("Min", starts + kernel, g.dim(image, axis)) - g("Max", starts, 0)
+        y = y * kernel / g.unsqueeze(g.cast(inside, y.dtype), range(1, image.ndim - axis))
+    return y
 
 
 def pad_image(g: Builder, x: Tensor, *, mode: str, value: float, order: Order, **given: Any) -> Tensor:
@@ -91,32 +132,39 @@ def _scales(g: Builder, given: Tensor | None, height: float, width: float) -> Te
     return g.cast(given, np.float32) if given else g.constant(np.array([height, width], np.float32))
 
 
-def nearest(g: Builder, x: Tensor, first: int, scales: Any, sizes: Any) -> Tensor:
+def image_size(g: Builder, x: Tensor, first: int) -> Tensor:
+    """The lengths of two axes, from `first` on, in float32, whose rounding decides the size of a resized image."""
+    return g.cast(g("Shape", x, start=first, end=first + 2), np.float32)
+
+
+def nearest(g: Builder, x: Tensor, first: int, scales: Tensor, sizes: Tensor) -> Tensor:
     """Resize two axes, from `first` on, by listing the pixels to take."""
     y = x
-    for axis, (scale, size) in enumerate(zip(scales, sizes, strict=True), first):
-        sources = (np.arange(size, dtype=np.float32) / scale).astype(np.int64)
-        y = g("Gather", y, sources.clip(0, x.shape[axis] - 1), axis=axis)
+    for slot, axis in enumerate((first, first + 1)):
+        positions = g.cast(g.arange(g("Gather", sizes, [slot])), np.float32)
+        sources = g.cast(positions / g("Gather", scales, [slot]), np.int64)
+        y = g("Gather", y, g("Min", sources, g.dim(x, axis) - 1), axis=axis)
     return y
+
+
+def _repeat_pixels(g: Builder, x: Tensor, scales: np.ndarray) -> Tensor:
+    how = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
+    return g("Resize", x, None, scales.astype(np.float32), dtype=x.dtype, **how)
 
 
 def resize_nearest(
     g: Builder, x: Tensor, given: Tensor | None = None, *, height_scale: float, width_scale: float, order: Order
 ) -> Tensor:
     scales, first = _scales(g, given, height_scale, width_scale), 2 if order == "NCHW" else 1
-    if scales.value is not None and (scales.value % 1).any():  # runtimes differ in how they round these
-        sizes = (np.array(x.shape[first : first + 2], np.float32) * scales.value).astype(int)
-        return nearest(g, x, first, scales.value, sizes)
-    every = g("Concat", np.ones(first, np.float32), scales, np.ones(2 - first, np.float32), axis=0)
-    return g(
-        "Resize", x, None, every, mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"
-    )
+    if scales.value is None or (scales.value % 1).any():  # runtimes differ in how they round these
+        return nearest(g, x, first, scales, g.cast(image_size(g, x, first) * scales, np.int64))
+    return _repeat_pixels(g, x, np.array([*[1] * first, *scales.value, *[1] * (2 - first)]))
 
 
 def upsample_bilinear(
     g: Builder, x: Tensor, given: Tensor | None = None, *, height_scale: float, width_scale: float
 ) -> Tensor:
-    size = g.cast(_scales(g, given, height_scale, width_scale) * np.array(x.shape[2:], np.float32), np.int64)
+    size = g.cast(_scales(g, given, height_scale, width_scale) * image_size(g, x, 2), np.int64)
     return g("Resize", x, None, None, size, axes=[2, 3], mode="linear", coordinate_transformation_mode="align_corners")
 
 
@@ -133,10 +181,8 @@ def roi_align(
     order: Order,
 ) -> Tensor:
     """A box has its image's index in front, unless there is just one image."""
-    if rois.shape[1] == 5:
-        images, boxes = g.cast(g("Gather", rois, np.int64(0), axis=1), np.int64), g("Slice", rois, [1], [5], [1])
-    else:
-        images, boxes = g("Expand", np.int64(0), g.dim(rois, 0)), rois
+    indexed = g("Pad", rois, g.join(g("Sub", 5, g.dim(rois, 1)), [0]), None, [1])
+    images, boxes = g.cast(g("Gather", indexed, np.int64(0), axis=1), np.int64), g("Slice", indexed, [1], [5], [1])
     y = g(
         "RoiAlign",
         g.channels_first(x, order),
@@ -153,27 +199,26 @@ def roi_align(
 
 def channel_shuffle(g: Builder, x: Tensor, *, group: int, order: Order) -> Tensor:
     axis = channel_axis(order, x.ndim)
-    runs = g("Reshape", x, [0, *x.shape[1:axis], group, x.shape[axis] // group, *x.shape[axis + 1 :]])
-    swapped = g.transpose(runs, [*range(axis), axis + 1, axis, *range(axis + 2, x.ndim + 1)])
-    return g("Reshape", swapped, [0, *x.shape[1:]])
+    around = g("Shape", x, end=axis), [group], g.dim(x, axis) / group, g("Shape", x, start=axis + 1)
+    swapped = g.transpose(g.reshape(x, *around), [*range(axis), axis + 1, axis, *range(axis + 2, x.ndim + 1)])
+    return g.reshape(swapped, g("Shape", x))
 
 
 def _border(pad: int, top: int | None) -> np.ndarray:
     return np.array([(pad if top is None else top, pad), (pad, pad)])
 
 
-def space_to_batch(
-    g: Builder, x: Tensor, *, block_size: int, pad: int, pad_t: int | None, outputs: Sequence[Tensor]
-) -> Tensor:
-    _, c, h, w = outputs[0].shape
-    blocks = g("Reshape", _pad(g, x, _border(pad, pad_t)), [0, c, h, block_size, w, block_size])
-    return g("Reshape", g.transpose(blocks, [3, 5, 0, 1, 2, 4]), [-1, c, h, w])
+def space_to_batch(g: Builder, x: Tensor, *, block_size: int, pad: int, pad_t: int | None) -> Tensor:
+    padded = _pad(g, x, _border(pad, pad_t))
+    n, c, h, w = g.dim(x, 0), g.dim(x, 1), g.dim(padded, 2) / block_size, g.dim(padded, 3) / block_size
+    blocks = g.reshape(padded, n, c, h, [block_size], w, [block_size])
+    return g.reshape(g.transpose(blocks, [3, 5, 0, 1, 2, 4]), n * block_size**2, c, h, w)
 
 
 def batch_to_space(g: Builder, x: Tensor, *, block_size: int, pad: int, pad_t: int | None) -> Tensor:
-    _, c, h, w = x.shape
-    blocks = g.transpose(g("Reshape", x, [block_size, block_size, -1, c, h, w]), [2, 3, 4, 0, 5, 1])
-    return _pad(g, g("Reshape", blocks, [0, c, h * block_size, w * block_size]), -_border(pad, pad_t))
+    n, c, size = g.dim(x, 0) / block_size**2, g.dim(x, 1), g("Shape", x, start=2)
+    blocks = g.transpose(g.reshape(x, [block_size, block_size], n, c, size), [2, 3, 4, 0, 5, 1])
+    return _pad(g, g.reshape(blocks, n, c, size * block_size), -_border(pad, pad_t))
 
 
 CONVERTERS: dict[str, Converter] = {

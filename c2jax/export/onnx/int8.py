@@ -82,7 +82,8 @@ def slice_(g: Builder, x: Tensor, *bounds: Tensor, dim: int | None, **given: Any
 
 def resize_nearest(g: Builder, x: Tensor, *, output_size: Sequence[int], **given: Any) -> Tensor | Sequence[Tensor]:
     if output_size:
-        return images.nearest(g, x, 1, np.divide(output_size, x.shape[1:3], dtype=np.float32), output_size)
+        size = g.integers(None, output_size)
+        return images.nearest(g, x, 1, g.cast(size, np.float32) / images.image_size(g, x, 1), size)
     return call(images.resize_nearest, g, [x], given | {"order": "NHWC"})
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from c2jax.export.onnx.builder import Builder, Converter, Tensor
+from c2jax.export.onnx.builder import END, Builder, Converter, Tensor
 from c2jax.ops.checks import require
 from c2jax.ops.nn.normalization import AFFINE_CHANNELS
 from c2jax.ops.tensors import Order, channel_axis
@@ -15,7 +15,7 @@ from c2jax.ops.tensors import Order, channel_axis
 
 def fc(g: Builder, x: Tensor, w: Tensor, b: Tensor, *, axis: int, axis_w: int, outputs_first: bool = True) -> Tensor:
     y = g("Gemm", g.matrix(x, axis), g.matrix(w, axis_w), b, transB=int(outputs_first))
-    return y if axis % x.ndim == 1 else g("Reshape", y, g.join(g("Shape", x, end=axis), b.shape), allowzero=1)
+    return y if axis % x.ndim == 1 else g.reshape(y, g("Shape", x, end=axis), g("Shape", y, start=1))
 
 
 def mat_mul(
@@ -77,9 +77,9 @@ def group_norm(
     g: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, group: int, epsilon: float, order: Order
 ) -> Sequence[Tensor]:
     image = g.channels_first(x, order)
-    runs = g("Reshape", image, [0, group, math.prod(image.shape[1:]) // group])
+    runs = g.reshape(image, g.dim(image, 0), [group], g("ReduceProd", g("Shape", image, start=1)) / group)
     y, mean, deviation = standardized(g, runs, [2], epsilon)
-    y = g.in_order(g("Reshape", y, [0, *image.shape[1:]]), order, x.ndim)
+    y = g.in_order(g.reshape(y, g("Shape", image)), order, x.ndim)
     return affine(g, y, scale, bias, order, x.ndim), g("Flatten", mean), g("Reciprocal", g("Flatten", deviation))
 
 
@@ -99,7 +99,7 @@ def layer_norm(
     axis %= x.ndim
     y, *statistics = standardized(g, x, range(axis, x.ndim), epsilon)
     if elementwise_affine:
-        shaped = [v if v.shape == x.shape[axis:] else g("Reshape", v, x.shape[axis:]) for v in vectors]
+        shaped = [g.vector(v) if axis == x.ndim - 1 else g.reshape(v, g("Shape", x, start=axis)) for v in vectors]
         y = g("LayerNormalization", x, *(g.cast(v, x.dtype) for v in shaped), axis=axis, epsilon=epsilon)
     return y, *(g("Reshape", each, [0] * axis + [1]) for each in statistics)
 
@@ -107,7 +107,7 @@ def layer_norm(
 def lrn(g: Builder, x: Tensor, *, size: int, alpha: float, beta: float, bias: float, order: Order) -> Sequence[Tensor]:
     axis, x = channel_axis(order, x.ndim), g.wide(x)
     squares = g("Pad", x * x, [(size - 1) // 2, size // 2], None, [axis])
-    nearby = [g("Slice", squares, [start], [start + x.shape[axis]], [axis]) for start in range(size)]
+    nearby = [g("Slice", squares, [start], [start + 1 - size or END], [axis]) for start in range(size)]
     s = g("Sum", *nearby) * (alpha / size) + bias
     if x.ndim == 4 and x.dtype == np.float32 and size % 2 and alpha > 0 and beta > 0:  # what ONNX Runtime takes
         y = g("LRN", g.channels_first(x, order), size=size, alpha=alpha, beta=beta, bias=bias)
@@ -116,7 +116,7 @@ def lrn(g: Builder, x: Tensor, *, size: int, alpha: float, beta: float, bias: fl
 
 
 def normalize_l1(g: Builder, x: Tensor, *, axis: int) -> Tensor:
-    total = g("ReduceL1", x, [axis])
+    total = g("ReduceL1", x, [axis % x.ndim])
     return x / g("Where", g("Equal", total, 0), 1, total)
 
 
@@ -153,7 +153,7 @@ CONVERTERS: dict[str, Converter] = {
     "LayerNorm": layer_norm,
     "LRN": lrn,
     "MatMul": mat_mul,
-    "Normalize": lambda g, x, *, axis: g.wide(x) / g("Max", g("ReduceL2", g.wide(x), [axis]), 1e-12),
+    "Normalize": lambda g, x, *, axis: g.wide(x) / g("Max", g("ReduceL2", g.wide(x), [axis % x.ndim]), 1e-12),
     "NormalizeL1": normalize_l1,
     "NormalizePlanarYUV": lambda g, x, mean, std: (x - g.per_channel(mean, "NCHW", 4)) / g.per_channel(std, "NCHW", 4),
     "SpatialBN": spatial_bn,

@@ -47,7 +47,7 @@ def to_model(predict_net: Any, init_net: Any = None, value_info: ValueInfo | Non
             f"Give each in value_info, as in {{{missing[0]!r}: (onnx.TensorProto.FLOAT, (1, 3, 224, 224))}}."
         )
     first = {name: dim for name, (_, shape) in stated.items() for dim in list(shape)[:1] if not _is_size(dim)}
-    batch = {name: dim if isinstance(dim, str) else f"{name}_batch" for name, dim in first.items()}
+    batch = {(name, 0): dim if isinstance(dim, str) else f"{name}_batch" for name, dim in first.items()}
     model = files.model_of(translate(subgraph, fed, made_up=True), batch)
     model.graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in defaults.items())
     files.validate(model)

@@ -21,7 +21,7 @@ def over_end(kind: str, *, front: bool) -> Converter:
             return g(f"Reduce{kind}", x, axes, keepdims=0) if axes else x
         rest = g("Shape", x, start=1) if front else g("Shape", x, end=-1)
         counts = g("Reshape", g.cast(lengths, np.int64), rest, allowzero=1)
-        places = g.unsqueeze(g("Range", 0, g.scalar(g.dim(x, axes[0])), 1), range(1, x.ndim) if front else ())
+        places = g.unsqueeze(g.arange(g.dim(x, axes[0])), range(1, x.ndim) if front else ())
         taken = g("Less", places, g.unsqueeze(g("Max", counts, 1), axes))  # even a length of 0 takes the first
         if kind == "Max":
             return g("ReduceMax", g("Where", taken, x, -np.inf), axes, keepdims=0)
@@ -37,15 +37,11 @@ def _all(g: Builder, x: Tensor, average: bool) -> Tensor:
 
 def top_k(g: Builder, x: Tensor, given: Tensor | None = None, *, k: int, axis: int) -> Sequence[Tensor]:
     axis, wanted = axis % x.ndim, g.integers(given if k == -1 else None, k)
-    may_lack = axis == 0 or wanted.value is None or wanted.value.item() > x.shape[axis]
-    found = g("Min", wanted, g.dim(x, axis)) if may_lack else wanted
+    found = g("Min", wanted, g.dim(x, axis), g("Size", x))  # ONNX Runtime 1.21 crashes on no rows, unless k is 0
     values, indices = g.with_outputs("TopK", [x.dtype, np.int64], x, found, axis=axis)
-    flat = g("GatherElements", g("Reshape", g("Range", 0, g("Size", x), 1), g("Shape", x)), indices, axis=axis)
-    if may_lack:
-        pads = g.join([0], wanted - found)
-        values, indices, flat = (
-            g("Pad", y, pads, fill, [axis]) for y, fill in [(values, 0), (indices, -1), (flat, -1)]
-        )
+    flat = g("GatherElements", g.reshape(g("Range", 0, g("Size", x), 1), g("Shape", x)), indices, axis=axis)
+    pads = g.join([0], wanted - found)
+    values, indices, flat = (g("Pad", y, pads, fill, [axis]) for y, fill in [(values, 0), (indices, -1), (flat, -1)])
     return values, indices, g.vector(flat)
 
 
@@ -53,8 +49,8 @@ CONVERTERS: dict[str, Converter] = {
     **{f"Reduce{kind}": over_axes(f"Reduce{kind}") for kind in ("Sum", "Mean", "Max", "Min", "L1", "L2")},
     **{f"ReduceFront{kind}": over_end(kind, front=True) for kind in ("Sum", "Mean", "Max")},
     **{f"ReduceBack{kind}": over_end(kind, front=False) for kind in ("Sum", "Mean", "Max")},
-    "ArgMax": lambda g, x, *, axis, keepdims: g("ArgMax", x, axis=axis, keepdims=int(keepdims)),
-    "ArgMin": lambda g, x, *, axis, keepdims: g("ArgMin", x, axis=axis, keepdims=int(keepdims)),
+    "ArgMax": lambda g, x, *, axis, keepdims: g("ArgMax", x, axis=axis % x.ndim, keepdims=int(keepdims)),
+    "ArgMin": lambda g, x, *, axis, keepdims: g("ArgMin", x, axis=axis % x.ndim, keepdims=int(keepdims)),
     "ColwiseMax": lambda g, x: g("ReduceMax", x, [1], keepdims=0),
     "LpNorm": lambda g, x, *, p, average: g.vector(_all(g, g("Abs", x) if p == 1 else x * x, average)),
     "RowwiseMax": lambda g, x: g("ReduceMax", x, [2], keepdims=0),

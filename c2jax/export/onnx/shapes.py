@@ -12,7 +12,14 @@ from c2jax.ops.tensors import Order
 
 
 def reshape(g: Builder, x: Tensor, given: Tensor | None = None, *, shape: Sequence[int] | None) -> Sequence[Tensor]:
-    return g("Reshape", x, g.integers(given, shape)), g("Shape", x)
+    asked, old = g.integers(given, shape), g("Shape", x)
+    if asked.value is not None and asked.value.all():
+        return g("Reshape", x, asked), old
+    # Where there is no data, Caffe2 takes 0 and -1 for lengths of 0. ONNX would copy the first, and fail on the second.
+    rank = g("Shape", asked)
+    kept = g("Slice", g.join(old, g("Expand", np.int64(0), rank)), [0], rank)
+    found = g("Where", g("Equal", asked, 0), kept, asked)
+    return g.reshape(x, g("Where", g("Equal", g("Size", x), 0), g("Max", asked, 0), found)), old
 
 
 def tile(
@@ -84,7 +91,7 @@ def unique(g: Builder, x: Tensor) -> Sequence[Tensor]:
 
 
 def one_hot(g: Builder, indices: Tensor, width: Tensor) -> Tensor:
-    columns = g("Range", 0, g.scalar(g.integers(width)), 1)
+    columns = g.arange(g.integers(width))
     return g(
         "Equal", g.unsqueeze(g("Gather", columns, g.nonnegative(indices)), [1]), columns
     )  # Gather checks the range
@@ -161,11 +168,11 @@ CONVERTERS: dict[str, Converter] = {
     "FlattenToVec": lambda g, x: g.vector(x),
     "Gather": gather,
     "GaussianFill": gaussian_fill,
-    "MergeDim": lambda g, x: g("Reshape", x, g.join([-1], g("Shape", x, start=2))),
+    "MergeDim": lambda g, x: g.reshape(x, g.dim(x, 0) * g.dim(x, 1), g("Shape", x, start=2)),
     "MSRAFill": msra_fill,
     "NumpyTile": lambda g, x, repeats: g("Tile", x, g.integers(repeats)),
     "OneHot": one_hot,
-    "PrependDim": lambda g, x, *, dim_size: g("Reshape", x, g.join([dim_size, -1], g("Shape", x, start=1))),
+    "PrependDim": lambda g, x, *, dim_size: g.reshape(x, [dim_size], g.dim(x, 0) / dim_size, g("Shape", x, start=1)),
     "Range": range_,
     "Reshape": reshape,
     "ResizeLike": lambda g, x, like: g("Reshape", x, g("Shape", like), allowzero=1),

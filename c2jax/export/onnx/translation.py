@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from c2jax.errors import BlobError, OperatorError
-from c2jax.export.onnx import control
+from c2jax.export.onnx import control, recurrent
 from c2jax.export.onnx.builder import Builder, Converter, Step, Tensor, call, fresh_name, live_steps
 from c2jax.export.onnx.converters import converter_for
 from c2jax.export.onnx.examples import evaluate, inferred, observed
@@ -21,7 +21,7 @@ from c2jax.ir.table import find
 from c2jax.ops.checks import require
 from c2jax.values import Int8Tensor, Value, describe
 
-_CONTROL = control.CONVERTERS
+_CONTROL = control.CONVERTERS | {"RecurrentNetwork": recurrent.recurrent_network}
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class Translation:
     outputs: Mapping[str, Tensor]  # by blob
     steps: Sequence[Step]
     constants: Mapping[str, np.ndarray]
+    tensors: Mapping[Var, Tensor]  # of the outermost net
 
 
 def require_converters(subgraph: Subgraph, fed: Collection[str]) -> None:
@@ -60,7 +61,7 @@ def translate(subgraph: Subgraph, fed: Mapping[str, np.ndarray], *, made_up: boo
     steps = live_steps(g.steps, outputs.values())
     live = {*(y.name for y in outputs.values()), *(name for step in steps for name in step.reads())}
     constants = {name: value for name, value in g.constants.items() if name in live}
-    return Translation(subgraph.graph.name, list(inputs.values()), outputs, steps, constants)
+    return Translation(subgraph.graph.name, list(inputs.values()), outputs, steps, constants, scope.tensors)
 
 
 @dataclass
@@ -129,10 +130,8 @@ class _Scope:
         for name, var in wanted.items():
             blob = self.tensors[var]
             y = made.get(name, replace(blob, flaw=f"blob {name!r} has no ONNX form"))
-            typical = hasattr(blob.example, "shape") and len(blob.example.shape) == len(y.shape)
-            self.tensors[var] = replace(
-                y, name=blob.name, value=None, example=(blob if typical or y.flaw else y).example
-            )
+            typical = blob if y.flaw or (blob.dtype, len(blob.shape)) == (y.dtype, len(y.shape)) else y
+            self.tensors[var] = replace(y, name=blob.name, value=None, shape=typical.shape, example=typical.example)
         self._adopt(start, {y: made[name] for name, var in wanted.items() if not (y := self.tensors[var]).flaw})
 
     def _adopt(self, start: int, results: Mapping[Tensor, Tensor]) -> None:
@@ -191,7 +190,7 @@ def _not_empty(x: Tensor) -> Tensor:
 
 
 def _converter(node: Node) -> Converter | None:
-    return converter_for(node.site.type)
+    return recurrent.LINKS.get(node.op.name) or converter_for(node.site.type)
 
 
 def _lacking(nodes: Sequence[Node]) -> dict[Node, str]:
