@@ -33,7 +33,7 @@ class Found(NamedTuple):
 @singledispatch
 def fields_of(given: Any) -> Any:
     """A table as a mapping from names to columns. Anything else stays as it is."""
-    names = next((getattr(given, each) for each in ("column_names", "columns") if hasattr(type(given), each)), None)
+    names = _names_in(given)
     return given if names is None else {name: _column(given[name]) for name in names}
 
 
@@ -42,9 +42,21 @@ def _column(column: Any) -> Any:
     return column if isinstance(column, list) else np.asarray(column)
 
 
+def _names_in(table: Any) -> Iterable[Any] | None:
+    return next((getattr(table, each) for each in ("column_names", "columns") if hasattr(type(table), each)), None)
+
+
+def _as_declared(layout: Layout, path: str, column: Any) -> Any:
+    """A table has no way to tell a number from a row of one number."""
+    is_narrow = path in layout.by_path and layout.by_path[path].shape == (1,)
+    return column[:, None] if is_narrow and getattr(column, "dtype", object) != np.dtype(object) else column
+
+
 def unnest(layout: Layout, given: Any, path: str = "") -> Iterator[Found]:
     """The columns of the field at `path`, and whatever else a mapping has there."""
-    given = fields_of(given)
+    is_table, given = _names_in(given) is not None, fields_of(given)
+    if is_table:
+        given = {name: _as_declared(layout, joined(path, str(name)), column) for name, column in given.items()}
     if isinstance(given, Mapping):
         for name, child in given.items():
             if isinstance(given, Padded) and name == "lengths":

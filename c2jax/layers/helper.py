@@ -33,7 +33,7 @@ Devices = Mapping[str, DeviceOption] | None
 
 
 @reruns.tracked
-class LayerModelHelper(LayerStack, ModelHelper):
+class LayerModelHelper(LayerStack, ModelHelper):  # type: ignore[misc]  # its `to_model` needs no workspace
     """`model.FC(record, 8)` adds a layer and returns its output record, and so for every layer and operator.
 
     `input_feature_schema` is what a prediction reads, and `trainer_extra_schema` what only training does, such as

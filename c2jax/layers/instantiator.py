@@ -30,7 +30,7 @@ def _forward(model: LayerModelHelper, name: str, context: str, tags: Included, i
     model._write(net := Net(name), context, init_net, tags)
     predicts = context == InstantiationContext.PREDICTION
     net.set_input_record(model.input_feature_schema if predicts else model._inputs)
-    outputs = model.output_schema if predicts else joined(model.output_schema, model.metrics_schema)
+    outputs = model.output_schema if predicts else joined(model.output_schema, model.metrics_schema, "output")
     outputs = shrink_output_schema(net, outputs)
     if all(map(net.BlobIsDefined, outputs.field_blobs())):
         net.set_output_record(outputs)

@@ -67,7 +67,8 @@ def _step(definition: Any, state: Any, batch: Any, key: jax.Array | None) -> _Up
     given = model._read(batch, call.reads)
     graph, variables = call.traceable(given), _variables(nnx.state((model, optimizer)))
     lookups = _lookups(graph, {name for name, each in model.variables.items() if isinstance(each, nnx.Param)})
-    ids, inputs, rows = _ids(graph, lookups, values_of(call.params, model.variables) | given.blobs, key), {}, {}
+    ids = _ids(graph, lookups, values_of(call.params, model.variables) | given.blobs, key)
+    inputs, rows = dict(given.blobs), {}
     for table, nodes in lookups.items():
         whole = model.variables[table].get_value()
         distinct, places = _distinct([ids[node] for node in nodes], len(whole))
@@ -78,7 +79,7 @@ def _step(definition: Any, state: Any, batch: Any, key: jax.Array | None) -> _Up
     small = replace(graph, nodes=tuple(_by_place(node) if node in ids else node for node in graph.nodes))
 
     def objective(model: LayerStack) -> jax.Array:
-        return total(call.run(small, given.blobs | inputs, model.variables, key))
+        return total(call.run(small, inputs, model.variables, key))
 
     loss, grads = nnx.value_and_grad(objective, argnums=nnx.DiffState(0, optimizer.wrt))(model)
     optimizer.update(model, grads)

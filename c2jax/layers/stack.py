@@ -18,6 +18,7 @@ from c2jax.build.schema import Field, Struct
 from c2jax.errors import BlobError, MissingBlobError, brief, listing
 from c2jax.features.layout import Layout
 from c2jax.features.reading import Batch, read_batch
+from c2jax.ir.analysis import streams
 from c2jax.layers.base import ModelLayer
 from c2jax.layers.calling import Call, Calls, filled, values_of
 from c2jax.layers.module import NetModule
@@ -114,7 +115,7 @@ class LayerStack(NetModule):
 
     @property
     def _inputs(self) -> Field:
-        return joined(self.input_feature_schema, self.trainer_extra_schema)
+        return joined(self.input_feature_schema, self.trainer_extra_schema, "input")
 
     @property
     def _layout(self) -> Layout:
@@ -146,6 +147,7 @@ class LayerStack(NetModule):
             net = Net(self.name)
             records = [layer.input_record for layer in self._write(net, context)]
             wanted = [*record.field_blobs(), *(self._penalties(net, Net("scratch")) if penalize else ())]
+            net.Proto().name = self.name  # as errors show it
             self._calls[key] = Call.of(net, records, self._params, wanted)
         return self._calls[key]
 
@@ -187,7 +189,9 @@ class LayerStack(NetModule):
                 columns = {
                     path: blobs.get(name) for path, name in zip(layer.input_record.field_names(), inputs, strict=True)
                 }
-                result = layer(columns.get("", columns), key=jax.random.key(0))
+                result = layer(
+                    columns.get("", columns), **({"key": jax.random.key(0)} if streams(layer._call().graph) else {})
+                )
                 blobs |= zip(outputs, jax.tree.leaves(result), strict=True)
 
     def _before_tabulate(self) -> None:
@@ -273,9 +277,11 @@ def total(losses: Mapping[str, Value]) -> jax.Array:
     return sum((jnp.sum(value) for value in losses.values()), jnp.zeros((), np.float32))
 
 
-def joined(first: Field, second: Field) -> Any:
-    """The fields of two structs. If `second` is empty, `first` may be any record."""
-    return first + second if second.field_names() else first  # type: ignore[operator]
+def joined(first: Field, second: Struct, name: str) -> Any:
+    """The fields of two structs. A `first` that is no struct becomes the field `name`, unless `second` is empty."""
+    if not second.field_names():
+        return first
+    return (first if isinstance(first, Struct) else Struct((name, first))) + second
 
 
 def only(record: Field, keep: Callable[[BlobReference], bool]) -> Field:

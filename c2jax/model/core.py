@@ -193,18 +193,18 @@ class Model(WithWeights):
     def _request(self, inputs: Sequence[Any], outputs: Iterable[str] | None) -> _Request:
         names, layout = self._definition.inputs, self._definition.layout
         wanted = self._definition.outputs if outputs is None else as_names(outputs)
-        given = inputs[0] if len(inputs) == 1 else None
-        given = given if type(given) in (dict, np.ndarray) else fields_of(given)
-        by_name = isinstance(given, Mapping)
+        given: Any = inputs[0] if len(inputs) == 1 else None
+        fields = given if type(given) in (dict, np.ndarray) else fields_of(given)
+        by_name = isinstance(fields, Mapping)
         if not by_name and not (layout and len(inputs) == 1):
             if len(inputs) != len(names):
                 raise BlobError(
                     f"{self._title} takes the inputs {listing(names)}, but was given {len(inputs)}. "
                     f"Pass an array for each, or a dict by name.{self._hint(names)}"
                 )
-            given = dict(zip(names, inputs, strict=True))
+            given = fields = dict(zip(names, inputs, strict=True))
         if not layout:
-            return _Request(given, wanted, {}, by_name or outputs is not None)
+            return _Request(fields, wanted, {}, by_name or outputs is not None)
         batch = read_batch(self._title, layout, given, names if outputs is None else (), names)
         replaced = {
             name: x for name, x in batch.others.items() if name in self._params

@@ -87,8 +87,8 @@ class Static:
 
 
 def _same(one: Value, other: Value) -> bool:
-    (ours, structure), (theirs, other_structure) = jax.tree.flatten(one), jax.tree.flatten(other)
-    return structure == other_structure and all(map(_same_leaf, ours, theirs))
+    alike = len({jax.tree.structure(one), jax.tree.structure(other)}) == 1
+    return alike and all(map(_same_leaf, jax.tree.leaves(one), jax.tree.leaves(other)))
 
 
 def _same_leaf(x: Value, y: Value) -> bool:

@@ -22,7 +22,8 @@ from c2jax.values import Value
 
 _FILL, _GATHER, _COPY = map(built_in, ("ConstantFill", "Gather", "Copy"))
 _LENGTHS_SLOT = {"LengthsToSegmentIds": 0, "LengthsRangeFill": 0, "LengthsTile": 1}
-_KEEP_FIRST_ROWS = {"ConstantFill", "LengthsToRanges"}  # more rows in their input only add rows to their output
+# More rows in all the inputs of these only add rows to their output.
+_KEEP_FIRST_ROWS = {"ConstantFill", "LengthsToRanges", "MarginRankingCriterion"}
 
 
 def sized(graph: Graph, ragged: Mapping[Var, Var]) -> Graph:
@@ -59,6 +60,14 @@ def _positions(lengths: Value, like: Value) -> Sequence[Value]:
     return [jnp.where(owners < len(lengths), each, 0) for each in (owners, places)]
 
 
+def _real(rows: Value, lengths: Value, *, averages: bool) -> Sequence[Value]:
+    """Zeros for the padding. With `averages`, the other rows make up for it in a mean."""
+    count = jnp.sum(lengths, dtype=np.int32)
+    is_real = (np.arange(len(rows), dtype=np.int32) < count).reshape(-1, *[1] * (rows.ndim - 1))
+    return [jnp.where(is_real, rows * (len(rows) / jnp.maximum(count, 1)).astype(rows.dtype) if averages else rows, 0)]
+
+
+_REAL = Primitive("RealRows", _real)
 _POSITIONS = Primitive("ListPositions", _positions, differentiable=False, ragged=(1,), ragged_outputs=(0, 1))
 _COUNT = Primitive("ListCount", lambda lengths: [jnp.sum(lengths, dtype=np.int32)], differentiable=False)
 
@@ -117,6 +126,8 @@ def _follow(
             nodes.append(form)
         elif not read:
             nodes.append(form or node)
+        elif _totals(node):
+            nodes += _over_real_rows(node, read[0].lengths)
         elif (passed := _passes_padding(node, read.keys(), varying, graph)) is None:
             stuck = dict.fromkeys(sorted(origins), f"{node.site.describe()} would take the padding for data") | stuck
         else:
@@ -136,13 +147,24 @@ def _passes_padding(node: Node, slots: Collection[int], varying: Collection[Var]
     if traits.ragged:
         return traits.ragged_outputs if padded == set(traits.ragged) else None
     if node.op.name in _KEEP_FIRST_ROWS and not traits.static:
-        return (0,) if padded == {0} else None
+        return (0,) if len(padded) == len(node.inputs) else None
     others = [node.inputs[slot] for slot in traits.rows if slot not in padded]
     if not padded.issubset(traits.rows) or any(var in varying for var in others):
         return None
     # Another output, such as Reshape's old shape, could tell of the padding.
     read = {*graph.outputs, *(var for each in graph.nodes for var in each.inputs)} if node.outputs[1:] else set()
     return (0,) if read.isdisjoint(node.outputs[1:]) else None
+
+
+def _totals(node: Node) -> bool:
+    """Whether it adds up all its rows, as the losses of ranking do."""
+    sums_front = node.op.name == "ReduceFrontSum" and node.arguments["num_reduce_dim"] > 0
+    return len(node.inputs) == 1 and (sums_front or node.op.name in ("SumElements", "AveragedLoss"))
+
+
+def _over_real_rows(node: Node, lengths: Var) -> list[Node]:
+    real, averages = node.outputs[0].derive("real"), node.op.name == "AveragedLoss" or node.arguments.get("average")
+    return [_REAL(node.site, [*node.inputs, lengths], [real], averages=bool(averages)), replace(node, inputs=(real,))]
 
 
 def _counted(node: Node, lengths: Var) -> list[Node]:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 from c2jax.backends.sharded import hosts
 from c2jax.errors import Error
 from c2jax.model.prediction import Predictor
-from c2jax.modes import Ledger, Mode
+from c2jax.modes import Ledger, Way
 from c2jax.training import fingerprints, resuming, store
 from c2jax.training.batches import Batch, Epoch, Rows
 from c2jax.training.best import Best
@@ -41,7 +41,7 @@ class Run:
         self.step, self.mesh = self.source.step, self.source.step.target.mesh
         self.process, self.processes = hosts.own_share(self.mesh)
 
-    def begin(self, mode: Mode) -> None:
+    def begin(self, mode: Way) -> None:
         if self.folder:
             self._resume(self.folder)
         if self.processes > 1:
@@ -62,8 +62,8 @@ class Run:
         if self.best and self.log.steps:
             self.best.restore(folder, self.log, self.mesh)
         if self.is_finished:
-            if callable(data := self.source.data) and self.processes == 1:
-                asked["data"] = fingerprints.of_blobs(next(iter(data(len(self.log.epoch_ends) - 1)), {}))
+            if callable(batches := self.source.data) and self.processes == 1:
+                asked["data"] = fingerprints.of_blobs(next(iter(batches(len(self.log.epoch_ends) - 1)), {}))
             resuming.require_same_answer(folder, self.log, asked)
         if self.log.steps and self.process == 0:
             resuming.announce(folder, self.log, self.is_finished)

@@ -28,10 +28,10 @@ class Source:
         return _names_in(self.data) | (self.feeder.passed or set())
 
     def for_training(self, order: int | None, epoch: int) -> Epoch:
-        return self._checked(self.rows and self.rows.for_training(self.batch_size, order, epoch), epoch)
+        return self._checked(self.rows.for_training(self.batch_size, order, epoch) if self.rows else None, epoch)
 
     def for_evaluation(self, epoch: int) -> Epoch:
-        return self._checked(self.rows and self.rows.for_evaluation(self.batch_size), epoch)
+        return self._checked(self.rows.for_evaluation(self.batch_size) if self.rows else None, epoch)
 
     def _checked(self, cut: Epoch | None, epoch: int) -> Epoch:
         return self.feeder.checked(cut or own_batches(self.data, epoch, self.step.target.mesh))

@@ -78,6 +78,12 @@ def test_a_column_that_does_not_fit_is_named(change, message):
         features().prepare(ROWS | change)
 
 
+def test_a_table_has_a_column_for_each_narrow_feature():
+    model, x = model_of(age=rows(1), size=rows(1))
+    model.output_schema = model.Concat(x)
+    assert model(pd.DataFrame({"age": [1, 2], "size": [0.5, 1.5]})).tolist() == [[1, 0.5], [2, 1.5]]
+
+
 def test_varying_lists_compile_once():
     model, traces = clicks(), []
     objective = nnx.jit(lambda model, batch: (traces.append(1), model.objective(batch))[1])
@@ -98,7 +104,8 @@ def test_padding_changes_no_value_and_no_gradient():
     parts += [model.SparseLookup(model.MergeIdLists(struct(a=x.a, b=x.b)), 2, "Sum")]
     model.output_schema = model.Concat(schema.Tuple(*parts))
     model.add_loss(model.SumElements(model.Sin(model.output_schema)))
-    model.add_loss(model.MarginRankLoss(struct(pos_prediction=x.y, neg_prediction=x.below)))
+    model.add_loss(model.MarginRankLoss(struct(pos_prediction=x.y, neg_prediction=x.below), average_loss=True))
+    model.add_loss(model.BPRLoss(struct(pos_prediction=x.y, neg_prediction=x.below)))
     batch = {"a": [[5, 1, 2], [], [3]], "b": [[1, 0], [4], []], "scored": [{1: 2.0}, {2: 0.5, 0: 3.0}, {}]}
     batch |= {"below": [[0.5], [], [1.0, 2.0]], "y": [0.1, 0.2, 1.5]}
     prepared, step = model.prepare(batch), nnx.value_and_grad(lambda model, batch: model.objective(batch))
@@ -108,10 +115,10 @@ def test_padding_changes_no_value_and_no_gradient():
 
 
 def test_a_list_whose_padding_would_show_is_not_padded():
-    model, x = model_of(shown=schema.List(ids()), averaged=schema.List(np.float32), hidden=schema.List(ids()))
+    model, x = model_of(shown=schema.List(ids()), largest=schema.List(np.float32), hidden=schema.List(ids()))
     model.output_schema = schema.Tuple(model.SparseLookup(x.shown, 2, "None"), model.SparseLookup(x.hidden, 2, "Sum"))
-    model.add_loss(model.AveragedLoss(x.averaged.items))
-    batch = {"shown": [[1, 2]], "averaged": [[1.0, 3.0]], "hidden": [[3]]}
+    model.add_loss(model.ReduceFrontMax(x.largest.items))
+    batch = {"shown": [[1, 2]], "largest": [[1.0, 3.0]], "hidden": [[3]]}
     assert [len(each["values"]) for each in model.prepare(batch).values()] == [2, 2, 256]
     ask = nnx.jit(lambda model, batch: model(batch, outputs=x.hidden.items))
     with pytest.raises(c2jax.BlobError, match=r"'hidden:values' is padded, but .* pad=False"):

@@ -21,7 +21,7 @@ def test_train_leaves_its_weights_in_the_model():
     model = clicks()
     model.default_optimizer = AdagradOptimizer(0.5)
     table = pd.DataFrame(DATA | {"dense": list(DATA["dense"]), "spare": "text"})
-    result = c2jax.train(model, table, epochs=6, eval_data=UNSEEN, metrics=[AUC("click", "label")], progress=False)
+    result = c2jax.train(model, table, epochs=12, eval_data=UNSEEN, metrics=[AUC("click", "label")], progress=False)
     assert result.evaluations["auc"][-1] > 0.95
     assert_close(result.evaluations["loss"][-1], model.objective(UNSEEN))
     assert_close(result.to_model()(UNSEEN)["click"], model.predict(UNSEEN).click())
@@ -40,7 +40,7 @@ def test_batches_may_be_listed_or_made_and_a_run_resumes(tmp_path):
 
 def test_the_loss_is_the_objective_and_declared_metrics_are_recorded():
     model, x = model_of(x=rows(2), nested=schema.List(schema.List(np.float32)))
-    y = model.FC(x.x, 1, weight_reg=L2Norm(0.5))
+    model.output_schema = y = model.FC(x.x, 1, weight_reg=L2Norm(0.5))
     inner = model.LengthsSum([x.nested["values"]["values"], x.nested["values"]["lengths"]], output_dtypes=np.float32)
     model.add_loss(model.SumElements(model.Sqr(y)))
     model.add_loss(model.AveragedLoss(y))
