@@ -10,7 +10,7 @@ import numpy as np
 from c2jax import limits
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.export.distance import TOLERANCE, agree
-from c2jax.ir.analysis import computing, free_variables, needed
+from c2jax.ir.analysis import computing, free_variables, needed, walk
 from c2jax.ir.graph import STREAM, Graph, Node, Var
 from c2jax.ir.link import link, require_known
 from c2jax.ir.netdefs import as_names, with_ops
@@ -44,6 +44,15 @@ class Subgraph:
     def whole(cls, model: Model) -> Self:
         """The whole model, including the blobs that no output needs."""
         return cls(model, [*(name for name, var in cls(model).graph.final.items() if var.version), *model.outputs])
+
+    @classmethod
+    def without_scopes(cls, model: Model) -> Self:
+        """The model's outputs, less the workspaces of subnets, which are among those if nothing reads them."""
+        nodes = walk(cls(model).nodes)
+        scopes = {
+            node.site.outputs[-1] for node in nodes if node.site.type in ("CreateScope", "Do", "RecurrentNetwork")
+        }
+        return cls(model, [name for name in model.outputs if name not in scopes])
 
     @property
     def net(self) -> NetDef:
@@ -135,6 +144,12 @@ class Subgraph:
         """The outputs that no two runs agree on."""
         drawn = self.reached({node for node in self.nodes if is_random(node)})
         return {name for name, var in self.outputs.items() if var in drawn}
+
+    @property
+    def optional(self) -> set[str]:
+        """The outputs that stay unwritten if a run does not reach the subnet that writes them."""
+        absent = set(self.free).difference(self.params, self.inputs)
+        return absent.intersection(self.outputs)
 
     def refuse(self, destination: str, reasons: Mapping[Node, str]) -> None:
         """List every operator that cannot be exported, and the blobs at which a cut would leave them all out."""

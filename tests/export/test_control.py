@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import c2jax
+from tests.export.conftest import declared_inputs
 from tests.nets import nested, net, normal, op
 
 X = np.float32([[1, -2], [3, 4], [-5, 6]])
@@ -43,6 +44,13 @@ def test_without_an_else_net_a_blob_keeps_its_value(exported):
 
 def test_a_blob_that_nothing_wrote_is_empty(exported):
     exported(head(), "y", {"x": -np.abs(X)}, {"x": X})
+
+
+def test_a_fed_condition_has_no_batch_and_a_scope_is_no_output(tmp_path):
+    ops = op("CreateScope", "", "scope"), nested(op("If", "flag", "y"), then_net=[op("Relu", "x", "y")])
+    model = c2jax.Model(net(*ops, outputs="scope y"), {})
+    assert "That includes a batch" in str(c2jax.export_onnx(model, tmp_path / "m.onnx", {"flag": [False], "x": X}))
+    assert declared_inputs(tmp_path) == {"flag": [1], "x": ["batch", 2]}
 
 
 def test_branches_of_different_ranks_serve_only_what_needs_no_rank(exported):

@@ -43,7 +43,7 @@ def export_onnx(
 
     files = import_extra("c2jax.export.onnx.files")
     stages = import_extra("c2jax.export.onnx.stages")
-    subgraph = Subgraph(model, outputs)
+    subgraph = Subgraph.without_scopes(model) if outputs is None else Subgraph(model, outputs)
     fed = subgraph.examples(example_inputs)
     graph = translate(subgraph, fed)
     axes = Axes.of(subgraph, fed, dynamic_axes)

@@ -166,7 +166,8 @@ def _inline(
             scope, refusals = attempt(inputs := {var: _not_empty(x) for var, x in inputs.items()})
         except OperatorError as error:
             raise OperatorError(f"its subnet fails on this example, so give one that reaches it ({error})") from None
-    for node, reason in refusals.items():
+    if refusals:
+        node, reason = next(iter(refusals.items()))
         raise OperatorError(f"its subnet has {node.site.type}, as operator {node.site.index}, and {reason}")
     values = {}
     with suppress(OperatorError):
