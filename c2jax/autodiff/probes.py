@@ -24,8 +24,15 @@ from c2jax.values import Value, adopt
 _STEP, _FINE_STEP, _COARSE_STEP = 1e-7, 1e-9, 1e-5
 _CLEAR = 10  # a gap of this many times the doubt is worth tracing to its entry
 _CERTAIN = 1000  # on kinks, which may cancel one another's bends by chance, it takes this many
+_JITTER = 1e-3
 
 Direction = dict[Var, np.ndarray]
+
+
+def jittered(x: Value, rng: np.random.Generator, most: float = _JITTER) -> np.ndarray:
+    """Values shrink and zeros grow, which keeps probabilities and variances within their bounds."""
+    x, noise = np.asarray(x), most * rng.uniform(0.1, 1, x.shape)
+    return np.where(x == 0, noise, x * (1 - noise)).astype(x.dtype)
 
 
 class Objective:
@@ -33,9 +40,20 @@ class Objective:
 
     def __init__(self, nodes: Sequence[Node], ends: Sequence[Var], sources: Sequence[Var], eager: bool) -> None:
         self.sources, self.inner = sources, [var for var in sources if var.version]
-        self.inner_values = partial(execute, Graph(tuple(needed(nodes, self.inner)), tuple(self.inner)))
-        self.forward = partial(execute, Graph(tuple(nudged(nodes, self.inner)), tuple(ends)))
+        self.graph = Graph(tuple(nudged(nodes, self.inner)), tuple(ends))
+        self.forward = partial(execute, self.graph)
         self.backward = partial(execute, gradient_graph(nodes, ends, sources, eager))
+        self._inner_values = partial(execute, Graph(tuple(needed(nodes, self.inner)), tuple(self.inner)))
+
+    def values(self, point: dict[Var, Value]) -> dict[Var, Value]:
+        """Those of the sources."""
+        known = point | self._inner_values(point) if self.inner else point
+        return {var: require_float(var.name, known[var]) for var in self.sources}
+
+    def origin(self, point: dict[Var, Value]) -> dict[Var, Value]:
+        """The inputs of `forward` at a point, with nothing added to the inner sources."""
+        values = self.values(point)
+        return point | {nudge_of(var): adopt(np.zeros_like(values[var])) for var in self.inner}
 
 
 class _Slopes(NamedTuple):
@@ -65,17 +83,16 @@ class Prober:
 
     def __post_init__(self) -> None:
         objective = self.objective
-        known = self.point | objective.inner_values(self.point)
-        self.values = {var: np.asarray(require_float(var.name, known[var])) for var in objective.sources}
+        self.values = {var: _double(x) for var, x in objective.values(self.point).items()}
         self.scales = {
             var: np.sqrt(np.mean(x**2)) if x.any() and var not in self.zeros else 1.0 for var, x in self.values.items()
         }
-        self.origin = self.point | {nudge_of(var): adopt(np.zeros_like(self.values[var])) for var in objective.inner}
-        self.results = {v: np.asarray(require_float(v.name, y)) for v, y in objective.forward(self.origin).items()}
+        self.origin = objective.origin(self.point)
+        self.results = {v: _double(require_float(v.name, y)) for v, y in objective.forward(self.origin).items()}
         self.weights = {var: self.rng.standard_normal(y.shape) for var, y in self.results.items()}
         self.rounding = 1e-15 * sum(np.abs(self.weights[var] * y).sum() for var, y in self.results.items())
         found = objective.backward(self.point | {seed_of(var): adopt(w) for var, w in self.weights.items()})
-        self.gradient = dict(zip(objective.sources, map(np.asarray, found.values()), strict=True))
+        self.gradient = dict(zip(objective.sources, map(_double, found.values()), strict=True))
 
     def check(self, group: Sequence[Var], samples: int) -> list[BlobCheck]:
         """For a point that sits on no kink. A gap within tolerance may still be all of one small entry's slope."""
@@ -162,16 +179,21 @@ class Prober:
     @np.errstate(invalid="ignore")
     def _slopes(self, direction: Direction, step: float) -> _Slopes:
         terms = np.concatenate([self.gradient[var][along != 0] * along[along != 0] for var, along in direction.items()])
-        right, left = (self._rise(direction, sign * step) / (sign * step) for sign in (1, -1))
+        right, left = (self.rise(direction, sign * step) / (sign * step) for sign in (1, -1))
         numeric, rounding = (left + right).sum() / 2, self.rounding / step
         gap, size = abs(terms.sum() - numeric), max(np.linalg.norm(terms), abs(numeric))
         error = np.nan_to_num(gap and gap / (size + rounding / self.tolerance), nan=np.inf)
         return _Slopes(*map(float, (error, terms.sum(), numeric, np.linalg.norm(right - left) + rounding)))
 
-    def _rise(self, direction: Direction, step: float) -> np.ndarray:
+    def rise(self, direction: Direction, step: float) -> np.ndarray:
         """How much one step changes each entry of the weighted outputs."""
-        moved = {nudge_of(v): np.asarray(self.origin[nudge_of(v)]) + step * along for v, along in direction.items()}
+        starts = {nudge_of(var): (np.asarray(self.origin[nudge_of(var)]), along) for var, along in direction.items()}
+        moved = {var: np.asarray(x + step * along, x.dtype) for var, (x, along) in starts.items()}
         after = self.objective.forward(self.origin | moved)
         if any(np.shape(after[var]) != y.shape for var, y in self.results.items()):
             raise OperatorError("An output changes its shape within a step, so it has no gradient there.")
-        return np.concatenate([np.ravel(w * (np.asarray(after[v]) - self.results[v])) for v, w in self.weights.items()])
+        return np.concatenate([np.ravel(w * (_double(after[v]) - self.results[v])) for v, w in self.weights.items()])
+
+
+def _double(x: Value) -> np.ndarray:
+    return np.asarray(x, np.float64)

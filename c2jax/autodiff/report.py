@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 from c2jax.display import html
+from c2jax.ir.graph import Site
+
+_COARSEST = 0.3  # a resolution beyond which agreement means nothing
 
 
 @dataclass(frozen=True)
@@ -26,15 +29,50 @@ class BlobCheck:
 
 
 @dataclass(frozen=True)
+class OperatorCheck:
+    """How the gradient for one input of one operator fared, when that operator was checked alone."""
+
+    site: Site
+    input: BlobCheck
+    precision: str | None = None  # the dtype that it computes in, if that is not float64
+    resolution: float = 0.0  # the relative error that this precision may hide. `input.error` is what lies beyond it
+
+    @property
+    def is_undecided(self) -> bool:
+        return self.resolution > _COARSEST
+
+    def passes(self, tolerance: float) -> bool:
+        return self.input.error <= tolerance and not self.is_undecided
+
+    def verdict(self, tolerance: float) -> str:
+        if self.input.error > tolerance:
+            excuse = f"; that it computes in {self.precision} does not explain this" if self.precision else ""
+            return f"wrong gradient for its input {self.input}{excuse}"
+        cause = f"it computes in {self.precision}, a precision"
+        if self.is_undecided:
+            return f"{cause} too low for differences to tell its gradient for {self.input.name!r}"
+        return f"{cause} at which its gradient for {self.input.name!r} agrees within {self.resolution + tolerance:.1g}"
+
+
+@dataclass(frozen=True)
 class GradientReport:
-    """Blobs that passed in one probe together share its error. Those beside a culprit may be left out."""
+    """Blobs that passed in one probe together share its error. Those beside a culprit may be left out.
+
+    `operators` are those that are at fault or compute in low precision, in the order in which they run.
+    """
 
     blobs: tuple[BlobCheck, ...]
     tolerance: float
+    operators: tuple[OperatorCheck, ...] = ()
 
     @property
     def worst(self) -> BlobCheck:
         return max(self.blobs, key=lambda blob: (blob.error, blob.entry is not None))
+
+    @property
+    def faults(self) -> tuple[OperatorCheck, ...]:
+        """One for each input of an operator whose gradient is wrong."""
+        return tuple(each for each in self.operators if each.input.error > self.tolerance)
 
     @property
     def ok(self) -> bool:
@@ -44,19 +82,52 @@ class GradientReport:
         return self.ok
 
     def __str__(self) -> str:
-        if self.ok:
-            count = f"{len(self.blobs)} blob{'s' * (len(self.blobs) > 1)}"
-            return f"Gradients of {count} agree with finite differences within {self.tolerance:g}. Worst: {self.worst}."
-        failed = sorted((blob for blob in self.blobs if blob.error > self.tolerance), key=lambda blob: -blob.error)
-        heading = f"Gradients differ from finite differences by more than {self.tolerance:g}. Worst first:"
-        return "\n".join([heading, *(f"  {blob}" for blob in failed)])
+        operators = [f"  {each.site.describe()}: {each.verdict(self.tolerance)}" for each in self._shown]
+        if self.ok and not operators:
+            return f"{self._heading}. Worst: {self.worst}."
+        if self.ok or self._is_undecided:
+            return "\n".join([f"{self._heading}:", *operators])
+        failed = [f"  {blob}" for blob in self._worst_first if blob.error > self.tolerance]
+        culprits = ["At fault:", *operators] if operators else []
+        return "\n".join([f"{self._heading}.", *culprits, "Blobs, worst first:", *failed])
 
     def _repr_html_(self) -> str:
-        verdict = "agree with finite differences within" if self.ok else "differ from finite differences by more than"
-        rows = []
-        for blob in sorted(self.blobs, key=lambda blob: (-blob.error, blob.entry is None)):
-            result = "passed" if blob.error <= self.tolerance else "FAILED"
+        operators = [
+            [each.site.type, f"{each.site.index} of {each.site.net!r}", _blobs(each.site), each.verdict(self.tolerance)]
+            for each in self._shown
+        ]
+        blobs, failure = [], "unknown" if self._is_undecided else "FAILED"
+        for blob in self._worst_first:
+            result = "passed" if blob.error <= self.tolerance else failure
             entry = None if blob.entry is None else list(blob.entry)
-            rows.append([blob.name, result, f"{blob.error:.1e}", entry, blob.autodiff, blob.numeric])
+            blobs.append([blob.name, result, f"{blob.error:.1e}", entry, blob.autodiff, blob.numeric])
+        tables = [html.table(["Operator", "Index", "Blobs", "Finding"], operators)] if operators else []
         headings = ["Blob", "Result", "Relative error", "Entry", "Autodiff", "Differences"]
-        return html.panel(f"Gradients {verdict} {self.tolerance:g}", html.table(headings, rows))
+        return html.panel(self._heading, *tables, html.table(headings, blobs))
+
+    @property
+    def _heading(self) -> str:
+        if self.ok:
+            within = "as far as precision allows" if self.operators else f"within {self.tolerance:g}"
+            return f"Gradients of {html.counted(len(self.blobs), 'blob')} agree with finite differences {within}"
+        if self._is_undecided:
+            return "Gradients cannot be checked here, and precision is the cause"
+        return f"Gradients differ from finite differences by more than {self.tolerance:g}"
+
+    @property
+    def _is_undecided(self) -> bool:
+        return not self.faults and not all(each.passes(self.tolerance) for each in self.operators)
+
+    @property
+    def _shown(self) -> tuple[OperatorCheck, ...]:
+        """Beside a failure, an operator that passed would look like its cause."""
+        failed = tuple(each for each in self.operators if not each.passes(self.tolerance))
+        return self.operators if self.ok else self.faults or failed
+
+    @property
+    def _worst_first(self) -> list[BlobCheck]:
+        return sorted(self.blobs, key=lambda blob: (-blob.error, blob.entry is None))
+
+
+def _blobs(site: Site) -> str:
+    return f"{', '.join(map(str, site.inputs))} → {', '.join(map(str, site.outputs))}"

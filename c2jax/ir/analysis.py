@@ -1,7 +1,7 @@
 """Dataflow: who reads what, and what depends on what."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from c2jax.ir.graph import STREAM, Graph, Node, Var
@@ -61,6 +61,16 @@ def walk(nodes: Iterable[Node]) -> Iterator[Node]:
             yield from walk([inner])
         for subgraph in node.subgraphs.values():
             yield from walk(subgraph.nodes)
+
+
+def map_leaves(function: Callable[[Node], Node], nodes: Iterable[Node]) -> tuple[Node, ...]:
+    """Replace each node that has no subgraphs, however deep it lies in those of others."""
+
+    def mapped(node: Node) -> Node:
+        subgraphs = {name: replace(g, nodes=map_leaves(function, g.nodes)) for name, g in node.subgraphs.items()}
+        return replace(node, subgraphs=subgraphs) if subgraphs else function(node)
+
+    return tuple(map(mapped, nodes))
 
 
 def known_while_tracing(nodes: Sequence[Node], wanted: Iterable[Var] = ()) -> tuple[set[Node], set[Var]]:
