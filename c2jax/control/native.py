@@ -12,6 +12,7 @@ from c2jax.backends.cpu.kernels.recurrent import LEAST_STEPS, LSTM_LAYER
 from c2jax.control.scan import Values
 from c2jax.ir.graph import Node, Var
 from c2jax.ir.interpret import apply
+from c2jax.kernels.symbolic import is_symbolic
 from c2jax.values import Value
 
 
@@ -30,7 +31,7 @@ def with_panels(nodes: Sequence[Node], constants: Values, steps: int) -> tuple[l
         packed.update(zip(panels, panels_for_loop(node.op.library, w), strict=True))
         return replace(node, op=native(FC_WITH_PANELS, node.op.library), inputs=(*node.inputs, *panels))
 
-    return list(map(rewritten, nodes) if steps >= LEAST_STEPS else nodes), packed
+    return list(map(rewritten, nodes) if _is_long(steps) else nodes), packed
 
 
 def as_lstm_layer(
@@ -41,7 +42,7 @@ def as_lstm_layer(
     links = [node for node in nodes if (node.op.name, len(node.inputs)) in (("JoinRows", 1), ("SplitRows", 2))]
     origins = {node.outputs[0]: node.inputs[0] for node in links if len(node.outputs) == 1}
     others = [node for node in nodes if node not in links]
-    if [node.op.name for node in others] != ["FC", "Sum", "LSTMUnit"] or steps < LEAST_STEPS:
+    if [node.op.name for node in others] != ["FC", "Sum", "LSTMUnit"] or not _is_long(steps):
         return None
     fc, add, unit = others
     states = [origins.get(var, var) for var in unit.inputs[:2]]
@@ -79,6 +80,11 @@ def as_lstm_layer(
     made = dict(zip(unit.outputs, after, strict=True))
     made |= {var: jnp.concatenate([initial[var][None], x[:-1]]) for var, x in zip(states, after, strict=True)}
     return {var: made[origins.get(var, var)] for var in (*kept, *feedback)}
+
+
+def _is_long(steps: int) -> bool:
+    """An export, whose steps may be symbolic, takes no native kernel anyway."""
+    return not is_symbolic(steps) and steps >= LEAST_STEPS
 
 
 def _is_native(node: Node, op_type: str) -> bool:

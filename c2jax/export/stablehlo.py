@@ -1,6 +1,7 @@
 """A model and its weights as one serialized `jax.export.Exported`, which JAX runs without c2jax."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ from jax.experimental import checkify
 
 from c2jax import limits
 from c2jax.errors import BlobError, OperatorError, listing
-from c2jax.export.checking import Check, batched_inputs, check_answers
+from c2jax.export.axes import Axes, Axis, DynamicAxes, check_sizes
+from c2jax.export.checking import Check, Checker
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
 from c2jax.export.subgraphs import Subgraph, as_array, is_random
@@ -37,9 +39,13 @@ def export_stablehlo(
     example_inputs: Mapping[str, Any],
     outputs: Iterable[str] | None = None,
     *,
+    dynamic_axes: DynamicAxes | None = None,
     tolerance: float | None = None,
 ) -> Check:
-    """The function takes a dict of inputs and gives a dict. If the net draws random numbers, it takes a key too."""
+    """The function takes a dict of inputs and gives a dict. If the net draws random numbers, it takes a key too.
+
+    The batch and a recurrent net's steps are symbolic where they can be. The `dynamic_axes` must be.
+    """
     import_extra("flatbuffers")
     subgraph = Subgraph(model, outputs)
     require_traceable(subgraph)
@@ -50,7 +56,8 @@ def export_stablehlo(
     if sum(as_array(x).nbytes for x in params.values()) > MOST_BYTES:
         raise BlobError("The weights exceed the 2 GB that such a file holds. Export to ONNX or safetensors instead.")
     subgraph.answers(fed)  # raises if the examples do not suit the net
-    batched = batched_inputs(subgraph, fed)
+    axes = Axes.of(subgraph, fed, dynamic_axes)
+    asked = _asked_for(axes, fed, dynamic_axes or {})
     key = [jax.random.key(0)] if any(map(is_random, subgraph.nodes)) else []
 
     def checked(part: Subgraph, inputs: Mapping[str, Any], *key: jax.Array) -> tuple[list[Any], dict[str, jax.Array]]:
@@ -71,7 +78,7 @@ def export_stablehlo(
 
     with staged(path) as temporary:
         with jax.enable_x64(True), limits.enforced(False), subgraph.rounding(fed):
-            exported, fixed_by = _lower(jax.jit(net), fed, batched, key)
+            exported, fixed_by = _lower(jax.jit(net), fed, axes, asked, key)
         temporary.write_bytes(exported.serialize())
         loaded = export.deserialize(bytearray(temporary.read_bytes()))
 
@@ -79,12 +86,18 @@ def export_stablehlo(
             with jax.enable_x64(True):
                 return jax.tree.map(np.asarray, loaded.call(dict(inputs), *key))
 
-        check = check_answers(subgraph, fed, run, () if fixed_by else batched, tolerance)
+        checker, free = Checker(subgraph, fed, run, tolerance), asked if fixed_by else axes
+        check = check_sizes(checker, free, checker.on_larger_batch(free.batch, checker.on_examples()))
     if fixed_by:
         check = check.noting(f"The batch size is fixed, because of {fixed_by}.")
     if wide := [name for name, x in fed.items() if x.itemsize == 8]:
         check = check.noting(f"Call it under jax.enable_x64(True), because of the 64-bit inputs {listing(wide)}.")
     return check.noting("Pass a jax.random.key as its second argument.") if key else check
+
+
+def _asked_for(axes: Axes, fed: Mapping[str, np.ndarray], dynamic_axes: DynamicAxes) -> Axes:
+    stated = {(str(name), axis % fed[str(name)].ndim) for name, listed in dynamic_axes.items() for axis in listed}
+    return Axes({}, {axis: label for axis, label in axes.labels.items() if axis in stated})
 
 
 def _poisoned(y: jax.Array, failures: Sequence[jax.Array]) -> jax.Array:
@@ -94,23 +107,32 @@ def _poisoned(y: jax.Array, failures: Sequence[jax.Array]) -> jax.Array:
 
 
 def _lower(
-    function: Any, fed: Mapping[str, np.ndarray], batched: Sequence[str], key: Sequence[jax.Array]
+    function: Any, fed: Mapping[str, np.ndarray], axes: Axes, asked: Axes, key: Sequence[jax.Array]
 ) -> tuple[export.Exported, str]:
-    """Export with a symbolic batch size. If JAX cannot trace that, fix the size and name the operator at fault.
+    """Export with symbolic `axes`. If JAX cannot trace that, keep those `asked` for and name the operator at fault.
 
-    Each input gets a size of its own, as images and their boxes need. Failing that, those that are equally long
+    Each input gets a batch size of its own, as images and their boxes need. Failing that, those that are equally long
     in the example share one, as the two sides of an Add must.
     """
 
-    def attempt(sizes: Mapping[str, str]) -> export.Exported:
-        scope = export.SymbolicScope()
-        shapes = {n: export.symbolic_shape(f"{size}, ...", scope=scope, like=fed[n].shape) for n, size in sizes.items()}
-        specs = {name: jax.ShapeDtypeStruct(shapes.get(name, x.shape), x.dtype) for name, x in fed.items()}
+    def attempt(labels: Mapping[Axis, Hashable]) -> export.Exported:
+        names = {label: _symbol(label, index) for index, label in enumerate(dict.fromkeys(labels.values()))}
+        scope, specs = export.SymbolicScope(), {}
+        for name, x in fed.items():
+            sizes = [names[labels[name, axis]] if (name, axis) in labels else str(n) for axis, n in enumerate(x.shape)]
+            specs[name] = jax.ShapeDtypeStruct(export.symbolic_shape(", ".join(sizes), scope=scope), x.dtype)
         return export.export(function, platforms=PLATFORMS)(specs, *key)
 
-    for labels in range(len(batched)), [len(fed[name]) for name in batched]:
+    shared = {(name, axis): (axes.batch.get(name) == axis, fed[name].shape[axis]) for name, axis in axes.labels}
+    for labels in axes.labels, {**shared, **asked.named}:
         try:
-            return attempt({name: f"n{label}" for name, label in zip(batched, labels, strict=True)}), ""
+            return attempt(labels), ""
         except OperatorError as error:
             cause = str(error).partition(" -> ")[0]
-    return attempt({}), cause
+    return attempt(asked.named), cause
+
+
+def _symbol(label: Hashable, index: int) -> str:
+    """A blob's name may have characters that a dimension's cannot."""
+    is_valid = isinstance(label, str) and re.fullmatch(r"(?!(mod|floordiv|max|min|n\d+)$)[A-Za-z]\w*", label, re.ASCII)
+    return str(label) if is_valid else f"n{index}"

@@ -56,9 +56,18 @@ def apply(node: Node, inputs: Sequence[Value], call: Call = call) -> Sequence[Va
     except NeedsValuesError as error:
         raise NeedsValuesError(where + str(error)) from error
     except Exception as error:
-        raise OperatorError(where + str(error).removeprefix(where)) from error
+        raise OperatorError(where + (_about_symbolic(error) or str(error).removeprefix(where))) from error
     finally:
         site.reset(token)
+
+
+def _about_symbolic(error: Exception) -> str:
+    """JAX explains an undecided comparison at length, and Python a symbolic size in its place not at all."""
+    if isinstance(error, jax.errors.InconclusiveDimensionOperation):
+        question = str(error).partition("\n")[0].rstrip(".")
+        return f"it cannot take this symbolic size. {question}. Fix that size, or constrain it in symbolic_shape"
+    is_symbolic = isinstance(error, TypeError) and "_DimExpr" in str(error)
+    return "it needs the value of a size that is symbolic here. Fix that size" if is_symbolic else ""
 
 
 def _rounded(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -96,8 +96,8 @@ def _evaluate(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
         with jax.ensure_compile_time_eval():
             return apply(node, inputs)
     outputs = _trace(node, inputs)
-    small = all(np.size(x) <= _MOST_COMPUTED for x in jax.tree.leaves([inputs, outputs]))
-    return apply(node, inputs) if small and _has_value(inputs) else outputs
+    small = _has_value(inputs) and all(np.size(x) <= _MOST_COMPUTED for x in jax.tree.leaves([inputs, outputs]))
+    return apply(node, inputs) if small else outputs
 
 
 def _trace(node: Node, inputs: Sequence[Value]) -> list[Value]:

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from c2jax.kernels.names import kernel
 from c2jax.kernels.precision import downcast, matmul_precision
+from c2jax.kernels.symbolic import is_symbolic
 from c2jax.kernels.target import TARGET, on_cpu
 from c2jax.kernels.window import Window, taps
 
@@ -21,6 +22,8 @@ def convolve(x: Array, w: Array, window: Window, groups: int = 1) -> Array:
     Winograd's is not among them: it spreads a NaN, or the rounding error of one huge value, over a whole tile.
     """
     if not on_cpu() or TARGET.get().eager:  # cuDNN knows best, and one primitive is the quickest to trace
+        return direct(x, w, window, groups)
+    if is_symbolic(*x.shape[1:]):  # JAX could not tell that the slices below are in bounds
         return direct(x, w, window, groups)
     if groups == 1 and math.prod(window.kernel) == 1:
         return pointwise(x, w, window)
@@ -41,7 +44,8 @@ def direct(x: Array, w: Array, window: Window, groups: int = 1, lhs_dilation: tu
     # extra result. A strided convolution's gradient has such an axis if the padding is all but one of the kernel.
     extra = [int(step > 1 and pad == (0, 0)) for step, pad in zip(lhs_dilation, window.pads, strict=True)]
     axes = zip(window.kernel, window.strides, window.pads, strict=True)
-    if any(stride > 1 and low == kernel - 1 > 0 for kernel, stride, (low, _) in axes):
+    may_crash = any(stride > 1 and low == kernel - 1 > 0 for kernel, stride, (low, _) in axes)
+    if may_crash or any(is_symbolic(*pad) for pad in window.pads):
         x, window = _padded(x, window), replace(window, pads=((0, 0),) * len(spatial))
     y = lax.conv_general_dilated(
         downcast(x),

@@ -16,6 +16,7 @@ from functools import partial, reduce
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import max_dim
 from jax.typing import DTypeLike
 
 from c2jax.kernels.convolution import depthwise, patches
@@ -80,7 +81,7 @@ def by_phase(
     taps, pads, edges = [], [], []
     for n, k, stride, (low, high), more in zip(size, window.kernel, window.strides, window.pads, extra, strict=True):
         end = (n - 1) * stride + k + more - high
-        steps = max(math.ceil(end / stride), 1)
+        steps = max_dim(-(-end // stride), 1)
         taps.append(math.ceil(k / stride))
         pads.append((taps[-1] - 1, steps - n))
         edges.append((-low, end - steps * stride, 0))

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from c2jax.kernels import names
+from c2jax.kernels.symbolic import is_symbolic
 from c2jax.kernels.target import on_cpu
 from c2jax.kernels.ties import extreme, materialized, share, tangent_among
 from c2jax.kernels.window import Window, taps
@@ -57,7 +58,7 @@ def _pad(x: Array, value: float, window: Window, axes: Sequence[int]) -> Array:
 
 
 def _slide(combine: Callable[..., Array], neutral: float, x: Array, axis: int, kernel: int, stride: int) -> Array:
-    if on_cpu():
+    if on_cpu() and not is_symbolic(x.shape[axis]):
         with names.kernel("strided_slices"):
             return reduce(combine, taps(x, axis, kernel, stride))
     sizes, strides = ([n if i == axis else 1 for i in range(x.ndim)] for n in (kernel, stride))

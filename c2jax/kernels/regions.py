@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from c2jax.kernels.linear_maps import Map, linear_map, nonfinite_safe, transpose, weighted
 from c2jax.kernels.precision import matmul_precision
+from c2jax.kernels.symbolic import is_symbolic
 
 _CHUNK_ELEMENTS = 2**22  # what a chunk of regions may hold at once
 
@@ -115,10 +116,10 @@ def _separable(x: Array, image: Array, rows: Array, columns: Array) -> Array:
 
     def pooled(region: tuple[Array, Array, Array]) -> Array:
         image, rows, columns = region
-        strips = jnp.tensordot(rows, x[image if x.shape[0] > 1 else 0], 1, precision=matmul_precision())
+        strips = jnp.tensordot(rows, x[image if x.shape[0] != 1 else 0], 1, precision=matmul_precision())
         return jnp.einsum("jw,iwc->ijc", columns, strips, precision=matmul_precision())
 
-    each = (rows.shape[1] + (x.shape[1] if x.shape[0] > 1 else 0)) * x.shape[2] * x.shape[3]
+    each = (rows.shape[1] + (x.shape[1] if x.shape[0] != 1 else 0)) * x.shape[2] * x.shape[3]
     return in_chunks(pooled, (image, rows, columns), each)
 
 
@@ -161,5 +162,8 @@ def argmax(x: Array, image: Array, rows: Array, columns: Array) -> Array:
 
 def in_chunks(function: Callable[[Any], Any], regions: Any, each: int) -> Any:
     """`vmap` over regions, of which each needs `each` elements of scratch space."""
-    count, chunk = jax.tree.leaves(regions)[0].shape[0], max(_CHUNK_ELEMENTS // max(each, 1), 8)
+    count = jax.tree.leaves(regions)[0].shape[0]
+    if is_symbolic(count, each):
+        return lax.map(function, regions)
+    chunk = max(_CHUNK_ELEMENTS // max(each, 1), 8)
     return jax.vmap(function)(regions) if count <= chunk else lax.map(function, regions, batch_size=chunk)

@@ -16,9 +16,10 @@ import numpy as np
 from jax import Array, lax
 from jax._src.checkify import check_p, error_checks
 from jax._src.debugging import debug_effect
+from jax._src.export.shape_poly import shape_assertion
 from jax.experimental import checkify
 from jax.extend.core import Primitive
-from jax.interpreters import batching, mlir
+from jax.interpreters import batching, mlir, partial_eval
 
 from c2jax.errors import OperatorError
 from c2jax.kernels.target import TARGET
@@ -34,6 +35,11 @@ def assert_traced(holds: Array, message: str, *values: Any) -> None:
     else:
         holds = holds if (skipped := _skipped.get()) is None else holds | skipped
         assert_p.bind(holds.reshape(()), *arrays, message=message, arity=1 + len(arrays))
+
+
+def assert_sizes(holds: Array, message: str) -> None:
+    """Have an exported function refuse inputs for which `holds`, which follows from symbolic sizes alone, is false."""
+    sizes_p.bind(holds, message=message.replace("{", "(").replace("}", ")"))
 
 
 @contextmanager
@@ -93,3 +99,16 @@ assert_p.def_effectful_abstract_eval(lambda *args, **params: ([], {debug_effect}
 batching.primitive_batchers[assert_p] = _first_failure
 mlir.register_lowering(assert_p, _lower)
 error_checks[assert_p] = _discharge
+
+
+def _assert_shapes(holds: Array, *, message: str) -> list[Array]:
+    shape_assertion(holds, error_message=message)
+    return []
+
+
+# JAX's own assertion has an effect that it cannot serialize. This one has none, and a rule keeps it alive instead.
+sizes_p = Primitive("c2jax_assert_sizes")
+sizes_p.multiple_results = True
+sizes_p.def_abstract_eval(lambda holds, *, message: [])
+partial_eval.dce_rules[sizes_p] = lambda *args: ([True], args[-1])  # what precedes the equation depends on JAX's version
+mlir.register_lowering(sizes_p, mlir.lower_fun(_assert_shapes))

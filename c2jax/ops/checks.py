@@ -11,7 +11,8 @@ from jax.core import Tracer
 
 from c2jax.errors import OperatorError
 from c2jax.ir.interpret import site
-from c2jax.ops.assertions import assert_traced
+from c2jax.kernels.symbolic import is_symbolic
+from c2jax.ops.assertions import assert_sizes, assert_traced
 from c2jax.values import Value, describe, is_traced, is_wide
 
 
@@ -27,10 +28,19 @@ def require(holds: Any, message: str, *values: Any) -> None:
         raise OperatorError(message.format(*values))
 
 
+def require_at_least(size: Any, least: Any, message: str, *values: Any) -> None:
+    """`require(size >= least)`. Where symbolic sizes leave that open, the exported function checks it when called."""
+    try:
+        require(size >= least, message, *values)
+    except jax.errors.InconclusiveDimensionOperation:
+        assert_sizes(jnp.asarray(size - least) >= 0, site.get() + message.format(*values))
+
+
 def require_in_range(indices: Array, size: int, what: str = "index", *, low: int = 0, where: Any = True) -> None:
     """Refuse an index outside [low, size), which JAX would silently clamp. `where` masks out padding."""
     if indices.size:
-        bad = ((indices < low) | (indices >= size if size <= jnp.iinfo(indices.dtype).max else False)) & where
+        is_reachable = is_symbolic(size) or size <= jnp.iinfo(indices.dtype).max
+        bad = ((indices < low) | (indices >= size if is_reachable else False)) & where
         # JAX lowers an int64 argmax in the caller's mode, which may be the 32-bit one.
         first = jax.lax.argmax(bad.ravel(), 0, np.int32) if is_traced(bad) else bad.argmax()
         message = f"{what} {{}} is out of range; it must be at least {low} and below {size}"

@@ -1,5 +1,6 @@
 """Matrix products and affine maps."""
 
+import math
 from itertools import zip_longest
 
 import jax
@@ -11,7 +12,7 @@ from c2jax.kernels.segments import per_row
 from c2jax.kernels.target import on_cpu
 from c2jax.ops.checks import require, require_in_range, require_same_dtype
 from c2jax.ops.registry import operator, past_first_axis
-from c2jax.ops.tensors import Float, Int, Weight, as_matrix, matrix_at
+from c2jax.ops.tensors import Float, Int, Weight, as_matrix, axis_of, matrix_at
 
 __all__ = [
     "batch_mat_mul",
@@ -56,12 +57,12 @@ def _add_to_rows_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]
 
 def _affine(x: Array, w: Array, b: Array, axis: int, axis_w: int, *, outputs_first: bool) -> Array:
     require_same_dtype(x, w, b)
-    rows, w = matrix_at(x, axis), matrix_at(w, axis_w)
+    width, w = math.prod(x.shape[axis_of(axis, x.ndim) :]), matrix_at(w, axis_w)
     outputs, features = w.shape if outputs_first else w.shape[::-1]
     message = "its weights take {} features, but its input has {} from axis {} on; check the input's size"
-    require(rows.shape[1] == features, message, features, rows.shape[1], axis)
+    require(width == features, message, features, width, axis)
     require(b.shape == (outputs,), "its bias must be a vector of {}, one for each output", outputs)
-    y = _product(rows, w, False, outputs_first)
+    y = _product(matrix_at(x, axis), w, False, outputs_first)
     y = _add_to_rows(y, b) if len(x.shape[:axis]) > 1 and on_cpu() else y + b[None]
     return y.reshape(*x.shape[:axis], outputs)
 

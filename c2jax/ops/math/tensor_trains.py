@@ -35,7 +35,7 @@ def tt(
         rows = y.reshape(y.size // shape[0], shape[0])
         y = jnp.einsum("ni,iro->onr", rows, core.reshape(shape), precision=matmul_precision())
     # y is [outputs, examples], but Caffe2 transposes it as [examples, outputs], which shuffles a batch of several.
-    return y.reshape(len(x), outputs).T.reshape(len(x), outputs) + b[None]
+    return y.reshape(x.shape[0], outputs).T.reshape(x.shape[0], outputs) + b[None]
 
 
 @operator("TTSparseLengthsSum")
@@ -58,13 +58,13 @@ def tt_sparse_lengths_sum(
     require(indices.ndim == 1, "its indices must be a vector")
     require_in_range(indices, math.prod(factor_i))
     digits = [indices // math.prod(factor_i[:k]) % factor_i[k] for k in range(3)]
-    products = [jnp.ones((len(indices), 1, 1), core0.dtype)]
+    products = [jnp.ones((indices.shape[0], 1, 1), core0.dtype)]
     for k, core in enumerate((core0, core1, core2)):
         shape = (factor_i[k], ranks[k], factor_j[k], ranks[k + 1])
         require(core.size == math.prod(shape), "its core {} must have the shape {}", k, shape)
         slices = take(core.reshape(shape), digits[k])
         product = jnp.einsum("nar,nrjs->najs", products[-1], slices, precision=matmul_precision())
-        products.append(product.reshape(len(indices), math.prod(factor_j[: k + 1]), ranks[k + 1]))
+        products.append(product.reshape(indices.shape[0], math.prod(factor_j[: k + 1]), ranks[k + 1]))
     return (
         lengths_sum(products[3][..., 0], lengths),
         products[1],

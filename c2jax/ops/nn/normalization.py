@@ -102,7 +102,7 @@ def spatial_bn(
     pivot, factor = lax.stop_gradient(center), scale.ravel() * inverse  # as in _moments
     y = _affine(x - per_channel(pivot, order, x.ndim), factor, bias.ravel() - (center - pivot) * factor, order)
     # One sample has no unbiased variance, and Caffe2 stores NaN. As a constant, it spoils no gradient.
-    unbiased = variance * (samples / (samples - 1)) if samples > 1 else jnp.full_like(variance, np.nan)
+    unbiased = variance * (samples / (samples - 1)) if samples != 1 else jnp.full_like(variance, np.nan)
 
     def running(old: Array, new: Array) -> Array:
         return (momentum * old + (1 - momentum) * new.reshape(old.shape)).astype(old.dtype)

@@ -71,9 +71,9 @@ def lc(
     require(w.shape == shape, "its filter must have the shape {}", shape)
     require(b is None or b.shape == shape[: rank + 1], "its bias must have the shape {}", shape[: rank + 1])
     taps = math.prod(shape[rank + 1 :])
-    columns = _columns(x, sliding, order).reshape(len(x), *size, group, taps)
+    columns = _columns(x, sliding, order).reshape(x.shape[0], *size, group, taps)
     y = jnp.einsum("n...k,...mk->n...m", columns, w.reshape(*size, group, -1, taps), precision=matmul_precision())
-    y = y.reshape(len(x), *shape[: rank + 1])
+    y = y.reshape(x.shape[0], *shape[: rank + 1])
     return jnp.moveaxis(y if b is None else y + b[None], -1, channel_axis(order, y.ndim))
 
 

@@ -1,6 +1,7 @@
 """Pooling in 1, 2 or 3 dimensions."""
 
 import math
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
@@ -58,11 +59,11 @@ def pool_window(x: Array, axes: range, whole: bool, given: WindowArguments) -> W
         stated = sliding_window({**given, "kernels": (1,) * len(size)}, size, size)
         plain = not any(map(any, stated.pads)) and set(stated.strides) == {1}
         require(plain, "global_pooling takes no padding and no stride")
-        return sliding_window({}, size, size)
+        return replace(stated, kernel=size, dilations=(1,) * len(size))
     window = sliding_window(given, size, [0] * len(size))
     require(set(window.dilations) == {1}, "pooling takes no dilation")
-    inside = all(max(pads) < k for pads, k in zip(window.pads, window.kernel, strict=True))
-    require(inside or bool(given.get("legacy_pad")), "its padding must be smaller than its kernel")
+    inside = given.get("legacy_pad") or all(max(pads) < k for pads, k in zip(window.pads, window.kernel, strict=True))
+    require(inside, "its padding must be smaller than its kernel")
     return window
 
 

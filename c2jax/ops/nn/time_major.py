@@ -93,7 +93,7 @@ def sequence_mask(
         masked = _TRIANGLES[mode](column, jnp.arange(rows, dtype=np.int32)[:, None])
     else:
         given = jnp.zeros(0, np.int32) if lengths is None else lengths.ravel()
-        require(len(given) >= rows, "in mode {!r} its second input needs a number for each of {} rows", mode, rows)
+        require(given.shape[0] >= rows, "in mode {!r} its second input needs a number for each of {} rows", mode, rows)
         limit, column = given[:rows, None], column.astype(given.dtype)
         masked = column >= limit if mode == "sequence" else abs(column - limit) > radius
     masked = masked.reshape((1,) * first + x.shape[first:last] + (1,) * (x.ndim - last))

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypedDict
 
 from jax import Array
+from jax.core import max_dim
 
+from c2jax.kernels.symbolic import is_symbolic
 from c2jax.kernels.window import Window
-from c2jax.ops.checks import require
+from c2jax.ops.checks import require, require_at_least
 from c2jax.ops.tensors import Order
 from c2jax.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, NOTSET, SAME, VALID
 
@@ -75,22 +77,23 @@ def sliding_window(given: Mapping[str, Any], size: tuple[int, ...], kernel: Sequ
     axes = zip(size, window.kernel, window.strides, window.dilations, window.pads, strict=True)
     pads = tuple(_legacy_pads(legacy, n, (k - 1) * d + 1, s, pad) for n, k, s, d, pad in axes)
     window = Window(window.kernel, window.strides, window.dilations, pads)
-    remains = all(
-        n + min(head, 0) + min(tail, 0) > 0 for n, (head, tail) in zip(size, pads, strict=True) if min(head, tail) < 0
-    )
-    require(remains, "its negative pads leave nothing of a {} image", size)
-    fits = all(n > 0 for n in window.output_size(size))
-    require(fits, "its {} kernel does not fit in a {} image", window.kernel, size)
+    for n, (head, tail) in zip(size, pads, strict=True):
+        if not is_symbolic(head, tail) and min(head, tail) < 0:
+            require_at_least(n + min(head, 0) + min(tail, 0), 1, "its negative pads leave nothing of a {} image", size)
+    for n in window.output_size(size):
+        require_at_least(n, 1, "its {} kernel does not fit in a {} image", window.kernel, size)
     return window
 
 
 def _legacy_pads(legacy: int | None, size: int, kernel: int, stride: int, pads: tuple[int, int]) -> tuple[int, int]:
     if legacy == SAME:
-        needed = (-(-size // stride) - 1) * stride + kernel - size
-        head = needed // 2 if needed >= 0 else -(-needed // 2)  # negative where the stride exceeds the kernel
+        needed = (size - 1) // stride * stride + kernel - size
+        head = needed // 2 if kernel >= stride else max_dim(needed, 0) // 2 - max_dim(-needed, 0) // 2  # it may crop
         return head, needed - head
     if legacy == CAFFE_LEGACY_POOLING:  # Caffe rounds the output size up, unless that window is all padding
         head = pads[0]
+        if is_symbolic(size):  # as much as any size can need. What this one does not need, no window reaches
+            return head, max(head, min(head + stride, kernel) - 1) if head else stride - 1
         whole, rest = divmod(size + 2 * head - kernel, stride)
         extra = rest > 0 and not (head and (whole + 1) * stride >= size + head)
         return head, head + stride * extra

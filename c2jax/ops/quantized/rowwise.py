@@ -137,7 +137,8 @@ def rowwise_8bit_quantized_to_float(x: Array, scale_bias: Weight) -> Array:
 
 def require_scale_bias(table: Array, scale_bias: Array) -> None:
     require_bytes(table)
-    require(scale_bias.shape == (len(table), 2), "its scale_bias must hold a pair for each of {} rows", len(table))
+    rows = table.shape[0]
+    require(scale_bias.shape == (rows, 2), "its scale_bias must hold a pair for each of {} rows", rows)
 
 
 @operator("FloatToFusedRandRowwiseQuantized", random=lambda arguments: arguments["random"], differentiable=False)
@@ -159,8 +160,8 @@ def float_to_fused_rand_rowwise_quantized(
     unused = -x.shape[1] % per_byte
     # Neighbours go to neighbouring bytes, and the row wraps around to the next higher bits.
     planes = jnp.pad(jnp.clip(levels, 0, top), ((0, 0), (0, unused)))
-    packed = pack(planes.reshape(len(x), per_byte, planes.shape[1] // per_byte).mT, bitwidth)
-    counts = jnp.broadcast_to(np.array([bitwidth, unused], np.uint8), (len(x), 2))
+    packed = pack(planes.reshape(x.shape[0], per_byte, planes.shape[1] // per_byte).mT, bitwidth)
+    counts = jnp.broadcast_to(np.array([bitwidth, unused], np.uint8), (x.shape[0], 2))
     return jnp.concatenate([counts, to_bytes(low), to_bytes(high), packed], 1)
 
 

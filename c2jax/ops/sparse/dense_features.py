@@ -45,13 +45,13 @@ def sparse_to_dense_mask(
     require(values.shape[1:] == default_value.shape, "its default_value must have the shape of a row of values")
     require_same_dtype(values, default_value)
     require(len(set(mask)) == len(mask) > 0 and min(mask) >= 0, "its mask must list distinct ids of 0 or more")
-    sizes = jnp.array([real_rows(len(indices), count)], np.int32) if lengths is None else lengths
-    examples = run_ids(sizes, len(indices), count, exact=False)
+    sizes = jnp.array([real_rows(indices.shape[0], count)], np.int32) if lengths is None else lengths
+    examples = run_ids(sizes, indices.shape[0], count, exact=False)
     invalid = (indices < 0) | (indices == jnp.iinfo(indices.dtype).max)
-    skipped = (segments.total(invalid.astype(np.int32), examples, len(sizes)) > 0).sum()
+    skipped = (segments.total(invalid.astype(np.int32), examples, sizes.shape[0]) > 0).sum()
     message = f"{{}} examples have a negative or overflowing index, but max_skipped_indices is {max_skipped_indices}"
     require(skipped < max_skipped_indices, message, skipped)
-    rows = last_rows(examples, jnp.where(invalid, -1, place_among(mask, indices)), (len(sizes), len(mask)))
+    rows = last_rows(examples, jnp.where(invalid, -1, place_among(mask, indices)), (sizes.shape[0], len(mask)))
     rows = rows[0] if lengths is None else rows
     return take_where(rows >= 0, values, rows, default_value), rows >= 0
 
@@ -59,8 +59,8 @@ def sparse_to_dense_mask(
 def _examples(lengths: Array, indices: Array, width: int, count: Count, *, exact: bool = True) -> Array:
     """The example that each index belongs to. The indices must be below `width`."""
     require_vector(indices, "indices")
-    examples = run_ids(lengths, len(indices), count, exact=exact)
-    require_in_range(indices, width, where=examples < len(lengths))
+    examples = run_ids(lengths, indices.shape[0], count, exact=exact)
+    require_in_range(indices, width, where=examples < lengths.shape[0])
     return examples
 
 
@@ -83,7 +83,7 @@ def batch_sparse_to_dense(
         require(dense_last_dim > 0, "it needs a positive dense_last_dim, or a fourth input of the output's width")
     width = dense_last_dim if like is None else like.shape[1]
     require(values.size == indices.size, "it needs one value for each index")
-    rows = last_rows(_examples(lengths, indices, width, count), indices, (len(lengths), width))
+    rows = last_rows(_examples(lengths, indices, width, count), indices, (lengths.shape[0], width))
     return take_where(rows >= 0, values.ravel(), rows, default_value)
 
 
@@ -100,7 +100,7 @@ def segment_one_hot(lengths: Int, indices: Int, width: Concrete, *, count: Count
     """For each example, a row of `width` floats that is 1 at each of its indices and 0 elsewhere."""
     require(width.size == 1 and width.dtype.kind in "iu" and width > 0, "the width must be one positive count")
     examples = _examples(lengths, indices, width.item(), count, exact=False)
-    return (last_rows(examples, indices, (len(lengths), width.item())) >= 0).astype(np.float32)
+    return (last_rows(examples, indices, (lengths.shape[0], width.item())) >= 0).astype(np.float32)
 
 
 def _repeat_columns(data: Array, lengths: Array, listed: Array) -> tuple[Array, Array]:
@@ -130,5 +130,5 @@ def batch_bucket_one_hot(data: Float, lengths: Ints, boundaries: Float) -> Array
     require(~falls.any(), "each column's boundaries must rise; sort them")
     edges = per_row(boundaries.ravel(), x)
     bucket = segments.total((edges < x).astype(np.int32) + ~(x < edges), columns, len(lengths)) // 2
-    hot = jnp.zeros((len(data), len(lengths) + boundaries.size), data.dtype)
-    return hot.at[np.arange(len(data), dtype=np.int32), offsets(lengths + 1)[:, None] + bucket].set(1)
+    hot = jnp.zeros((data.shape[0], lengths.shape[0] + boundaries.size), data.dtype)
+    return hot.at[jnp.arange(data.shape[0], dtype=np.int32), offsets(lengths + 1)[:, None] + bucket].set(1)

@@ -101,5 +101,5 @@ def sparse_itemwise_dropout_with_replacement(
     """With probability `ratio`, an id becomes `replacement_value`. The lengths stay."""
     _require_probability(ratio)
     require_vector(ids, "ids")
-    checked_lengths(lengths, real_rows(len(ids), count))
+    checked_lengths(lengths, real_rows(ids.shape[0], count))
     return jnp.where(prng.uniform(key, ids.shape) < ratio, replacement_value, ids), lengths

@@ -65,10 +65,10 @@ def lengths_to_ranges(lengths: Int) -> Array:
 def lengths_to_shape(lengths: Int) -> Array:
     """The shape of the matrix whose rows have these lengths, which must be equal."""
     require_vector(lengths, "lengths")
-    require(len(lengths) > 0, "it needs at least one length")
+    require(lengths.shape[0] > 0, "it needs at least one length")
     shortest, longest = lengths.min(), lengths.max()
     require(shortest == longest, "its lengths must be equal, but range from {} to {}", shortest, longest)
-    return jnp.array([len(lengths), longest], np.int32)
+    return jnp.array([lengths.shape[0], longest], np.int32)
 
 
 @operator("LengthsToSegmentIds", host=_unsized, differentiable=False)
@@ -140,7 +140,7 @@ def lengths_split(lengths: Int, n_split_input: Concrete | None = None, *, n_spli
 def boolean_mask_lengths(lengths: Int, mask: Bool, *, count: Count = None) -> Array:
     """The lengths of the runs once BooleanMask has dropped the rows at which the mask is false."""
     require_vector(mask, "mask")
-    return segments.total(mask.astype(lengths.dtype), run_ids(lengths, len(mask), count), len(lengths))
+    return segments.total(mask.astype(lengths.dtype), run_ids(lengths, mask.shape[0], count), lengths.shape[0])
 
 
 @operator("LengthsGather", host=True)
@@ -159,7 +159,7 @@ def lengths_top_k(data: Float, lengths: Int, *, k: int, count: Count = None) -> 
     require(k >= 1, "k must be at least 1, not {}", k)
     require(lengths.shape[:1] == (lengths.size,), "its lengths must be a vector or a column")
     data, lengths = data.ravel(), lengths.ravel()
-    order = jnp.lexsort((-lax.stop_gradient(data), run_ids(lengths, len(data), count, exact=False)))
+    order = jnp.lexsort((-lax.stop_gradient(data), run_ids(lengths, data.shape[0], count, exact=False)))
     starts, rank = offsets(lengths)[:, None], jnp.arange(k, dtype=np.int32)
     rows, present = take(order, starts + rank), rank < lengths[:, None]
     return take_where(present, data, rows), jnp.where(present, rows - starts, -1).astype(np.int32)

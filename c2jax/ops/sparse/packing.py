@@ -46,7 +46,7 @@ def pack_segments(
     """The runs along a new first axis, cut or padded to `max_length` or to the longest, and which rows are real."""
     lengths = checked_lengths(lengths, real_rows(num_rows(data), count))
     width = max_length if max_length >= 0 else known(lengths, "lengths", "set max_length").max(initial=0)
-    require_rows(data, len(lengths), width)
+    require_rows(data, lengths.shape[0], width)
     rows = padded_rows(lengths, width)
     return pick([data], rows, -np.inf if pad_minf and is_float(data) else 0), rows >= 0
 
@@ -72,7 +72,7 @@ def lengths_pad(
     require_positive(target_length=target_length)
     longest = checked_lengths(lengths, real_rows(num_rows(data), count)).max(initial=0)
     require(longest <= target_length, "a length of {} exceeds its target_length, {}", longest, target_length)
-    require_rows(data, len(lengths), target_length)
+    require_rows(data, lengths.shape[0], target_length)
     rows = padded_rows(lengths, target_length).ravel()
     return take_where(rows >= 0, data, rows, padding_value)
 
@@ -98,7 +98,8 @@ def _margins(data: Array, lengths: Array | None, start: int, end: int) -> tuple[
 
 
 def _without_margins(lengths: Array, margins: int, rows: int) -> Array:
-    require(margins * len(lengths) <= rows, "its {} rows are too few for the padding of {} runs", rows, len(lengths))
+    runs = lengths.shape[0]
+    require(margins * runs <= rows, "its {} rows are too few for the padding of {} runs", rows, runs)
     shortest = lengths.min(initial=margins)
     require(shortest >= margins, "a run of {} rows is shorter than its padding of {}", shortest, margins)
     return lengths - margins
@@ -123,7 +124,7 @@ def add_padding(
     end = start if end_padding is None else end_padding
     require_same_dtype(data, start, end)
     require(start.size == end.size == math.prod(data.shape[1:]), "each padding must be the size of one row")
-    padded, rows = lengths + before + after, len(data) + len(lengths) * (before + after)
+    padded, rows = lengths + before + after, data.shape[0] + lengths.shape[0] * (before + after)
     require_rows(data, rows)
     ids = ids_from_lengths(padded, rows)
     place = np.arange(rows, dtype=np.int32) - take(offsets(padded), ids) - before
@@ -138,7 +139,8 @@ def remove_padding(
 ) -> tuple[Array, Array]:
     """Each run without its first and last rows, and the new lengths."""
     lengths, before, after = _margins(data, lengths, padding_width, end_padding_width)
-    inner, rows = _without_margins(lengths, before + after, len(data)), len(data) - len(lengths) * (before + after)
+    inner = _without_margins(lengths, before + after, data.shape[0])
+    rows = data.shape[0] - lengths.shape[0] * (before + after)
     skipped = before + ids_from_lengths(inner, rows) * (before + after)
     return take(data, jnp.arange(rows, dtype=np.int32) + skipped), inner
 
@@ -156,7 +158,7 @@ def gather_padding(
     lengths, before, after = _margins(data, lengths, padding_width, end_padding_width)
     if before == after == 0:  # Caffe2's answer then has neither the rows' shape nor their dtype
         return (jnp.zeros((), widest(np.int64)),) * num_outputs
-    _without_margins(lengths, before + after, len(data))
+    _without_margins(lengths, before + after, data.shape[0])
     require_room(max(before, after))
     start, end = (
         take(data, first[:, None] + np.arange(width, dtype=np.int32)).sum((0, 1), dtype=data.dtype)

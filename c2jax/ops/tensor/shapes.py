@@ -6,9 +6,11 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import max_dim, min_dim
 
 from c2jax.errors import OperatorError
-from c2jax.ops.checks import require, require_same_dtype
+from c2jax.kernels.symbolic import is_symbolic
+from c2jax.ops.checks import require, require_at_least, require_same_dtype
 from c2jax.ops.registry import operator, past_first_axis
 from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import Concrete, Order, as_matrix, axis_of, numpy_for, widest
@@ -76,7 +78,8 @@ def reshape(
     require(new_shape is None or shape is None, "it has the shape as an input and as an argument; drop one")
     require(new_shape is None or new_shape.ndim == 1, "its input 'new_shape' must be a vector")
     asked = _integers("shape", new_shape, shape)
-    require(asked.count(-1) <= 1 and min(asked, default=0) >= -1, "shape {} may hold one -1 at most", asked)
+    is_valid = asked.count(-1) <= 1 and all(is_symbolic(dim) or dim >= -1 for dim in asked)
+    require(is_valid, "shape {} may hold one -1 at most", asked)
     if x.size:
         dims = [x.shape[i] if dim == 0 and i < x.ndim else dim for i, dim in enumerate(asked)]
         rest = x.size // (-math.prod(dims) or 1)
@@ -127,8 +130,8 @@ def squeeze(x: Array, *, dims: Sequence[int]) -> Array:
 def prepend_dim(x: Array, *, dim_size: int) -> Array:
     """x with its first dimension divided into `dim_size` equal runs."""
     require(x.ndim > 0, "its input is a scalar; use ExpandDims")
-    require(dim_size > 0 and x.shape[0] % dim_size == 0, "dim_size {} must divide {} rows", dim_size, len(x))
-    return x.reshape(dim_size, len(x) // dim_size, *x.shape[1:])
+    require(dim_size > 0 and x.shape[0] % dim_size == 0, "dim_size {} must divide {} rows", dim_size, x.shape[0])
+    return x.reshape(dim_size, x.shape[0] // dim_size, *x.shape[1:])
 
 
 @operator("MergeDim", strings=True)
@@ -151,7 +154,7 @@ def expand(x: Array, shape: Concrete) -> Array:
     """x broadcast against `shape`, in which an entry below 1 counts as 1."""
     dims = _integers("shape", shape)
     try:
-        target = np.broadcast_shapes(x.shape, [max(dim, 1) for dim in dims])
+        target = jnp.broadcast_shapes(x.shape, tuple(max_dim(dim, 1) for dim in dims))
     except ValueError:
         raise OperatorError(f"the shapes {list(x.shape)} and {dims} do not broadcast") from None
     require_room(*target, itemsize=x.dtype.itemsize)
@@ -210,8 +213,9 @@ def slice(
     first, last = [0] * x.ndim, list(x.shape)
     for axis, (dim, *bounds) in enumerate(zip(x.shape, lows, highs, strict=False)):
         if dim:  # Caffe2 takes any bounds on an empty axis
-            first[axis], last[axis] = (min(dim, at if at >= 0 else dim + 1 + at) for at in bounds)
-            require(0 <= first[axis] <= last[axis], "{} to {} is no range within {} elements", *bounds, dim)
+            first[axis], last[axis] = (min_dim(dim, at if at >= 0 else dim + 1 + at) for at in bounds)
+            for low, high in (0, first[axis]), (first[axis], last[axis]):
+                require_at_least(high, low, "{} to {} is no range within {} elements", *bounds, dim)
     y = lax.slice(x, first, last)
     cut = [axis for axis in range(x.ndim) if y.shape[axis] != x.shape[axis]]
     require(len(cut) <= 1, "it cuts the axes {}; use one Slice for each", cut)

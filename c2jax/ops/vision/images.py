@@ -6,7 +6,8 @@ from typing import Literal
 import jax.numpy as jnp
 from jax import Array, lax
 
-from c2jax.ops.checks import require, require_images
+from c2jax.kernels.symbolic import is_symbolic
+from c2jax.ops.checks import require, require_at_least, require_images
 from c2jax.ops.nn.windows import spatial_axes
 from c2jax.ops.registry import operator
 from c2jax.ops.tensors import Float, Order, channel_axis
@@ -73,13 +74,27 @@ def pad_image(
     border, crop = [(0, 0)] * 4, [slice(None)] * 4
     for axis, before, after in zip(spatial_axes(x, order), widths[:2], widths[2:], strict=True):
         dim = x.shape[axis]
-        require(dim + before + after > 0, "pads {} leave nothing of the image", widths)
-        require(mode != "reflect" or max(before, after) < dim, "pads {} reflect more than there is", widths)
-        require(mode != "edge" or dim > 0, "an empty image has no edge to repeat")
+        require_at_least(dim + before + after, 1, "pads {} leave nothing of the image", widths)
+        if mode == "reflect":
+            require_at_least(dim, max(before, after) + 1, "pads {} reflect more than there is", widths)
+        elif mode == "edge":
+            require_at_least(dim, 1, "an empty image has no edge to repeat")
         border[axis] = (max(before, 0), max(after, 0))
         crop[axis] = slice(max(-before, 0), after if after < 0 else None)
-    padded = jnp.pad(x, border, constant_values=value) if mode == "constant" else jnp.pad(x, border, mode)
+    padded = jnp.pad(x, border, constant_values=value) if mode == "constant" else _extended(x, border, mode)
     return padded[tuple(crop)]
+
+
+def _extended(x: Array, border: Sequence[tuple[int, int]], mode: str) -> Array:
+    """`jnp.pad`, which for a symbolic size would have to know that the image is larger than its border."""
+    if not is_symbolic(*x.shape[1:]):
+        return jnp.pad(x, border, mode)
+    for axis, (before, after) in enumerate(border):
+        if before or after:
+            last = x.shape[axis] - 1
+            places = jnp.arange(before + x.shape[axis] + after) - before
+            x = jnp.take(x, last - abs(last - abs(places)) if mode == "reflect" else places, axis, mode="clip")
+    return x
 
 
 @operator("SpatialNarrowAs", constant=("like",))
@@ -90,8 +105,10 @@ def spatial_narrow_as(x: Array, like: Array) -> Array:
     if x.ndim == like.ndim == 4:
         require(x.shape[1] == like.shape[1], "its inputs have {} and {} channels", x.shape[1], like.shape[1])
     height, width = like.shape[-2:]
-    require(x.shape[-2] >= height and x.shape[-1] >= width, "its first input must be at least {}x{}", height, width)
-    return x[..., :height, :width]
+    for size, least in zip(x.shape[-2:], (height, width), strict=True):
+        require_at_least(size, least, "its first input must be at least {}x{}", height, width)
+    crop = [(0, 0, 0)] * (x.ndim - 2) + [(0, height - x.shape[-2], 0), (0, width - x.shape[-1], 0)]
+    return lax.pad(x, jnp.zeros((), x.dtype), crop) if is_symbolic(*x.shape[-2:]) else x[..., :height, :width]
 
 
 @operator("SpaceToBatch")
@@ -118,7 +135,8 @@ def batch_to_space(
     blocks = x.reshape(block_size, block_size, n // block_size**2, c, h, w)
     y = blocks.transpose(2, 3, 4, 0, 5, 1).reshape(n // block_size**2, c, h * block_size, w * block_size)
     left = [dim + sum(sides) for dim, sides in zip(y.shape, crop, strict=True)]
-    require(min(left) >= 0, "its pads are larger than the image")
+    for dim in left:
+        require_at_least(dim, 0, "its pads are larger than the image")
     return lax.pad(y, jnp.zeros((), x.dtype), crop)
 
 

@@ -1,20 +1,25 @@
 """Resizing images and videos."""
 
 from collections.abc import Sequence
-from typing import Literal
+from fractions import Fraction
+from typing import Any, Literal, cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import max_dim
 
 from c2jax.kernels.linear_maps import weighted
-from c2jax.ops.checks import require, require_images
+from c2jax.kernels.symbolic import is_symbolic
+from c2jax.ops.checks import require, require_at_least, require_images
 from c2jax.ops.nn.windows import spatial_axes
 from c2jax.ops.registry import operator
 from c2jax.ops.sizes import require_room
 from c2jax.ops.tensors import Concrete, Float, Order
 
 __all__ = ["resize_nearest", "resize_nearest_3d", "upsample_bilinear", "upsample_nearest"]
+
+_LONGEST_SIDE = 2**15
 
 
 @operator("ResizeNearest", static=("scales",), rowwise=True, ordered=True)
@@ -63,9 +68,9 @@ def upsample_bilinear(
     for axis, scale in zip((2, 3), _scales(scales, height_scale, width_scale), strict=True):
         _require_room(x, axis, scale)
         positions = _positions(x.shape[axis], scale)
-        source = positions * np.float32((x.shape[axis] - 1) / max(len(positions) - 1, 1))
-        share = jnp.asarray(source % 1, x.dtype).reshape(len(source), *[1] * (3 - axis))
-        x = (1 - share) * _pixels(x, source, axis) + weighted(share, _pixels(x, np.floor(source) + 1, axis))
+        source = positions * _quotient(x.shape[axis] - 1, max_dim(positions.size - 1, 1))
+        share = jnp.asarray(source % 1, x.dtype).reshape(source.size, *[1] * (3 - axis))
+        x = (1 - share) * _pixels(x, source, axis) + weighted(share, _pixels(x, source // 1 + 1, axis))
     return x
 
 
@@ -88,11 +93,29 @@ def _scales(scales: Concrete | None, height: float, width: float) -> Concrete:
 
 
 def _require_room(x: Array, axis: int, scale: np.float32) -> None:
-    require_room(*x.shape[:axis], x.shape[axis] * float(scale), *x.shape[axis + 1 :], itemsize=x.dtype.itemsize)
+    if not is_symbolic(*x.shape):
+        require_room(*x.shape[:axis], x.shape[axis] * float(scale), *x.shape[axis + 1 :], itemsize=x.dtype.itemsize)
 
 
 def _positions(dim: int, scale: np.float32) -> Concrete:
-    return np.arange(int(np.float32(dim) * scale), dtype=np.float32)
+    if not is_symbolic(dim):
+        return np.arange(int(np.float32(dim) * scale), dtype=np.float32)
+    ratio = _as_ratio(float(scale))
+    require_at_least(_LONGEST_SIDE, dim, "a symbolic side may have {} pixels at most", _LONGEST_SIDE)
+    return cast(Concrete, jnp.arange(dim * ratio.numerator // ratio.denominator, dtype=np.float32))
+
+
+def _as_ratio(scale: float) -> Fraction:
+    """A ratio of integers that gives every side the length that float32's rounding does."""
+    sides, ratio = np.arange(_LONGEST_SIDE + 1), Fraction(scale).limit_denominator(1000)
+    lengths = (sides.astype(np.float32) * np.float32(scale)).astype(int)
+    message = "its size cannot be symbolic, since float32 rounds a scale of {:g} unevenly; use one such as 0.5 or 1.25"
+    require(np.array_equal(lengths, sides * ratio.numerator // ratio.denominator), message, scale)
+    return ratio
+
+
+def _quotient(a: int, b: int) -> Any:
+    return jnp.float32(a) / jnp.float32(b) if is_symbolic(a, b) else np.float32(a / b)
 
 
 def _pixels(x: Array, positions: Concrete, axis: int) -> Array:
