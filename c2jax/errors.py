@@ -95,6 +95,8 @@ def _shorten(error: BaseException) -> bool:
         while cause and not _users_frames(cause.__traceback__):
             cause = cause.__cause__
         error.__cause__ = cause if cause and _shorten(cause) else None
+    if error.__context__ and not _users_frames(error.__context__.__traceback__):  # as when a failed run is repeated
+        error.__suppress_context__ = True
     return True
 
 

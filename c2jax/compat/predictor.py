@@ -12,7 +12,7 @@ from c2jax.compat import blobs, current
 from c2jax.compat.nets import Net, run_net_once
 from c2jax.compat.protos import blob_name, message
 from c2jax.compat.store import Store
-from c2jax.errors import BlobError, listing, near
+from c2jax.errors import BlobError, brief, listing, near
 from c2jax.ir.graph import STREAM, Graph, Var
 from c2jax.ir.link import link
 from c2jax.proto import NetDef
@@ -23,6 +23,7 @@ from c2jax.values import Value
 class Predictor:
     """As in Caffe2, its workspace is a child of the current one."""
 
+    @brief
     def __init__(self, init_net: Any, predict_net: Any) -> None:
         self._store = Store(current.store().root_folder, parent=current.store())
         self._proto = deepcopy(message(NetDef, predict_net))
@@ -30,6 +31,7 @@ class Predictor:
         self._bound: Graph | None = None  # with the weights of the latest run for constants
         run_net_once(self._store, init_net)
 
+    @brief
     def run(self, inputs: Sequence[Any] | Mapping[Any, Any]) -> list[Any]:
         """The external outputs. `inputs` go by name, or else stand for the first external inputs."""
         named, outputs = self._named(inputs), list(self._proto.external_output)

@@ -7,6 +7,7 @@ from c2jax.compat.blobs import Blob
 from c2jax.compat.nets import Net
 from c2jax.compat.protos import blob_name, proto_of
 from c2jax.compat.store import Store
+from c2jax.errors import brief
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.caffe2_pb2 import ExecutionStep, PlanDef
 from c2jax.values import Int8Tensor
@@ -54,9 +55,11 @@ class Workspace:
     def remove_blob(self, blob: Any) -> None:
         self._store.remove(blob_name(blob))
 
+    @brief
     def create_net(self, net: Any, overwrite: bool = False) -> Net:
         return nets.create_net(self._store, net, overwrite)
 
+    @brief
     def run(self, obj: Any) -> None:
         """Run an operator, a net, an execution step or a plan."""
         proto = proto_of(obj)

@@ -16,10 +16,8 @@ from c2jax.backends.sharded.placement import Placer, following, gathered_on
 from c2jax.backends.sharded.replicas import Replicas, Replicated, find_replicas, is_pinned
 from c2jax.errors import NeedsValuesError, OperatorError
 from c2jax.forks import require_own_threads
-from c2jax.ir.analysis import needed
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.interpret import apply
-from c2jax.ir.shapes import abstract, infer
 from c2jax.kernels.precision import as_default_precision
 from c2jax.kernels.target import Target, targeting
 from c2jax.modes import choosing
@@ -27,6 +25,7 @@ from c2jax.ops.pullback import PULLBACK
 from c2jax.passes.partition import cut_before_shape, is_key, partition, runs_on_host, stages, to_host
 from c2jax.passes.residuals import share_residuals
 from c2jax.runtime.debugging import OBSERVER, one_by_one
+from c2jax.runtime.diagnosis import diagnosed
 from c2jax.runtime.segment import BeforeDonating, Segment, Shortcut, Values
 from c2jax.runtime.waiting import Pauses, uses_channel
 from c2jax.runtime.widths import interpret_in_trace
@@ -60,7 +59,7 @@ class Program:
             results = self._trace(env) if traced else self._run(env, given, before_donating, pauses)
         except OperatorError as error:
             with targeting(self.target):
-                if self.source and not self.is_observed and (plain := _as_written(self.source, env, error)):
+                if self.source and not self.is_observed and (plain := diagnosed(self.source, env, given, error)):
                     raise plain from plain.__cause__
             raise
         return results
@@ -245,15 +244,3 @@ class CompiledStage:
             cut = to_host(self.graph, readers, "it reads strings") if strings else cut_before_shape(self.graph, data)
             self._variants[strings, data] = self._subprogram(cut) if cut else None
         return self._variants[strings, data]
-
-
-def _as_written(source: Graph, env: Values, error: OperatorError) -> Exception | None:
-    """The same fault with the shapes that the user knows. The passes may have transposed or split the tensors."""
-    failed = next((node for node in source.nodes if str(error).startswith(node.site.heading)), None)
-    if not failed or failed.host or isinstance(error, NeedsValuesError):
-        return None
-    static = [node.inputs[i] for node in source.nodes for i in node.traits.static]
-    known = abstract({**source.constants, **env}, keep=static)
-    types, errors = infer([*needed(source.nodes, failed.inputs, known), failed], known)
-    told_so = str(error).startswith(failed.site.describe({var.name: types.get(var) for var in failed.inputs}))
-    return None if told_so else errors.get(failed)

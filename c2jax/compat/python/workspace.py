@@ -22,7 +22,7 @@ from c2jax.compat.python import _import_c_extension as C
 from c2jax.compat.python import scope, utils  # noqa: F401
 from c2jax.compat.store import Store
 from c2jax.compat.transforms import TRANSFORMS
-from c2jax.errors import Error, listing, near
+from c2jax.errors import Error, brief, listing, near
 from c2jax.proto import NetDef, OperatorDef, TensorProto, caffe2_pb2  # noqa: F401
 from c2jax.runtime.blobs.deferred import settled
 from c2jax.values import DTYPES, Int8Tensor
@@ -132,6 +132,7 @@ def ResetBlob(name: Any) -> None:
     current.store().clear(blob_name(name))
 
 
+@brief
 def FeedBlob(name: Any, arr: Any, device_option: Any = None) -> bool:
     """Arrays, strings and a TensorProto's values are copied. A torch tensor is shared with the blob."""
     if type(arr) is TensorProto:
@@ -140,11 +141,13 @@ def FeedBlob(name: Any, arr: Any, device_option: Any = None) -> bool:
     return True
 
 
+@brief
 def FetchBlob(name: Any) -> Any:
     """A copy of a blob: a NumPy array, or bytes. For a queue, a mutex and the like, those only say what it is."""
     return _blobs.fetch(current.store(), blob_name(name))
 
 
+@brief
 def FetchBlobs(names: Iterable[Any]) -> list[Any]:
     with current.store().lock:
         return [FetchBlob(name) for name in names]
@@ -194,10 +197,12 @@ blobs = _Blobs()
 # Running
 
 
+@brief
 def RunOperatorOnce(operator: Any) -> bool:
     return RunOperatorMultiple(operator, 1)
 
 
+@brief
 def RunOperatorMultiple(operator: Any, num_runs: int) -> bool:
     net = nets.operator_net(current.store(), operator)
     for _ in range(num_runs):
@@ -205,15 +210,18 @@ def RunOperatorMultiple(operator: Any, num_runs: int) -> bool:
     return True
 
 
+@brief
 def RunOperatorsOnce(operators: Iterable[Any]) -> bool:
     return all(map(RunOperatorOnce, operators))
 
 
+@brief
 def RunNetOnce(net: Any) -> bool:
     nets.run_net_once(current.store(), net)
     return True
 
 
+@brief
 def CreateNet(net: Any, overwrite: bool = False, input_blobs: Iterable[Any] | None = None) -> bool:
     """Check a net and keep it under its name, for `RunNet`. `input_blobs` are created, to be fed later."""
     for name in input_blobs or ():
@@ -222,6 +230,7 @@ def CreateNet(net: Any, overwrite: bool = False, input_blobs: Iterable[Any] | No
     return True
 
 
+@brief
 def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
     """Run a created net. As in Caffe2, an operator's error is raised whatever `allow_fail` says."""
     net = nets.created_net(current.store(), net_name(name))
@@ -230,6 +239,7 @@ def RunNet(name: Any, num_iter: int = 1, allow_fail: bool = False) -> bool:
     return True
 
 
+@brief
 def RunPlan(plan_or_step: Any) -> bool:
     nets.run_plan(current.store(), plan_or_step)
     return True
@@ -239,6 +249,7 @@ def RunPlanInBackground(plan_or_step: Any) -> nets.BackgroundPlan:
     return nets.BackgroundPlan(current.store(), plan_or_step)
 
 
+@brief
 def BenchmarkNet(name: Any, warmup_runs: int, main_runs: int, run_individual: bool) -> list[float]:
     """Print and return the milliseconds of a run, then those of each operator, which are 0 unless asked for."""
     net = nets.created_net(current.store(), net_name(name))
@@ -253,6 +264,7 @@ def BenchmarkNet(name: Any, warmup_runs: int, main_runs: int, run_individual: bo
     return [whole, *parts]
 
 
+@brief
 def BenchmarkNetOnce(name: Any) -> float:
     """The microseconds of one run."""
     return 1000 * nets.milliseconds(nets.created_net(current.store(), net_name(name)), 0, 1)
