@@ -244,9 +244,7 @@ class ModelHelper:
         return add
 
     def _repr_html_(self) -> str:
-        shapes = {str(name): info.shape for name, info in self._parameters_info.items()}
-        names = map(str, [*self.params, *self._computed_params])
-        return svg.net_html(self.Proto(), {name: str(list(shapes.get(name) or ()) or name) for name in names})
+        return svg.net_html(self.Proto(), self.param_init_net.Proto(), [*self.params, *self._computed_params])
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *_WITHOUT_PARAMETERS.split()})

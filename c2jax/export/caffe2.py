@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from google.protobuf import text_format
 
 from c2jax.errors import BlobError
@@ -12,11 +11,10 @@ from c2jax.export.checking import Check, check_answers, check_arrays
 from c2jax.export.staging import staged
 from c2jax.export.subgraphs import Subgraph
 from c2jax.io.checkpoints import write_checkpoint
-from c2jax.io.predictors import CONSTANTS, fill_size, given_fill
+from c2jax.io.predictors import CONSTANTS, describe_predictor, fill_size, given_fill, stubs
 from c2jax.ir.netdefs import all_operators, unknown_operators
 from c2jax.model import Model, load_model
 from c2jax.proto import NetDef
-from c2jax.proto.metanet_pb2 import MetaNetDef
 from c2jax.values import Value
 
 MOST_BYTES = 2**31 - 2**20  # of weights: a protocol buffer ends at 2 GB
@@ -39,7 +37,7 @@ def export_caffe2(
     net.external_input[:] = dict.fromkeys([*inputs, *net.external_input, *params])
     with staged(path, folder=kind != "minidb") as temporary:
         if kind == "minidb":
-            description = _meta_net_def(net, params, inputs, list(outputs or model.outputs)).SerializeToString()
+            description = describe_predictor(net, params, inputs, list(outputs or model.outputs)).SerializeToString()
             write_checkpoint(temporary, "minidb", {CONSTANTS.META_NET_DEF: description} | params, {})
             files = [temporary]
         else:
@@ -61,27 +59,9 @@ def net_files(folder: Path, extension: str) -> list[Path]:
     return [folder / f"{role}_net.{extension}" for role in ("init", "predict")]
 
 
-def _stubs(name: str, blobs: Iterable[str]) -> NetDef:
-    """A net that fills each input with a zero, since Caffe2 refuses to create a net whose inputs do not exist."""
-    return NetDef(name=name, op=[given_fill(blob, np.zeros((1, 1), np.float32)) for blob in blobs])
-
-
 def _init_net(net: NetDef, params: Mapping[str, Value], inputs: Iterable[str]) -> NetDef:
     if sum(map(fill_size, params.values())) > MOST_BYTES:
         raise BlobError("The weights exceed the 2 GB that an init net holds. Use --to minidb.")
-    init = _stubs(f"{net.name}_init", inputs)
+    init = stubs(f"{net.name}_init", inputs)
     init.op.extend(given_fill(name, x) for name, x in params.items())
     return init
-
-
-def _meta_net_def(net: NetDef, params: Iterable[str], inputs: list[str], outputs: list[str]) -> MetaNetDef:
-    meta, reader, names = MetaNetDef(), [CONSTANTS.PREDICTOR_DBREADER], list(params)
-    load = NetDef(name="global-init", external_input=reader, external_output=names)
-    load.op.add(type="Load", input=reader, output=names)
-    meta.nets.add(key=CONSTANTS.PREDICT_INIT_NET_TYPE, value=_stubs("predict-init", inputs))
-    meta.nets.add(key=CONSTANTS.GLOBAL_INIT_NET_TYPE, value=load)
-    meta.nets.add(key=CONSTANTS.PREDICT_NET_TYPE, value=net)
-    meta.blobs.add(key=CONSTANTS.PARAMETERS_BLOB_TYPE, value=names)
-    meta.blobs.add(key=CONSTANTS.INPUTS_BLOB_TYPE, value=inputs)
-    meta.blobs.add(key=CONSTANTS.OUTPUTS_BLOB_TYPE, value=outputs)
-    return meta

@@ -10,6 +10,8 @@ import numpy as np
 from c2jax import limits
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.export.distance import TOLERANCE, agree
+from c2jax.features.layout import Layout
+from c2jax.features.unnesting import fields_of
 from c2jax.ir.analysis import computing, free_variables, needed, walk
 from c2jax.ir.graph import STREAM, Graph, Node, Var
 from c2jax.ir.link import link, require_known
@@ -61,7 +63,9 @@ class Subgraph:
 
     def admit(self, inputs: Any) -> dict[str, np.ndarray]:
         """A caller's inputs as the model takes them. A lone array is for its only input."""
-        if not isinstance(inputs, Mapping):
+        if isinstance(fields_of(inputs), Mapping) or Layout.stored_in(self.model.net):
+            inputs = self.model.to_blobs(inputs)
+        else:
             if len(self.inputs) != 1:
                 raise BlobError(f"The model's inputs are {listing(self.inputs)}. Pass a dict of arrays by name.")
             inputs = {self.inputs[0]: inputs}

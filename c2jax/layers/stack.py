@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from c2jax.errors import BlobError, MissingBlobError, brief, listing
 from c2jax.features.layout import Layout
 from c2jax.features.reading import Batch, read_batch
 from c2jax.ir.analysis import streams
-from c2jax.layers.base import ModelLayer
+from c2jax.layers.base import LayerError, ModelLayer
 from c2jax.layers.calling import Call, Calls, filled, values_of
 from c2jax.layers.module import NetModule
 from c2jax.layers.parameters import LayerParameter, NoOptim, Variables, as_variable_value
@@ -162,12 +163,13 @@ class LayerStack(NetModule):
 
     def _usual_calls(self) -> list[Call]:
         """All that ask for no other records than the model's own, in either mode."""
-        calls = [] if self._output_schema is None else [self._call(InstantiationContext.PREDICTION, self._predictions)]
+        calls, records = [], [(self._output_schema, False), (self.metrics_schema, False), (self._loss, True)]
+        asked = [] if self._output_schema is None else [(InstantiationContext.PREDICTION, self._predictions, False)]
         for context in InstantiationContext.TRAINING, InstantiationContext.EVAL:
-            calls += [
-                self._call(context, each) for each in (self._output_schema, self.metrics_schema) if each is not None
-            ]
-            calls += [] if self._loss is None else [self._call(context, self._loss, penalize=True)]
+            asked += [(context, record, penalize) for record, penalize in records if record is not None]
+        for each in asked:
+            with suppress(LayerError):  # a model need not have all three nets
+                calls.append(self._call(*each))
         return calls
 
     def _read(self, batch: Any, needed: Collection[str], optional: Collection[str] = ()) -> Batch:

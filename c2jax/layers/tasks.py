@@ -14,20 +14,20 @@ from c2jax.training.tasks import Task, task_for
 
 
 @task_for.register
-def _(model: LayerModelHelper, workspace: Mapping[str, Any] | None) -> Task:
+def _(model: LayerModelHelper, workspace: Mapping[str, Any] | None, evaluates: bool) -> Task:
     """It starts from its variables, and gets the trained ones back."""
     init_net, train_net = generate_training_nets(model)
     variables = model.to_workspace()
     others = with_ops(init_net.Proto(), [op for op in init_net.Proto().op if not set(op.output) <= variables.keys()])
-    nets = [_named(model, net) for net in (train_net, generate_eval_net(model))]
+    nets = [_named(model, net) for net in [train_net, *([generate_eval_net(model)] if evaluates else [])]]
     numbers = [path for path, scalar in model.metrics_schema._columns() if scalar.dtype.base.kind in "biuf"]
     return Task(
         nets[0],
         run(others, variables) | ({} if workspace is None else workspace),
-        eval_net=nets[1],
+        eval_net=nets[1] if evaluates else None,
         metrics=[name for name in numbers if all(name in net.external_output for net in nets)],
         layout=model._layout,
-        predictor=None if model._output_schema is None else model._predictor(),
+        predictor=model._predictor(),
         keep=model.load_workspace,
     )
 
@@ -35,8 +35,8 @@ def _(model: LayerModelHelper, workspace: Mapping[str, Any] | None) -> Task:
 def _named(model: LayerModelHelper, net: Net) -> NetDef:
     """The net with the sum of its losses as "loss", and its outputs and metrics under their names in the schemas."""
     losses = [net.SumElements(blob) for blob in model.loss.field_blobs() if net.BlobIsDefined(blob)]
-    blobs = {} if model._output_schema is None else names_in(model.output_schema)
-    blobs |= names_in(model.metrics_schema) | ({"loss": str(net.Sum(losses))} if losses else {})
+    blobs = names_in(model.output_schema) | names_in(model.metrics_schema)
+    blobs |= {"loss": str(net.Sum(losses))} if losses else {}
     fed = {column.blob for column in model._layout}
     kept = {name: blob for name, blob in blobs.items() if net.BlobIsDefined(blob) and (name == blob or name not in fed)}
     named = with_names(net.Proto(), kept)

@@ -23,7 +23,7 @@ class Predictor:
     """All that it takes to make a `Model`, but for the workspace that holds the weights."""
 
     net: bytes
-    inputs: frozenset[str]  # these are no weights, even if a run has left them in the workspace
+    inputs: tuple[str, ...]  # these are no weights, even if a run has left them in the workspace
     trained: frozenset[str]
     outputs: tuple[str, ...] | None
 
@@ -32,7 +32,7 @@ class Predictor:
         cls, net: NetDef, inputs: Iterable[str], trained: Iterable[str] = (), outputs: Iterable[str] | None = None
     ) -> Self:
         return cls(
-            net.SerializeToString(), frozenset(inputs), frozenset(trained), None if outputs is None else tuple(outputs)
+            net.SerializeToString(), tuple(inputs), frozenset(trained), None if outputs is None else tuple(outputs)
         )
 
     def to_model(
@@ -47,7 +47,8 @@ class Predictor:
         if missing := [name for name in names if name in self.trained and name not in workspace]:
             raise MissingBlobError(f"The workspace lacks the parameters {listing(missing)} of net {net.name!r}.")
         params = {name: workspace[name] for name in names if name in workspace}
-        fed = [name for name in dict.fromkeys([*named, *net.external_input]) if name not in params]
+        known = [name for name in self.inputs if name in net.external_input]
+        fed = [name for name in dict.fromkeys([*named, *known, *net.external_input]) if name not in params]
         return Model(net, params, inputs=fed, allow={op.type for op in all_operators(net)})  # they are the user's own
 
 

@@ -9,6 +9,7 @@ from jax.sharding import Mesh
 
 from c2jax.backends.sharded import hosts
 from c2jax.errors import Error
+from c2jax.ir.netdefs import free_blobs
 from c2jax.model.prediction import Predictor
 from c2jax.modes import Ledger, Way
 from c2jax.training import fingerprints, resuming, store
@@ -42,6 +43,8 @@ class Run:
         self.process, self.processes = hosts.own_share(self.mesh)
 
     def begin(self, mode: Way) -> None:
+        for source in filter(None, [self.source, self.held_out]):
+            source.check()
         if self.folder:
             self._resume(self.folder)
         if self.processes > 1:
@@ -134,8 +137,9 @@ class Run:
 
     def result(self, state: Workspace) -> Training:
         last = self.held_out or self.source
+        fed = self.source.names | last.names
         predictor = self.task.predictor or Predictor.of(
-            last.step.net, self.source.names | last.names, self.step.trained
+            last.step.net, [name for name in free_blobs(last.step.net) if name in fed], self.step.trained
         )
         return Training.of(state, self.log, predictor, self.best.epoch or None if self.best else None)
 

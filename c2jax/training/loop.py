@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,9 +22,10 @@ from c2jax.runtime.callers import limits_for, workspace_for
 from c2jax.training.best import Best
 from c2jax.training.epochs import Callback, Run
 from c2jax.training.history import Log, Training
+from c2jax.training.inputs import require_learning
 from c2jax.training.metrics import Metric
 from c2jax.training.progress import progress_bar
-from c2jax.training.sources import sources_for
+from c2jax.training.sources import Source
 from c2jax.training.step import Step
 from c2jax.training.tasks import task_for
 
@@ -85,8 +87,8 @@ def train(
     )
     if checkpoint_every is not None and checkpoint is None:
         raise Error("checkpoint_every needs a folder to write to. Pass one as `checkpoint`.")
-    task = task_for(net, workspace)
-    eval_net = task.eval_net if eval_net is None and eval_data is not None else eval_net
+    task = task_for(net, workspace, eval_data is not None)
+    eval_net = task.eval_net if eval_net is None else eval_net
     if (eval_net is None) != (eval_data is None):
         raise Error("eval_net and eval_data go together. If the net has no Dropout or SpatialBN, it can be both nets.")
     measured, whole = _measures(loss, task.metrics, metrics, eval_data is not None)
@@ -95,8 +97,11 @@ def train(
     target = target_for(device, mesh, as_names(split), precision)
     step, state = Step(task.net, measured, target), workspace_for(task.net, task.start, key)
     eval_step = None if eval_net is None else Step(eval_net, measured, target, whole)
-    lists = task.layout.ragged if task.layout else ragged or {}
-    source, held_out = sources_for(task, state, lists, batch_size, [(step, data), (eval_step, eval_data)])
+    known = {name for each in (step, eval_step) if each for name in (*each.reads, *each.collected)}
+    source_for = partial(Source.of, task, state, step.trained, known, ragged or {}, batch_size)
+    source = source_for(step, data)
+    require_learning(step, state, source.names)
+    held_out = source_for(eval_step, eval_data) if eval_step else None
     order = int(seed) % 2**32 if shuffle else None
 
     settings: dict[str, Any] = {"measured": measured, "evaluated": eval_net is not None}

@@ -1,12 +1,12 @@
 """Data, joined to the net that runs on it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from c2jax.backends.sharded import hosts
 from c2jax.training.batches import Data, Epoch, Rows, own_batches
-from c2jax.training.inputs import Feeder, require_learning
+from c2jax.training.inputs import Feeder
 from c2jax.training.step import Step
 from c2jax.training.tasks import Task
 from c2jax.workspace import Workspace
@@ -22,6 +22,36 @@ class Source:
     rows: Rows | None  # if c2jax cuts the batches
     batch_size: int
 
+    @classmethod
+    def of(
+        cls,
+        task: Task,
+        state: Workspace,
+        trained: set[str],
+        known: set[str],
+        ragged: Mapping[str, str],
+        batch_size: int,
+        step: Step,
+        given: Any,
+    ) -> Self:
+        """`known` is what any net or metric of the run reads."""
+        data = task.flat(given, {*step.reads, *step.collected}, known)
+        if task.layout:
+            ragged = {items: lengths for items, lengths in task.layout.ragged.items() if items in _names_in(data)}
+        rows = Rows(data, ragged, hosts.own_share(step.target.mesh)) if isinstance(data, Mapping) else None
+        return cls(
+            step,
+            Feeder(step, state, trained, {*known, *(rows.ragged.values() if rows else ())}),
+            data,
+            rows,
+            batch_size,
+        )
+
+    def check(self) -> None:
+        """Batches that come cut are checked as they come."""
+        if self.rows:
+            self.feeder.check(self.rows.arrays)
+
     @property
     def names(self) -> set[str]:
         """The blobs that it is known to feed."""
@@ -35,25 +65,6 @@ class Source:
 
     def _checked(self, cut: Epoch | None, epoch: int) -> Epoch:
         return self.feeder.checked(cut or own_batches(self.data, epoch, self.step.target.mesh))
-
-
-def sources_for(
-    task: Task, state: Workspace, ragged: Mapping[str, str], batch_size: int, pairs: Sequence[tuple[Any, Any]]
-) -> list[Any]:
-    """For the step of training and its data, and for those of evaluation, or None."""
-    trainer, sources = pairs[0][0], []
-    known = {name for step, _ in pairs if step for name in (*step.reads, *step.collected)}
-    for step, given in pairs:
-        data = step and task.flat(given, {*step.reads, *step.collected}, known)
-        lists = {items: each for items, each in ragged.items() if items in _names_in(data)} if task.layout else ragged
-        rows = Rows(data, lists, hosts.own_share(step.target.mesh)) if isinstance(data, Mapping) else None
-        if step is trainer:
-            require_learning(step, state, _names_in(data))
-        feeder = step and Feeder(step, state, trainer.trained, {*known, *map(str, ragged.values())})
-        if rows:
-            feeder.check(rows.arrays)
-        sources.append(step and Source(step, feeder, data, rows, batch_size))
-    return sources
 
 
 def _names_in(data: Data | None) -> set[str]:

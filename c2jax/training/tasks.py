@@ -31,9 +31,9 @@ class Task:
 
     def flat(self, data: Any, needed: set[str], optional: set[str]) -> Data:
         """The data with each batch as a dict of blobs. A layout's other columns are dropped."""
-        if isinstance(data := fields_of(data), Mapping):
+        if isinstance(columns := fields_of(data), Mapping):
             if not self.layout:
-                return data
+                return columns
             lengths = self.layout.ragged.values()
             return read_batch(f"Model {self.net.name!r}", self.layout, data, needed, {*optional, *lengths}).blobs
         if callable(data):
@@ -48,7 +48,7 @@ class Task:
 
 
 @singledispatch
-def task_for(net: Any, workspace: Mapping[str, Any] | None) -> Task:
+def task_for(net: Any, workspace: Mapping[str, Any] | None, evaluates: bool) -> Task:
     """Without a workspace, a `ModelHelper` starts from its init net, and a `Model` from its weights."""
     if workspace is None and hasattr(type(net), "InitProto"):
         workspace = run(net.InitProto(), {})

@@ -102,10 +102,10 @@ def test_value_info_that_does_not_fit_is_refused(info, with_init, message):
 
 
 def test_an_operator_without_an_onnx_form_is_named():
-    net = core.Net("ranges")
-    net.LengthsToRanges("lengths", "ranges")
-    with pytest.raises(OperatorError, match="LengthsToRanges: it has no ONNX form"):
-        frontend.caffe2_net_to_onnx_model(net.Proto(), None, {"lengths": (INT32, (2,))})
+    net = core.Net("classes")
+    net.MakeTwoClass("chances", "classes")
+    with pytest.raises(OperatorError, match="MakeTwoClass: it has no ONNX form"):
+        frontend.caffe2_net_to_onnx_model(net.Proto(), None, {"chances": (FLOAT, (2,))})
 
 
 def test_initializers_and_ssa():

@@ -4,6 +4,7 @@ import pickle
 
 import jax
 import numpy as np
+import onnxruntime
 import pandas as pd
 import pytest
 
@@ -88,3 +89,9 @@ def test_an_index_is_served_frozen(tmp_path):
     model([2**40, 7])
     model.to_model().save(tmp_path)
     assert c2jax.load_model(tmp_path)([7, 8, 2**40]).tolist() == [2, 0, 1]
+
+
+def test_it_exports_to_onnx_from_a_nested_example(served, tmp_path):
+    model, want = served
+    c2jax.export_onnx(model, tmp_path / "clicks.onnx", click_rows(3))
+    assert_close(onnxruntime.InferenceSession(tmp_path / "clicks.onnx").run(["click"], model.to_blobs(UNSEEN)), [want])
