@@ -1,7 +1,7 @@
 """The `c2jax` command: options, tables and progress. Each module in `commands` is one of its commands.
 
-The modules beside it turn options into blobs (`options`, `feeds`, `input_shapes`, `examples`) and results into text and
-files (`summary`, `terminal`, `outputs`). `interrupts` handles Ctrl-C. The work itself belongs in the library.
+The modules beside it turn options into blobs (`options`, `feeds`, `examples`) and results into text and files
+(`summary`, `terminal`, `outputs`). `interrupts` handles Ctrl-C. The work itself belongs in the library.
 """
 
 import pkgutil

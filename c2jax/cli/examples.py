@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from c2jax.cli.input_shapes import assume_shapes
 from c2jax.cli.summary import summarize
 from c2jax.cli.terminal import say
 from c2jax.errors import MissingBlobError, listing
+from c2jax.ir.input_shapes import assume_shapes
 from c2jax.model import Model
 from c2jax.values import Value, describe, is_float
 

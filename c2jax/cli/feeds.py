@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 from jax import ShapeDtypeStruct
 
-from c2jax.cli.input_shapes import image_layout
 from c2jax.cli.options import parse_input, parse_shape
 from c2jax.errors import BlobError, FormatError, MissingBlobError, listing, near
 from c2jax.io.arrays import is_numpy_file, read_arrays
 from c2jax.io.images import Preprocessing, read_image
+from c2jax.ir.input_shapes import image_layout
 from c2jax.ir.netdefs import free_blobs
 from c2jax.proto import NetDef
 from c2jax.values import Value

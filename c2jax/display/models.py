@@ -6,7 +6,7 @@ from jax import ShapeDtypeStruct
 
 from c2jax.display import html, svg
 from c2jax.proto import NetDef
-from c2jax.values import Value, describe
+from c2jax.values import Value
 
 
 def model_html(
@@ -22,9 +22,11 @@ def model_html(
         "Outputs": ", ".join(map(str, outputs)),
         "Operators": svg.census(net.op),
     }
+    if examples:
+        facts["Shapes"] = "as in the latest call"
     return html.panel(
         f"Model {net.name!r}",
         html.table([], facts.items()),
         html.folded(f"Parameters: {html.amount(params)}", html.blob_table(params)),
-        svg.graph_html(net, {name: describe(value) for name, value in params.items()}),
+        svg.graph_html(net, {**params, **examples}, params),
     )

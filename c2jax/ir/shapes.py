@@ -97,7 +97,7 @@ def _evaluate(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
             return apply(node, inputs)
     outputs = _trace(node, inputs)
     small = _has_value(inputs) and all(np.size(x) <= _MOST_COMPUTED for x in jax.tree.leaves([inputs, outputs]))
-    return apply(node, inputs) if small else outputs
+    return apply(node, inputs) if small and not node.subgraphs else outputs  # a loop may take long
 
 
 def _trace(node: Node, inputs: Sequence[Value]) -> list[Value]:

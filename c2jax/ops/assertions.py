@@ -110,5 +110,5 @@ def _assert_shapes(holds: Array, *, message: str) -> list[Array]:
 sizes_p = Primitive("c2jax_assert_sizes")
 sizes_p.multiple_results = True
 sizes_p.def_abstract_eval(lambda holds, *, message: [])
-partial_eval.dce_rules[sizes_p] = lambda *args: ([True], args[-1])  # what precedes the equation depends on JAX's version
+partial_eval.dce_rules[sizes_p] = lambda *args: ([True], args[-1])  # JAX's versions differ in the other arguments
 mlir.register_lowering(sizes_p, mlir.lower_fun(_assert_shapes))

@@ -76,11 +76,35 @@ def test_a_row_is_a_layer_and_the_backward_pass_is_summed_up():
     model = residual()
     model.AddGradientOperators(["loss"])
     optimizer.build_sgd(model, 0.1)
-    rows = [["input", "x"], ["FC", "Relu", "a", "[3, 2] +1"], ["FC", "b", "[3, 3] +1"], ["Sum", "AveragedLoss", "loss"]]
-    assert drawn(model) == rows
-    assert drawn(model.net)[1] == drawn(model.Proto())[1] == ["FC", "Relu", "a", "a_w +1"]
+    assert drawn(model) == [
+        ["input", "[N,2] assumed", "x"],
+        ["FC", "Relu", "[N,3]", "[3,2] [3]", "a"],
+        ["FC", "[N,3]", "[3,3] [3]", "b"],
+        ["Sum", "AveragedLoss", "[]", "loss"],
+    ]
+    assert drawn(model.net)[1] == drawn(model.Proto())[1] == ["FC", "Relu", "a_w +1", "a"]
     assert "4 WeightedSum" in cells(model)[0][1]
     assert len(list(page(model).iter(f"{SVG}path"))) == 4
+
+
+def test_a_model_shows_a_guess_as_such_until_it_is_called():
+    name = "a/long/scope/" * 9 + "output"
+    layers = net(op("Conv", "x w", "h", kernel=3), op("Reshape", "h", f"{name} old", shape=[-1, 111]), outputs=name)
+    model = c2jax.Model(layers, {"w": normal(1, 2, 3, 3)})
+    guessed = [["input", "[N,2,224,224] assumed", "x"], ["Conv", "Reshape", "[444N,111]", "[1,2,3,3]", f"{name}, old"]]
+    assert drawn(model) == guessed
+    assert "assume that x is [N,2,224,224]" in cells(model)[-1][1]
+    model(normal(1, 2, 3, 113))
+    assert [row[-3:-1] for row in drawn(model)] == [["input", "[1,2,3,113]"], ["[1,111]", "[1,2,3,3]"]]
+    assert "assume" not in model._repr_html_()
+
+
+def test_weights_tell_some_shapes_whatever_the_inputs():
+    layers = net(op("SparseLengthsSum", "t ids n", "e"), op("Concat", "e x", "h sizes"), op("FC", "h w b", "y"))
+    model = c2jax.Model(layers, {"t": normal(9, 4), "w": normal(2, 7), "b": normal(2)})
+    wanted = [["SparseLengthsSum", "[N,4]", "[9,4]", "e"], ["Concat", "h, sizes"], ["FC", "[N,2]", "[2,7] [2]", "y"]]
+    assert [row for row in drawn(model) if row[0] != "input"] == wanted
+    jax.eval_shape(lambda traced: drawn(traced) and None, model)
 
 
 def test_no_edge_runs_through_another_row():

@@ -13,13 +13,13 @@ from typer import Argument, BadParameter, Exit, Option
 
 from c2jax.cli import options
 from c2jax.cli.feeds import Feeder
-from c2jax.cli.input_shapes import assume_shapes
 from c2jax.cli.scripts.sources import SUFFIXES, script_files
 from c2jax.cli.summary import ModelSummary, summarize
 from c2jax.cli.terminal import progress, say, table
 from c2jax.display.plan import Plan
 from c2jax.errors import FormatError, MissingBlobError, OperatorError, listing
 from c2jax.ir.absent import advice
+from c2jax.ir.input_shapes import assume_shapes
 from c2jax.ir.netdefs import all_operators, unknown_operators
 from c2jax.ir.shapes import infer_shapes
 from c2jax.ir.table import OPERATORS
