@@ -17,9 +17,12 @@ import c2jax
 from c2jax.backends import xla
 from c2jax.export.axes import Axes
 from c2jax.export.checking import batched_inputs, doubled
-from c2jax.export.onnx import (
+from c2jax.export.onnx import files, translation
+from c2jax.export.onnx.builder import Builder, call
+from c2jax.export.onnx.converters import (
+    CONVERTERS,
+    converter_for,
     elementwise,
-    files,
     images,
     int8,
     layers,
@@ -27,10 +30,7 @@ from c2jax.export.onnx import (
     segments,
     sequences,
     shapes,
-    translation,
 )
-from c2jax.export.onnx.builder import Builder, call
-from c2jax.export.onnx.converters import CONVERTERS, converter_for
 from c2jax.export.onnx.translation import translate
 from c2jax.export.subgraphs import Subgraph, as_array
 from c2jax.ir.shapes import infer_shapes

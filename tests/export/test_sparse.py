@@ -8,9 +8,9 @@ import pytest
 import c2jax
 from c2jax import layers, ops
 from c2jax.build.schema import FeatureSpec, List, Map, Metadata, Scalar, Struct
-from c2jax.export.onnx import detection, features, files, regions
-from c2jax.export.onnx import lengths as runs
-from c2jax.export.onnx.converters import converter_for
+from c2jax.export.onnx import files
+from c2jax.export.onnx.converters import converter_for, detection, features, regions
+from c2jax.export.onnx.converters import lengths as runs
 from tests.export.converting import agrees, assert_same, exported
 from tests.export.test_every_converter import as_row
 from tests.nets import net, op

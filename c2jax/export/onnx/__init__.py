@@ -1,7 +1,6 @@
-"""Export to ONNX. `translation` walks the net, the family modules hold its converters, and `files` writes it.
+"""Export to ONNX. `translation` walks the net, `converters` has a function for each operator, and `files` writes it.
 
-`control` and `recurrent` convert the operators with subnets. `examples` finds the types that converters go by, and
-`stages` checks a net whose choices rounding can change.
+`examples` finds the types that converters go by, and `stages` checks a net whose choices rounding can change.
 
 `nets` converts Caffe2's pair of nets without examples, and `sessions` runs anyone's ONNX model.
 """

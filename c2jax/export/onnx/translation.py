@@ -10,9 +10,8 @@ import jax
 import numpy as np
 
 from c2jax.errors import BlobError, OperatorError
-from c2jax.export.onnx import control, recurrent
 from c2jax.export.onnx.builder import Builder, Converter, Step, Tensor, call, fresh_name, live_steps
-from c2jax.export.onnx.converters import converter_for
+from c2jax.export.onnx.converters import control, converter_for, recurrent
 from c2jax.export.onnx.examples import evaluate, inferred, observed
 from c2jax.export.subgraphs import Subgraph, as_array, is_random
 from c2jax.ir.analysis import free_variables, needed, reached

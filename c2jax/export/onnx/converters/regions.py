@@ -6,7 +6,7 @@ from functools import reduce
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
-from c2jax.export.onnx.indexing import arange, columns, largest, take
+from c2jax.export.onnx.converters.indexing import arange, columns, largest, take
 
 
 def split_rois(g: Builder, rois: Tensor) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
-from c2jax.export.onnx.indexing import (
+from c2jax.export.onnx.converters.indexing import (
     arange,
     bisect,
     columns,

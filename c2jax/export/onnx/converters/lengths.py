@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
-from c2jax.export.onnx.indexing import (
+from c2jax.export.onnx.converters.indexing import (
     argsort,
     changes,
     columns,

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import END, Builder, Tensor
-from c2jax.export.onnx.indexing import (
+from c2jax.export.onnx.converters.indexing import (
     arange,
     argsort,
     changes,

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from c2jax.export.onnx import elementwise, images, layers, shapes
 from c2jax.export.onnx.builder import Builder, Converter, Tensor, call
+from c2jax.export.onnx.converters import elementwise, images, layers, shapes
 from c2jax.ops.tensors import Order
 
 

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
-from c2jax.export.onnx.indexing import counts, largest, places_in_runs, run_ids, scatter, take
+from c2jax.export.onnx.converters.indexing import counts, largest, places_in_runs, run_ids, scatter, take
 from c2jax.ops.checks import require
 from c2jax.ops.quantized.rowwise import FUSED
 

@@ -1,6 +1,7 @@
 """The table of converters."""
 
-from c2jax.export.onnx import (
+from c2jax.export.onnx.builder import Converter
+from c2jax.export.onnx.converters import (
     detection,
     elementwise,
     features,
@@ -14,7 +15,6 @@ from c2jax.export.onnx import (
     sequences,
     shapes,
 )
-from c2jax.export.onnx.builder import Converter
 from c2jax.ops.registry import function_for, functions
 
 CONVERTERS: dict[str, Converter] = {

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor, call
-from c2jax.export.onnx.indexing import (
+from c2jax.export.onnx.converters.indexing import (
     argsort,
     columns,
     counts,
@@ -24,8 +24,8 @@ from c2jax.export.onnx.indexing import (
     stack,
     take,
 )
-from c2jax.export.onnx.regions import split_rois
-from c2jax.export.onnx.suppression import area, corners, ranking, suppress, suppress_softly
+from c2jax.export.onnx.converters.regions import split_rois
+from c2jax.export.onnx.converters.suppression import area, corners, ranking, suppress, suppress_softly
 from c2jax.ops.checks import require
 
 _MOST_GROWTH = float(np.log(1000 / 16))

@@ -11,7 +11,7 @@ import numpy as np
 from c2jax.control.recurrent import Recurrence
 from c2jax.control.subnets import Subnet
 from c2jax.export.onnx.builder import END, Builder, Converter, Tensor
-from c2jax.export.onnx.control import Blobs, Inline, carry
+from c2jax.export.onnx.converters.control import Blobs, Inline, carry
 from c2jax.ir.graph import Node, Var
 
 
