@@ -3,6 +3,7 @@
 An unknown size is traced as a large prime, which is then recognized in every size that it is a factor of.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import count
@@ -19,7 +20,7 @@ from c2jax.ir.netdefs import free_blobs
 from c2jax.ir.roles import weights
 from c2jax.ir.shapes import Types, infer
 from c2jax.proto import NetDef
-from c2jax.values import Int8Tensor, Value, describe
+from c2jax.values import Int8Tensor, Value, describe, is_float
 
 _BATCH, _IDS = 1000, 2000  # where their primes start: beyond an image's side, and within the limit on bytes
 
@@ -76,8 +77,8 @@ def _infer(nodes: tuple[Node, ...], known: Mapping[str, Value], batch: int, ids:
 def _implied(node: Node, given: Mapping[Var, Value], batch: int, ids: int) -> dict[Var, Value]:
     """Inputs that stand for any others in a layer whose weights decide its output, as an FC's or a lookup's do."""
     if node.op.name == "FC" and len(node.inputs) > 1 and node.arguments["axis"] == node.arguments["axis_w"] == 1:
-        x, w = node.inputs[0], given.get(node.inputs[1])
-        return {x: ShapeDtypeStruct((batch, int(np.prod(w.shape[1:]))), w.dtype)} if hasattr(w, "dtype") else {}
+        w: Value = given.get(node.inputs[1])
+        return {node.inputs[0]: ShapeDtypeStruct((batch, math.prod(w.shape[1:])), w.dtype)} if is_float(w) else {}
     if node.op.name.startswith("SparseLengths") and node.op.signature:
         per_row = {"lengths": (batch, np.int32), "indices": (ids, np.int32), "weights": (ids, np.float32)}
         named = zip(node.inputs, (each.name for each in node.op.signature.parameters(len(node.inputs))), strict=True)

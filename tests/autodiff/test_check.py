@@ -1,7 +1,8 @@
+import jax
 import numpy as np
 import pytest
 
-from c2jax import check_gradients
+from c2jax import Model, check_gradients
 from tests.nets import net, normal, op
 
 
@@ -96,3 +97,10 @@ def test_a_fault_in_a_small_part_of_the_gradient_is_caught():
     )
     report = check_gradients(mixed, {"x": normal(8)}, ["y"])
     assert not report.ok and report.worst.entry == (7,)
+
+
+def test_a_model_brings_its_weights_and_a_key_is_a_seed():
+    model = Model(net(op("FC", "x w b", "y"), outputs="y"), {"w": normal(2, 3), "b": normal(2)})
+    first, again, other = (check_gradients(model, {"x": normal(1, 3)}, seed=jax.random.key(n)) for n in (1, 1, 2))
+    assert first.ok and {blob.name for blob in first.blobs} == {"x", "w", "b"}
+    assert first == again != other

@@ -59,9 +59,8 @@ def test_a_report_puts_failures_first():
 
 
 def test_training_shows_each_epoch():
-    result = Training(
-        c2jax.Workspace(), {"loss": np.array([4.0, 2, 1, 0])}, {"loss": np.array([5.0, 6])}, np.array([2, 4])
-    )
+    history, evaluations = {"loss": np.array([4.0, 2, 1, 0])}, {"loss": np.array([5.0, 6])}
+    result = Training(c2jax.Workspace(), history, evaluations, np.array([2, 4]), None, None)
     assert cells(result) == [["Epoch", "Steps", "loss", "eval loss"], ["1", "2", "3", "5"], ["2", "4", "0.5", "6"]]
 
 
