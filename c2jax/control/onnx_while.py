@@ -22,6 +22,7 @@ from c2jax.ir.analysis import known_while_tracing
 from c2jax.ir.graph import Node, Site, Var
 from c2jax.ir.link import Linker
 from c2jax.ir.table import register
+from c2jax.ir.traits import Traits
 from c2jax.ops.checks import require
 from c2jax.ops.tensors import widest
 from c2jax.proto import OperatorDef
@@ -29,6 +30,8 @@ from c2jax.values import Value, describe, is_traced
 
 
 class ONNXWhile(Control):
+    declared = Traits(mixes=True)
+
     def link(self, linker: Linker, site: Site, op: OperatorDef) -> Node:
         body, arguments = Subnet.link(linker, site, op, "body"), {argument.name: argument for argument in op.arg}
         counted, tested = (name in arguments and bool(arguments[name].i) for name in ("has_trip_count", "has_cond"))

@@ -27,7 +27,7 @@ def charts(
         pictures.append(_chart(name, {c: xy[:, np.isfinite(xy[1])] for c, xy in curves.items()}, len(ends), best))
     keys = {"training": history and _TRAINING, "evaluation": evaluations and _EVALUATION}
     legend = [f'<span style="color:{colour}">&#9679;</span> {label}' for label, colour in keys.items() if colour]
-    return f"<div>{''.join(pictures)}</div><div>{' &ensp; '.join(legend)}</div>"
+    return f"<div>{''.join(pictures)}</div><div>{' &#8194; '.join(legend)}</div>"
 
 
 def _averaged(xs: np.ndarray, ys: np.ndarray) -> np.ndarray:

@@ -71,8 +71,16 @@ def _about_symbolic(error: Exception) -> str:
 
 
 def _rounded(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
-    """The inputs, with float64 as float32 if it meets a narrower float here, and not only in a subnet."""
-    if node.traits.block or all(is_wide(x) for x in inputs if is_float(x)):
+    """The inputs, with float64 as float32 if the operator computes with that and a narrower float."""
+    if all(is_wide(x) for x in inputs if is_float(x)) or _hands_on(node):
         return inputs
     with jax.enable_x64(True):
         return [x.astype(np.float32) if is_float(x) and is_wide(x) else x for x in inputs]
+
+
+def _hands_on(node: Node) -> bool:
+    """To a subnet, a queue, a file or a record. A host operator that computes says so by its annotations."""
+    traits, parameters = node.traits, node.op.signature.inputs if node.op.signature else ()
+    if traits.mixes or traits.block or traits.queues or traits.unsafe:
+        return True
+    return traits.host and not node.subgraphs and not any("float" in each.marks for each in parameters)

@@ -27,6 +27,8 @@ class Traits:
     """Its argument `order` says where the channels of its first input and output are, and affects nothing else."""
     wide: bool = False
     """Reads every bit of 64-bit integers, so it takes them whole even in JAX's 32-bit mode."""
+    mixes: bool = False
+    """Takes floats of different widths as they are, since it only hands them on or reads their shapes."""
     differentiable: bool = True
     constant: Slots = ()
     """Inputs for which a net gets no gradient operator: labels, statistics, a shape. Integers need no mention."""

@@ -56,6 +56,7 @@ class _Pullback(Operator):
             constant=forward.constant,
             unsafe=forward.unsafe,
             block=forward.block,
+            mixes=forward.mixes,
             # Gradient checkers name a gradient for every output, and feed only some.
             optional=(*forward.optional, *(seeded if len(seeded) > 1 else ())),
             ragged=(*forward.ragged, *(i for i, slot in seeded.items() if slot in forward.ragged_outputs)),

@@ -59,4 +59,6 @@ def _doubles(values: Mapping[Var, Value]) -> set[Var]:
 def _are_weights(graph: Graph, doubles: Collection[Var]) -> bool:
     if _doubles(graph.constants):
         return True
-    return any(node.inputs[slot] in doubles for node in graph.nodes for slot in node.traits.weights)
+    stepped = [node.inputs[0] for node in graph.nodes if node.op.name == "WeightedSum"]  # as plain SGD updates them
+    weights = [node.inputs[slot] for node in graph.nodes for slot in node.traits.weights]
+    return any(var in doubles for var in [*weights, *filter(graph.updates.__contains__, stepped)])

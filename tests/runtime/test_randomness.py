@@ -51,7 +51,7 @@ def test_a_model_draws_afresh_in_each_call():
     model, x = Model(net(op("Dropout", "x", "y mask", is_test=0), outputs="y"), {}), np.ones(64, np.float32)
     assert not same(model(x), model(x))
     assert not same(*(jax.grad(lambda x: model(x).sum())(x) for _ in range(2)))
-    with pytest.raises(BlobError, match="as_function"):
+    with pytest.raises(BlobError, match="PRNG key"):
         jax.jit(model)(x)
 
 

@@ -96,7 +96,7 @@ def test_profiles_show_the_operator():
     [
         ({"x": normal(4, 5)}, r"Net 'test', operator 0, FC\('x' float32\[4,5\], 'w' float32\[2,3\].*-> 'h'"),
         ({"x": np.ones((4, 3), np.int32)}, "must be float, not int32"),
-        ({"x": np.ones((4, 3))}, "float64"),
+        ({"w": np.ones((2, 3))}, "float64"),
     ],
 )
 def test_an_error_names_the_operator_and_its_blobs(blobs, message):

@@ -79,7 +79,7 @@ def test_mistakes(options, message):
 def test_the_result_draws_its_curves_and_names_stay_text():
     metrics = [Metric(lambda w: np.nan, "w", name="<b>&"), Metric(lambda w: 1, "w", name="flat")]
     page = train(patience=2, eval_net=EVAL_NET, eval_data=DATA, metrics=metrics)._repr_html_()
-    charts = ET.fromstring(page.replace("&ensp;", " ")).findall(".//{*}svg")
+    charts = ET.fromstring(page).findall(".//{*}svg")
     assert [chart.find("{*}text").text for chart in charts] == ["loss", "<b>&", "flat"]
     heights = [float(point.split(",")[1]) for point in charts[0].find("{*}polyline").get("points").split()]
     assert np.argmax(heights) == 2

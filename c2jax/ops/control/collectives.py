@@ -31,7 +31,7 @@ def nccl_allreduce(*xs: Array) -> tuple[Array, ...]:
     return (nccl_reduce(*xs),) * len(xs)
 
 
-@operator("NCCLBroadcast")
+@operator("NCCLBroadcast", mixes=True)
 def nccl_broadcast(*xs: Array, root: int = 0) -> tuple[Array, ...]:
     """The input at position `root`, once for each input."""
     _require_root(xs, root)

@@ -226,7 +226,7 @@ def reduce_front_weighted_sum(x: Float, weights: Float, *, num_reduce_dim: int =
     return reduce_front_sum(x * jnp.expand_dims(weights, range(len(front), x.ndim)), num_reduce_dim=num_reduce_dim)
 
 
-@operator("SumReduceLike", constant=("b",))
+@operator("SumReduceLike", mixes=True, constant=("b",))
 def sum_reduce_like(a: Float, b: Array, *, axis: int = -1, axis_str: str = "", order: Order = "NCHW") -> Array:
     """a summed down to the shape of b, which undoes a broadcast with the same arguments."""
     shape = aligned_shape(a.shape, b.shape, broadcast=True, axis=axis, axis_str=axis_str, order=order)

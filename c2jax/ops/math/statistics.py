@@ -73,7 +73,7 @@ def _continued(before: Array | None, like: Array) -> Array:
     return jnp.asarray(before) if fits else jnp.zeros_like(like)
 
 
-@operator("Accumulate", differentiable=False, resumes="{}")
+@operator("Accumulate", mixes=True, differentiable=False, resumes="{}")
 def accumulate(x: Float, total: Array | None = None, *, gamma: float = 1.0) -> Array:
     """x + gamma * total. In a net, the total is what the output blob holds."""
     return x + gamma * _continued(total, x)

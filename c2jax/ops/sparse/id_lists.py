@@ -87,13 +87,18 @@ def sparse_dropout_with_replacement(
     _require_probability(ratio)
     require_vector(ids, "ids")
     sizes = known_lengths(lengths, len(ids))
-    dropped = prng.numpy_generator(key).random(len(sizes)) < ratio
+    dropped = np.asarray(prng.uniform(key, sizes.shape)) < ratio
     kept = np.where(dropped, 1, sizes)
     return pick([ids], spans(np.where(dropped, -1, offsets(sizes)), kept), replacement_value), kept
 
 
 @operator(
-    "SparseItemwiseDropoutWithReplacement", random=True, ragged=("ids",), ragged_outputs=(0,), differentiable=False
+    "SparseItemwiseDropoutWithReplacement",
+    random=True,
+    wide=True,
+    ragged=("ids",),
+    ragged_outputs=(0,),
+    differentiable=False,
 )
 def sparse_itemwise_dropout_with_replacement(
     ids: Int, lengths: Int, *, key: Array, ratio: float = 0.0, replacement_value: int = 0, count: Count = None

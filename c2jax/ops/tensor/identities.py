@@ -42,7 +42,7 @@ def copy(x: Array) -> Array:
     return x
 
 
-@operator("CopyOnDeviceLike", strings=True, constant=("like",), ragged=("x",), ragged_outputs=(0,))
+@operator("CopyOnDeviceLike", strings=True, mixes=True, constant=("like",), ragged=("x",), ragged_outputs=(0,))
 def copy_on_device_like(x: Array, like: Array) -> Array:
     """x itself: JAX decides where arrays live."""
     return x
@@ -82,7 +82,7 @@ def _require_everywhere(holds: Array, x: Array, complaint: str) -> None:
         require(holds.all(), "element {} is {}" + text, first, lax.stop_gradient(x).ravel()[first])
 
 
-@operator("NanCheck", constant=("context",))
+@operator("NanCheck", mixes=True, constant=("context",))
 def nan_check(x: Float, *context: Array) -> Array:
     """x, or an error if it holds NaN or an infinity. Further inputs are not checked."""
     _require_everywhere(jnp.isfinite(x), x, ", but all must be finite")
@@ -104,7 +104,7 @@ def assert_(x: Array, *, error_msg: str = "") -> tuple[()]:
     return ()
 
 
-@operator("DataCouple", "AsyncNetBarrier", strings=True)
+@operator("DataCouple", "AsyncNetBarrier", strings=True, mixes=True)
 def data_couple(*xs: Array) -> tuple[Array, ...]:
     """The inputs themselves: XLA orders the work by what depends on what."""
     return xs

@@ -117,6 +117,7 @@ def _sized_by_indices(given: Mapping[str, Any]) -> bool:
     "SparseToDense",
     constant=("like",),
     host=_sized_by_indices,
+    mixes=True,
     ragged=lambda given: () if _sized_by_indices(given) else ("indices", "values"),
 )
 def sparse_to_dense(

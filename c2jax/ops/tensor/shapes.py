@@ -91,7 +91,7 @@ def reshape(
     return x.reshape(dims), array(x.shape, widest(np.int64) if new_shape is None else new_shape.dtype)
 
 
-@operator("ResizeLike", strings=True, constant=("like",))
+@operator("ResizeLike", strings=True, mixes=True, constant=("like",))
 def resize_like(x: Array, like: Array) -> Array:
     """The elements of x in the shape of `like`."""
     require(x.size == like.size, "{} elements do not fit the shape {}", x.size, list(like.shape))
