@@ -12,7 +12,7 @@ from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, ne
 from c2jax.export.distance import TOLERANCE, agree
 from c2jax.features.layout import Layout
 from c2jax.features.unnesting import fields_of
-from c2jax.ir.analysis import computing, free_variables, needed, walk
+from c2jax.ir.analysis import computing, free_variables, needed, reached, walk
 from c2jax.ir.graph import STREAM, Graph, Node, Var
 from c2jax.ir.link import link, require_known
 from c2jax.ir.netdefs import as_names, with_ops
@@ -135,18 +135,14 @@ class Subgraph:
         names = {var: name for var, name in self.names(fed).items() if var.version or var.name in fed}
         return {names[var]: as_array(x) for var, x in self.evaluate(fed, names).items() if hasattr(x, "shape")}
 
-    def reached(self, starts: Collection[Node]) -> set[Var]:
+    def reached(self, starts: Iterable[Node]) -> set[Var]:
         """All that these nodes write, and all that depends on it."""
-        found: set[Var] = set()
-        for node in self.nodes:
-            if node in starts or not found.isdisjoint(node.inputs):
-                found.update(node.outputs)
-        return found
+        return reached(self.nodes, (var for node in starts for var in node.outputs))
 
     @property
     def random(self) -> set[str]:
-        """The outputs that no two runs agree on."""
-        drawn = self.reached({node for node in self.nodes if is_random(node)})
+        """The outputs that no two runs agree on. A dropout with a ratio of 0 may take a key, but changes nothing."""
+        drawn = self.reached(node for node in self.nodes if is_random(node) and node.arguments.get("ratio") != 0)
         return {name for name, var in self.outputs.items() if var in drawn}
 
     @property

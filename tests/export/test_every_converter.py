@@ -65,6 +65,13 @@ MORE = [
     *(case(f"GivenTensor{kind}Fill", VECTOR, values=(1, 0)) for kind in ("", "Bool", "Int64")),
 ]
 
+WITH_BOXES = [
+    case("RoIPool", IMAGE, np.float32([[0, 1, 1, 4, 4]])),
+    case("PSRoIPool", IMAGE, np.float32([[0, 1, 1, 4, 4]]), output_dim=2, group_size=1),
+    case("BBoxTransform", np.float32([[0, 1, 1, 4, 4]]), floats(1, 4), np.float32([[9, 9, 1]]), weights=(1.0,) * 4),
+    case("PiecewiseLinearTransform", floats(3, 2), bounds=(0.0, 1.0), slopes=(1.0,), intercepts=(0.0,), binary=True),
+]
+
 
 class Row(NamedTuple):
     ops: list
@@ -179,7 +186,7 @@ def test_no_converter_keeps_a_size_of_its_example():
     frozen = []
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(translation, "call", spy)
-        for row in (as_row(*each) for each in enumerate(CASES)):
+        for row in (as_row(*each) for each in enumerate([*CASES, *WITH_BOXES])):
             translate(row.cut(), row.fed, made_up=True)
     assert not frozen
 

@@ -2,6 +2,7 @@
 
 from c2jax.export.onnx.builder import Converter
 from c2jax.export.onnx.converters import (
+    aten,
     detection,
     elementwise,
     features,
@@ -20,6 +21,7 @@ from c2jax.ops.registry import function_for, functions
 CONVERTERS: dict[str, Converter] = {
     name: convert
     for family in (
+        aten,
         detection,
         elementwise,
         features,
@@ -40,6 +42,6 @@ CONVERTERS: dict[str, Converter] = {
 def converter_for(op_type: str) -> Converter | None:
     """The converter for an operator or for one of its aliases, if there is one."""
     if not (operator := function_for(op_type)):
-        return None
+        return CONVERTERS.get(op_type)
     aliases = (name for name, other in functions().items() if other.function is operator.function)
     return CONVERTERS.get(op_type) or next(filter(None, map(CONVERTERS.get, aliases)), None)

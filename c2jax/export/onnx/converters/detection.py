@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor, call
+from c2jax.export.onnx.converters.images import split_rois
 from c2jax.export.onnx.converters.indexing import (
     argsort,
     columns,
@@ -23,8 +24,8 @@ from c2jax.export.onnx.converters.indexing import (
     sort_by,
     stack,
     take,
+    top,
 )
-from c2jax.export.onnx.converters.regions import split_rois
 from c2jax.export.onnx.converters.suppression import area, corners, ranking, suppress, suppress_softly
 from c2jax.ops.checks import require
 
@@ -48,9 +49,8 @@ def _size_and_scale(g: Builder, info: Tensor) -> tuple[Tensor, Tensor]:
 
 def _best(g: Builder, scores: Tensor, limit: int) -> Tensor:
     """The places of the highest scores along the last axis, best first. All, unless `limit` is positive."""
-    size = g("Min", g("Shape", scores, start=-1), g("Size", scores))  # ONNX Runtime 1.21 needs k=0 for no rows
-    keys = g("Where", g("IsNaN", scores), -np.inf, scores)
-    return g.with_outputs("TopK", [scores.dtype, np.int64], keys, g("Min", size, limit) if limit > 0 else size)[1]
+    size, keys = g("Shape", scores, start=-1), g("Where", g("IsNaN", scores), -np.inf, scores)
+    return top(g, keys, g("Min", size, limit) if limit > 0 else size)[1]
 
 
 def bbox_transform(

@@ -59,10 +59,15 @@ def _as_first(g: Builder, xs: Sequence[Tensor]) -> list[Tensor]:
     return [x if x.ndim == xs[0].ndim else g("Reshape", x, g("Shape", xs[0]), allowzero=1) for x in xs]
 
 
-def where(g: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    """A condition of lower rank picks whole rows. ONNX Runtime has no Where for booleans or short integers."""
+def select(g: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """ONNX Runtime has no Where for booleans or short integers."""
     choices = [g.cast(x, np.int32) if x.dtype.kind in "biu" and x.dtype.itemsize < 4 else x for x in (a, b)]
-    return g("Where", g.unsqueeze(condition, range(condition.ndim, a.ndim)), *choices)
+    return g("Where", condition, *choices)
+
+
+def where(g: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    """A condition of lower rank picks whole rows."""
+    return select(g, g.unsqueeze(condition, range(condition.ndim, a.ndim)), a, b)
 
 
 def mod(g: Builder, x: Tensor, *, divisor: int, sign_follow_divisor: bool) -> Tensor:
@@ -112,6 +117,11 @@ def float_to_half(g: Builder, x: Tensor, *, clip: bool) -> Tensor:
     return g("Clip", x, -largest, largest) if clip else x
 
 
+def square_root_divide(g: Builder, x: Tensor, scale: Tensor) -> Tensor:
+    scale = g.cast(g.fail_if(g("Less", scale, 0), scale), x.dtype)
+    return x / g.unsqueeze(g.vector(g("Sqrt", g("Where", g("Equal", scale, 0), 1, scale))), range(1, x.ndim))
+
+
 _AS_IN_ONNX = [
     *("Abs", "Acos", "Asin", "Atan", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "IsNaN", "Log", "Mean"),
     *("Mish", "Not", "Reciprocal", "Relu", "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt"),
@@ -158,6 +168,7 @@ CONVERTERS: dict[str, Converter] = {
     "Selu": lambda g, x, *, alpha, scale: g("Selu", x, alpha=alpha, gamma=scale),
     "Softmax": softmax,
     "Sqr": lambda g, x: x * x,
+    "SquareRootDivide": square_root_divide,
     "Sum": total,
     "SumRelu": lambda g, *xs: g("Relu", total(g, *xs)),
     "Swish": lambda g, x: x * g("Sigmoid", x),

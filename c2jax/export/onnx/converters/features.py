@@ -7,7 +7,6 @@ import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
 from c2jax.export.onnx.converters.indexing import (
-    arange,
     bisect,
     columns,
     largest,
@@ -189,14 +188,14 @@ def piecewise_linear_transform(g: Builder, x: Tensor, *inputs: Tensor, binary: b
     listed = inputs or [g.constant(np.array(given[name])) for name in ("bounds", "slopes", "intercepts")]
     knots, slopes, intercepts = (g.vector(g.cast(each, x.dtype)) for each in listed)
     held = columns(g, g.matrix(x, 1), -1) if binary else x
-    group = arange(g, g.dim(held, 1))
+    group = g.arange(g.dim(held, 1))
     pieces = g("Size", slopes) / g("Size", group)
     first = group * (pieces + 1)
     clipped = g("Min", g("Max", held, take(g, knots, first)), take(g, knots, first + pieces))
     piece = bisect(g, knots, clipped, first + 1, first + pieces) - group - 1
     y = take(g, slopes, piece) * clipped + take(g, intercepts, piece)
-    if binary and x.shape[1:] == (2,):
-        return g("Concat", g("Sub", 1, y), y, axis=1)
+    if binary:  # of two columns, the first is the complement
+        y = g("Slice", g("Concat", g("Sub", 1, y), y, axis=1), g("Neg", g.dim(g.matrix(x, 1), 1)), [2], [1])
     return g("Reshape", y, g("Shape", x), allowzero=1)
 
 

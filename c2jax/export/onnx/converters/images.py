@@ -1,6 +1,7 @@
 """Convolution, pooling and resampling, for images of any size. ONNX has these with channels first only."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
+from c2jax.export.onnx.converters.indexing import columns, take
 from c2jax.kernels.window import Window
 from c2jax.ops.nn.convolution import FUSE_RELU, FUSE_SUM
 from c2jax.ops.nn.windows import per_axis, stated_window
 from c2jax.ops.tensors import Order, channel_axis
+from c2jax.ops.vision.preprocessing import packed_int8_bgra_nhwc_to_nchwc_stylizer_preprocess
 from c2jax.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, SAME
 
 
@@ -88,7 +91,7 @@ def conv_transpose(
     return g.in_order(y, order, x.ndim)
 
 
-def pool(op_type: str) -> Converter:
+def pool(op_type: str) -> Callable[..., Tensor]:
     def convert(g: Builder, x: Tensor, *, global_pooling: bool, order: Order, **given: Any) -> Tensor:
         if x.ndim == 2:
             return x
@@ -108,6 +111,14 @@ def pool(op_type: str) -> Converter:
     return convert
 
 
+def lp_pool(g: Builder, x: Tensor, *, p: float, global_pooling: bool, order: Order, **given: Any) -> Tensor:
+    powers = replace(g("Pow", g("Abs", x), p), shape=x.shape)
+    if global_pooling:
+        return g("Pow", g("ReduceSum", powers, range(2, x.ndim) if order == "NCHW" else range(1, x.ndim - 1)), 1 / p)
+    mean = pool("AveragePool")(g, powers, global_pooling=False, order=order, **given | {"count_include_pad": True})
+    return g("Pow", mean * math.prod(_window(given, [0] * (x.ndim - 2))[0].kernel), 1 / p)
+
+
 def _pad_and_pool(g: Builder, op_type: str, image: Tensor, window: Window, pads: Tensor, counts_pads: bool) -> Tensor:
     """For pads that ONNX's pooling does not take: those that follow the size, or that can fill a window."""
     fill = float(np.finfo(image.dtype).min) if op_type == "MaxPool" else 0
@@ -122,10 +133,15 @@ def _pad_and_pool(g: Builder, op_type: str, image: Tensor, window: Window, pads:
     return y
 
 
-def pad_image(g: Builder, x: Tensor, *, mode: str, value: float, order: Order, **given: Any) -> Tensor:
-    pads, first = np.reshape(per_axis(given, "pad", [0] * 4, "tlbr"), (2, 2)).T, 2 if order == "NCHW" else 1
+def pad(g: Builder, x: Tensor, pads: np.ndarray, value: float | None, first: int, mode: str) -> Tensor:
+    """With a pair for each axis from `first` on. It crops last, so a reflection still sees what is cropped."""
     padded = _pad(g, x, np.maximum(pads, 0), value if mode == "constant" else None, first, mode=mode)
     return _pad(g, padded, np.minimum(pads, 0), first=first)
+
+
+def pad_image(g: Builder, x: Tensor, *, mode: str, value: float, order: Order, **given: Any) -> Tensor:
+    pads = np.reshape(per_axis(given, "pad", [0] * 4, "tlbr"), (2, 2)).T
+    return pad(g, x, pads, value, 2 if order == "NCHW" else 1, mode)
 
 
 def _scales(g: Builder, given: Tensor | None, height: float, width: float) -> Tensor:
@@ -137,17 +153,17 @@ def image_size(g: Builder, x: Tensor, first: int) -> Tensor:
     return g.cast(g("Shape", x, start=first, end=first + 2), np.float32)
 
 
-def nearest(g: Builder, x: Tensor, first: int, scales: Tensor, sizes: Tensor) -> Tensor:
-    """Resize two axes, from `first` on, by listing the pixels to take."""
+def nearest(g: Builder, x: Tensor, first: int, scales: Tensor, sizes: Tensor, rank: int = 2) -> Tensor:
+    """Resize `rank` axes, from `first` on, by listing the pixels to take."""
     y = x
-    for slot, axis in enumerate((first, first + 1)):
+    for slot, axis in enumerate(range(first, first + rank)):
         positions = g.cast(g.arange(g("Gather", sizes, [slot])), np.float32)
         sources = g.cast(positions / g("Gather", scales, [slot]), np.int64)
         y = g("Gather", y, g("Min", sources, g.dim(x, axis) - 1), axis=axis)
     return y
 
 
-def _repeat_pixels(g: Builder, x: Tensor, scales: np.ndarray) -> Tensor:
+def repeat_pixels(g: Builder, x: Tensor, scales: np.ndarray) -> Tensor:
     how = {"mode": "nearest", "nearest_mode": "floor", "coordinate_transformation_mode": "asymmetric"}
     return g("Resize", x, None, scales.astype(np.float32), dtype=x.dtype, **how)
 
@@ -158,7 +174,14 @@ def resize_nearest(
     scales, first = _scales(g, given, height_scale, width_scale), 2 if order == "NCHW" else 1
     if scales.value is None or (scales.value % 1).any():  # runtimes differ in how they round these
         return nearest(g, x, first, scales, g.cast(image_size(g, x, first) * scales, np.int64))
-    return _repeat_pixels(g, x, np.array([*[1] * first, *scales.value, *[1] * (2 - first)]))
+    return repeat_pixels(g, x, np.array([*[1] * first, *scales.value, *[1] * (2 - first)]))
+
+
+def resize_nearest_3d(
+    g: Builder, x: Tensor, *, temporal_scale: float, height_scale: float, width_scale: float
+) -> Tensor:
+    scales = g.constant(np.float32([temporal_scale, height_scale, width_scale]))
+    return nearest(g, x, 2, scales, g.cast(g.cast(g("Shape", x, start=2), np.float32) * scales, np.int64), 3)
 
 
 def upsample_bilinear(
@@ -166,6 +189,13 @@ def upsample_bilinear(
 ) -> Tensor:
     size = g.cast(_scales(g, given, height_scale, width_scale) * image_size(g, x, 2), np.int64)
     return g("Resize", x, None, None, size, axes=[2, 3], mode="linear", coordinate_transformation_mode="align_corners")
+
+
+def split_rois(g: Builder, rois: Tensor) -> tuple[Tensor, Tensor]:
+    """Each region's image, which is the first unless a column says otherwise, and its box."""
+    rois = rois if rois.ndim == 2 else g("Reshape", rois, [-1, 4])
+    indexed = g("Pad", rois, g.join(g("Sub", 5, g.dim(rois, 1)), [0]), None, [1])
+    return g.nonnegative(g("Gather", indexed, np.int64(0), axis=1)), columns(g, indexed, 1, 5)
 
 
 def roi_align(
@@ -180,9 +210,7 @@ def roi_align(
     aligned: bool,
     order: Order,
 ) -> Tensor:
-    """A box has its image's index in front, unless there is just one image."""
-    indexed = g("Pad", rois, g.join(g("Sub", 5, g.dim(rois, 1)), [0]), None, [1])
-    images, boxes = g.cast(g("Gather", indexed, np.int64(0), axis=1), np.int64), g("Slice", indexed, [1], [5], [1])
+    images, boxes = split_rois(g, rois)
     y = g(
         "RoiAlign",
         g.channels_first(x, order),
@@ -221,19 +249,40 @@ def batch_to_space(g: Builder, x: Tensor, *, block_size: int, pad: int, pad_t: i
     return _pad(g, g.reshape(blocks, n, c, size * block_size), -_border(pad, pad_t))
 
 
+def stylizer_preprocess(g: Builder, x: Tensor, mean: Tensor, *, noise_std: float, noise_size: int) -> Tensor:
+    """One period of the noise is what the operator makes of a black row."""
+    black = np.zeros((1, 1, noise_size, 4), np.uint8), np.zeros(3, np.float32)
+    row = packed_int8_bgra_nhwc_to_nchwc_stylizer_preprocess(*black, noise_std=noise_std, noise_size=noise_size)
+    pixels = g.cast(columns(g, x, 0, 3), mean.dtype)
+    if noise_std:
+        shape = g("Shape", pixels, start=1)
+        places = g("Mod", g.arange(g("ReduceProd", shape)), noise_size)
+        pixels += g.reshape(take(g, np.asarray(row, mean.dtype).T.ravel()[:noise_size], places), shape)
+    return g.transpose(pixels - g.vector(mean), [0, 3, 1, 2])
+
+
+def stylizer_deprocess(g: Builder, x: Tensor, mean: Tensor) -> Tensor:
+    pixels = g("Clip", g.in_order(x, "NHWC", 4) + g.vector(mean), 0, 255)
+    return g("Pad", pixels, [0, 1], 255, [3])
+
+
 CONVERTERS: dict[str, Converter] = {
     "AveragePool": pool("AveragePool"),
     "BatchToSpace": batch_to_space,
+    "BRGNCHWCToPackedInt8BGRAStylizerDeprocess": stylizer_deprocess,
     "ChannelShuffle": channel_shuffle,
     "Conv": conv,
     "ConvFusion": conv_fusion,
     "ConvRelu": partial(conv, activation="Relu"),
     "ConvTranspose": conv_transpose,
+    "LpPool": lp_pool,
     "MaxPool": pool("MaxPool"),
     "NCHW2NHWC": lambda g, x: g.in_order(x, "NHWC", x.ndim),
     "NHWC2NCHW": lambda g, x: g.channels_first(x),
+    "PackedInt8BGRANHWCToNCHWCStylizerPreprocess": stylizer_preprocess,
     "PadImage": pad_image,
     "ResizeNearest": resize_nearest,
+    "ResizeNearest3D": resize_nearest_3d,
     "RoIAlign": roi_align,
     "SpaceToBatch": space_to_batch,
     "UpsampleBilinear": upsample_bilinear,

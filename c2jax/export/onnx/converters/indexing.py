@@ -10,13 +10,9 @@ import numpy as np
 from c2jax.export.onnx.builder import END, Builder, Tensor
 
 
-def arange(g: Builder, size: Tensor) -> Tensor:
-    return g("Range", 0, g.scalar(size), 1)
-
-
 def places(g: Builder, x: Tensor) -> Tensor:
     """The number of each row."""
-    return arange(g, g.dim(x, 0))
+    return g.arange(g.dim(x, 0))
 
 
 def nonzero(g: Builder, mask: Tensor) -> Tensor:
@@ -93,7 +89,7 @@ def spans(g: Builder, starts: Tensor, lengths: Tensor) -> Tensor:
 
 def padded_rows(g: Builder, lengths: Tensor, width: Tensor) -> Tensor:
     """For each run, the numbers of its first `width` rows, and -1 where it has no more."""
-    place = arange(g, width)
+    place = g.arange(width)
     return g("Where", g("Less", place, g.unsqueeze(lengths, [1])), g.unsqueeze(offsets(g, lengths), [1]) + place, -1)
 
 
@@ -109,9 +105,14 @@ def run_lengths(g: Builder, x: Tensor) -> Tensor:
     return g("Slice", edges, [1], [END]) - g("Slice", edges, [0], [-1])
 
 
+def top(g: Builder, x: Tensor, k: Tensor, axis: int = -1, *, largest: bool = True) -> list[Tensor]:
+    """TopK's values and places. Of an empty x it takes none, as any other k kills ONNX Runtime 1.21."""
+    return g.with_outputs("TopK", [x.dtype, np.int64], x, g("Min", k, g("Size", x)), axis=axis, largest=int(largest))
+
+
 def argsort(g: Builder, x: Tensor, *, descending: bool = False) -> Tensor:
     """The order of a vector. It is stable, as TopK puts the earlier of equals first."""
-    return g.with_outputs("TopK", [x.dtype, np.int64], x, g("Shape", x), largest=int(descending))[1]
+    return top(g, x, g("Shape", x), largest=descending)[1]
 
 
 def sort_by(g: Builder, order: Tensor, keys: Tensor, *, descending: bool = False) -> Tensor:

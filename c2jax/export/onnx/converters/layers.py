@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import END, Builder, Converter, Tensor
+from c2jax.export.onnx.converters.indexing import stack
 from c2jax.ops.checks import require
 from c2jax.ops.nn.normalization import AFFINE_CHANNELS
 from c2jax.ops.tensors import Order, channel_axis
@@ -104,6 +105,13 @@ def layer_norm(
     return y, *(g("Reshape", each, [0] * axis + [1]) for each in statistics)
 
 
+def rms_norm(g: Builder, x: Tensor, gamma: Tensor, beta: Tensor, *, axis: int, eps: float) -> Sequence[Tensor]:
+    rows = g.wide(g.matrix(x, axis))
+    factors = g("Reciprocal", g("Sqrt", g("ReduceMean", rows * rows, [1]) + eps))
+    y = affine(g, rows * factors, gamma, beta, "NHWC", 2)
+    return g.reshape(y, g("Shape", x)), g.reshape(factors, g("Shape", x, end=axis))
+
+
 def lrn(g: Builder, x: Tensor, *, size: int, alpha: float, beta: float, bias: float, order: Order) -> Sequence[Tensor]:
     axis, x = channel_axis(order, x.ndim), g.wide(x)
     squares = g("Pad", x * x, [(size - 1) // 2, size // 2], None, [axis])
@@ -135,6 +143,12 @@ def _cosine(g: Builder, x: Tensor, y: Tensor, total: Any) -> Tensor:
     return total(x * y) / (x_norm * y_norm)
 
 
+def dot_interaction(g: Builder, indices: Tensor, *xs: Tensor) -> Tensor:
+    vectors = stack(g, *(g.matrix(x, 1) for x in xs))
+    products = g("MatMul", g.transpose(vectors, [0, 2, 1]), vectors)
+    return g("Gather", g("Flatten", products), g.nonnegative(indices), axis=1)
+
+
 def affine_channel(g: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, order: Order) -> Tensor:
     return affine(g, x, scale, bias, order, x.ndim)
 
@@ -142,6 +156,7 @@ def affine_channel(g: Builder, x: Tensor, scale: Tensor, bias: Tensor, *, order:
 CONVERTERS: dict[str, Converter] = {
     **dict.fromkeys(AFFINE_CHANNELS, affine_channel),
     "BatchMatMul": batch_mat_mul,
+    "ConcatBatchMatMulBatchGatherOp": dot_interaction,
     "CosineSimilarity": by_rows(_cosine),
     "DotProduct": by_rows(lambda g, x, y, total: total(x * y)),
     "ElementwiseLinear": elementwise_linear,
@@ -156,6 +171,7 @@ CONVERTERS: dict[str, Converter] = {
     "Normalize": lambda g, x, *, axis: g.wide(x) / g("Max", g("ReduceL2", g.wide(x), [axis % x.ndim]), 1e-12),
     "NormalizeL1": normalize_l1,
     "NormalizePlanarYUV": lambda g, x, mean, std: (x - g.per_channel(mean, "NCHW", 4)) / g.per_channel(std, "NCHW", 4),
+    "RMSNorm": rms_norm,
     "SpatialBN": spatial_bn,
     "SquaredL2Distance": by_rows(lambda g, x, y, total: total(g("Pow", x - y, 2)) / 2),
 }

@@ -1,13 +1,16 @@
 """Reductions over axes, and rankings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
+from c2jax.export.onnx.converters.indexing import top
 
 
-def over_axes(op_type: str) -> Converter:
+def over_axes(op_type: str) -> Callable[..., Tensor]:
     def convert(g: Builder, x: Tensor, *, axes: Sequence[int], keepdims: bool) -> Tensor:
         return g(op_type, x, sorted({axis % x.ndim for axis in axes}) or None, keepdims=int(keepdims))
 
@@ -35,12 +38,17 @@ def _all(g: Builder, x: Tensor, average: bool) -> Tensor:
     return g("ReduceMean" if average else "ReduceSum", x, keepdims=0)
 
 
+def moments(g: Builder, x: Tensor, *, axes: Sequence[int], keepdims: bool) -> Sequence[Tensor]:
+    mean = partial(over_axes("ReduceMean"), g, axes=axes)
+    deviations = x - mean(x, keepdims=True)
+    return mean(x, keepdims=keepdims), mean(replace(deviations * deviations, shape=x.shape), keepdims=keepdims)
+
+
 def top_k(g: Builder, x: Tensor, given: Tensor | None = None, *, k: int, axis: int) -> Sequence[Tensor]:
     axis, wanted = axis % x.ndim, g.integers(given if k == -1 else None, k)
-    found = g("Min", wanted, g.dim(x, axis), g("Size", x))  # ONNX Runtime 1.21 crashes on no rows, unless k is 0
-    values, indices = g.with_outputs("TopK", [x.dtype, np.int64], x, found, axis=axis)
+    values, indices = top(g, x, g("Min", wanted, g.dim(x, axis)), axis)
     flat = g("GatherElements", g.reshape(g("Range", 0, g("Size", x), 1), g("Shape", x)), indices, axis=axis)
-    pads = g.join([0], wanted - found)
+    pads = g.join([0], wanted - g.dim(values, axis))
     values, indices, flat = (g("Pad", y, pads, fill, [axis]) for y, fill in [(values, 0), (indices, -1), (flat, -1)])
     return values, indices, g.vector(flat)
 
@@ -53,8 +61,11 @@ CONVERTERS: dict[str, Converter] = {
     "ArgMin": lambda g, x, *, axis, keepdims: g("ArgMin", x, axis=axis % x.ndim, keepdims=int(keepdims)),
     "ColwiseMax": lambda g, x: g("ReduceMax", x, [1], keepdims=0),
     "LpNorm": lambda g, x, *, p, average: g.vector(_all(g, g("Abs", x) if p == 1 else x * x, average)),
+    "Moments": moments,
+    "ReduceTailSum": lambda g, x: g("ReduceSum", g("Flatten", x), [1], keepdims=0),
     "RowwiseMax": lambda g, x: g("ReduceMax", x, [2], keepdims=0),
     "SumElements": lambda g, x, *, average: _all(g, x, average),
+    "SumElementsInt": lambda g, x: _all(g, x, False),
     "SumSqrElements": lambda g, x, *, average: _all(g, x * x, average),
     "TopK": top_k,
 }

@@ -6,14 +6,8 @@ from functools import reduce
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
-from c2jax.export.onnx.converters.indexing import arange, columns, largest, take
-
-
-def split_rois(g: Builder, rois: Tensor) -> tuple[Tensor, Tensor]:
-    """Each region's image, which is the first unless a column says otherwise, and its box."""
-    if rois.shape[1:] == (5,):
-        return g.nonnegative(g("Gather", rois, np.int64(0), axis=1)), columns(g, rois, 1)
-    return g("Expand", np.int64(0), g.dim(rois, 0)), g("Reshape", rois, [-1, 4])
+from c2jax.export.onnx.converters.images import repeat_pixels, split_rois
+from c2jax.export.onnx.converters.indexing import columns, largest, take
 
 
 def _rounded(g: Builder, boxes: Tensor) -> list[Tensor]:
@@ -36,7 +30,7 @@ def _spans(g: Builder, edges: Tensor, shift: Tensor | int, x: Tensor, axis: int)
 def _argmax(g: Builder, x: Tensor, y: Tensor, image: Tensor, rows: list[Tensor], across: list[Tensor]) -> Tensor:
     """Where in its image each bin first has its maximum y, or -1. Each trip visits one pixel of every bin."""
     (top, bottom), (left, right), width = rows, across, g.dim(x, 3)
-    planes = g.unsqueeze(image, [1, 2, 3]) * g.dim(x, 1) + g.unsqueeze(arange(g, g.dim(x, 1)), [1, 2])
+    planes = g.unsqueeze(image, [1, 2, 3]) * g.dim(x, 1) + g.unsqueeze(g.arange(g.dim(x, 1)), [1, 2])
     highest, widest = (largest(g, g.vector(extent), 1) for extent in (bottom - top, right - left))
 
     def visit(trip: Tensor, go: Tensor, found: Tensor) -> Sequence[Tensor]:
@@ -119,10 +113,7 @@ def heatmap_max_keypoint(g: Builder, heatmaps: Tensor, boxes: Tensor, *, should_
 
 
 def upsample_nearest(g: Builder, x: Tensor, *, scale: int) -> Tensor:
-    scales = np.float32([*[1] * (x.ndim - 2), scale, scale])
-    return g(
-        "Resize", x, None, scales, mode="nearest", nearest_mode="floor", coordinate_transformation_mode="asymmetric"
-    )
+    return repeat_pixels(g, x, np.array([*[1] * (x.ndim - 2), scale, scale]))
 
 
 def group_spatial_softmax(g: Builder, x: Tensor, *, num_classes: int) -> Tensor:

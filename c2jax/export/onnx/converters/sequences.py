@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
+from c2jax.export.onnx.converters.indexing import largest, padded_rows, places_in_runs, run_ids, stack, take_or
 
 
 def _gates(g: Builder, gates: Tensor, count: int) -> list[Tensor]:
@@ -88,16 +89,13 @@ def reverse_packed_segs(g: Builder, x: Tensor, lengths: Tensor) -> Tensor:
 
 def pack_rnn_sequence(g: Builder, values: Tensor, lengths: Tensor) -> Tensor:
     lengths = g.nonnegative(lengths)
-    longest = g("ReduceMax", g.join([0], lengths))
-    rows = g.unsqueeze(g.arange(longest), [1]) + g("CumSum", lengths, np.int64(0), exclusive=1)
-    with_zeros = g("Pad", values, [0, 1], None, [0])
-    return g("Gather", with_zeros, g("Where", _within(g, longest, lengths), rows, -1))
+    return take_or(g, values, g.transpose(padded_rows(g, lengths, largest(g, lengths, 0)), [1, 0]), 0)
 
 
 def unpack_rnn_sequence(g: Builder, values: Tensor, lengths: Tensor) -> Tensor:
     lengths = g.nonnegative(lengths)
-    by_sequence = g.transpose(_within(g, g("ReduceMax", g.join([0], lengths)), lengths), [1, 0])
-    return g("GatherND", values, g.transpose(g("Gather", g("NonZero", by_sequence), [1, 0]), [1, 0]))
+    ids = run_ids(g, lengths)
+    return g("GatherND", values, stack(g, places_in_runs(g, lengths, ids), ids))
 
 
 _TRIANGLES = {"upper": "Greater", "lower": "Less", "upperdiag": "GreaterOrEqual", "lowerdiag": "LessOrEqual"}

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import END, Builder, Converter, Tensor, same
+from c2jax.export.onnx.converters.indexing import columns, nonzero
 from c2jax.ops.tensor.shapes import joint_axis
 from c2jax.ops.tensors import Order
 
@@ -81,7 +82,7 @@ def gather(
 
 
 def boolean_mask(g: Builder, data: Tensor, mask: Tensor) -> Sequence[Tensor]:
-    positions = g("Squeeze", g("NonZero", mask), [0])
+    positions = nonzero(g, mask)
     return g("Gather", data, positions), positions
 
 
@@ -92,9 +93,8 @@ def unique(g: Builder, x: Tensor) -> Sequence[Tensor]:
 
 def one_hot(g: Builder, indices: Tensor, width: Tensor) -> Tensor:
     columns = g.arange(g.integers(width))
-    return g(
-        "Equal", g.unsqueeze(g("Gather", columns, g.nonnegative(indices)), [1]), columns
-    )  # Gather checks the range
+    checked = g("Gather", columns, g.nonnegative(indices))
+    return g("Equal", g.unsqueeze(checked, [1]), columns)
 
 
 def range_(g: Builder, *bounds: Tensor) -> Tensor:
@@ -121,6 +121,11 @@ def given_fill(g: Builder, x: Tensor, *, values: np.ndarray | None, outputs: Seq
     return g("Reshape", np.array(() if values is None else values, outputs[0].dtype), _fill_shape(g, x, given))
 
 
+def range_fill(g: Builder, x: Tensor | None = None, **given: Any) -> Tensor:
+    shape = _fill_shape(g, x, given)
+    return g.reshape(g.arange(g("ReduceProd", g.join([1], shape))), shape)
+
+
 def _draw(g: Builder, kind: str, shape: Tensor, dtype: type = np.float32) -> Tensor:
     return g(f"Random{kind}Like", g("Expand", np.zeros((), dtype), shape))
 
@@ -137,6 +142,13 @@ def uniform_fill(
 
 def gaussian_fill(g: Builder, x: Tensor | None = None, *, mean: float, std: float, **given: Any) -> Tensor:
     return _draw(g, "Normal", _fill_shape(g, x, given)) * std + mean
+
+
+def weighted_sample(g: Builder, weights: Tensor, values: Tensor | None = None) -> Sequence[Tensor]:
+    totals = g("CumSum", g.cast(weights, np.float32), np.int64(1))
+    drawn = _draw(g, "Uniform", g.join(g.dim(weights, 0), [1])) * columns(g, totals, -1)
+    indices = g("ArgMax", g.cast(g("Greater", totals, drawn), np.int32), axis=1)
+    return (indices, g("GatherElements", values, indices, axis=1)) if values else [indices]
 
 
 def _fan_scale(g: Builder, shape: Tensor, axis: int, variance: float) -> Tensor:
@@ -174,6 +186,7 @@ CONVERTERS: dict[str, Converter] = {
     "OneHot": one_hot,
     "PrependDim": lambda g, x, *, dim_size: g.reshape(x, [dim_size], g.dim(x, 0) / dim_size, g("Shape", x, start=1)),
     "Range": range_,
+    "RangeFill": range_fill,
     "Reshape": reshape,
     "ResizeLike": lambda g, x, like: g("Reshape", x, g("Shape", like), allowzero=1),
     "Shape": lambda g, x, *, axes: g("Gather", g("Shape", x), axes) if axes else g("Shape", x),
@@ -186,5 +199,6 @@ CONVERTERS: dict[str, Converter] = {
     "UniformFill": uniform_fill,
     "UniformIntFill": uniform_fill,
     "Unique": unique,
+    "WeightedSample": weighted_sample,
     "XavierFill": xavier_fill,
 }

@@ -11,7 +11,6 @@ import numpy as np
 
 from c2jax.export.onnx.builder import END, Builder, Tensor
 from c2jax.export.onnx.converters.indexing import (
-    arange,
     argsort,
     changes,
     columns,
@@ -124,7 +123,7 @@ def suppress(g: Builder, boxes: Tensor, groups: Tensor, most_overlap: float, lim
     # Of two boxes without area Caffe2 drops the second, wherever they are, as their overlap is NaN.
     flat = g.cast(take(g, g("Equal", area(g, boxes, extra), 0), rows), np.int64)
     entered = g("And", g("GreaterOrEqual", rows, 0), g("Less", flat * g("CumSum", flat, np.int64(1)), 2))
-    ranks = g.unsqueeze(g.cast(g("Where", entered, width - arange(g, width), 0), np.float32), [1])
+    ranks = g.unsqueeze(g.cast(g("Where", entered, width - g.arange(width), 0), np.float32), [1])
     limits = [limit] if limit > 0 else width, np.float32([min(most_overlap, 1)]), np.float32([0.5])
     chosen = g("NonMaxSuppression", outlines, ranks, *limits, dtype=np.int64)
     kept = g("GatherND", rows, g("Gather", chosen, [0, 2], axis=1))
