@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import numpy as np
 import pytest
 
 import c2jax
@@ -54,6 +55,24 @@ def test_resampling_follows_the_size(round_trip, tmp_path):
 def test_without_data_a_reshape_takes_zeros_literally(round_trip):
     model = model_of(op("Reshape", "x", "y old", shape=[0, 0, -1]), op("TopK", "x", "top places", k=2))
     round_trip(model, {"x": normal(1, 2, 3, 4)}, {"x": normal(0, 2, 3, 4)})
+
+
+def test_what_onnx_runtime_cannot_take_empty_never_reaches_it(round_trip):
+    """It would leave the product unwritten, and die in the others."""
+    model = model_of(
+        op("InstanceNorm", "x scale scale", "normalized"),
+        op("LRN", "x", "damped", size=3, alpha=0.5, beta=0.5, order="NHWC"),
+        op("BatchMatMul", "x w", "product", broadcast=True),
+        op("TopK", "x", "top places", k=2, axis=1),
+        scale=normal(2),
+    )
+    fed = [{"x": normal(2, 2, 30, width), "w": normal(width, 40)} for width in (3, 0)]
+    round_trip(model, *fed, dynamic_axes={"x": {3: "width"}, "w": {0: "width"}})
+
+
+def test_a_dropout_that_drops_nothing_is_compared(round_trip):
+    model = model_of(op("SparseDropoutWithReplacement", "ids lengths", "kept sizes", ratio=0.0))
+    assert "random" not in round_trip(model, {"ids": np.int64([4, 5]), "lengths": np.int32([2])})
 
 
 def test_a_pyramid_is_checked_at_a_multiple_of_its_stride(round_trip):

@@ -34,11 +34,17 @@ def mat_mul(
     return g("Reshape", y, g("Shape", like), allowzero=1) if like else y
 
 
+def product(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+    """NumPy's matmul. Over an empty inner axis, as for attention on empty lists, ONNX Runtime leaves garbage."""
+    y = g("MatMul", a, b)
+    return g("Where", g("Equal", g("Size", a), 0), 0, y) if a.value is None and b.value is None else y
+
+
 def batch_mat_mul(g: Builder, a: Tensor, b: Tensor, *, trans_a: bool, trans_b: bool) -> Tensor:
     def transposed(x: Tensor, asked: bool) -> Tensor:
         return g.transpose(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2]) if asked and x.ndim > 1 else x
 
-    y = g("MatMul", transposed(a, trans_a), transposed(b, trans_b))
+    y = product(g, transposed(a, trans_a), transposed(b, trans_b))
     return g.vector(y) if a.ndim == b.ndim == 1 else y
 
 
@@ -60,6 +66,13 @@ def standardized(g: Builder, x: Tensor, axes: Sequence[int], epsilon: float) -> 
     centred = x - mean
     deviation = g("Sqrt", g("ReduceMean", centred * centred, axes) + epsilon)
     return centred / deviation, mean, deviation
+
+
+def _on_images(g: Builder, op_type: str, x: Tensor, order: Order, *weights: Tensor, **attributes: Any) -> Tensor:
+    """Empty images go in as an empty batch, since they would kill ONNX Runtime."""
+    image = g.channels_first(x, order)
+    batch = g.reshape(image, g("Min", g.dim(image, 0), g("Size", x)), g("Max", g("Shape", image, start=1), 1))
+    return g.in_order(g.reshape(g(op_type, batch, *weights, **attributes), g("Shape", image)), order, x.ndim)
 
 
 def spatial_bn(
@@ -89,8 +102,7 @@ def instance_norm(
 ) -> Sequence[Tensor]:
     y, *statistics = group_norm(g, x, scale, bias, group=math.prod(scale.shape), epsilon=epsilon, order=order)
     if x.ndim > 2 and x.dtype == np.float32:
-        y = g("InstanceNormalization", g.channels_first(x, order), g.vector(scale), g.vector(bias), epsilon=epsilon)
-        y = g.in_order(y, order, x.ndim)
+        y = _on_images(g, "InstanceNormalization", x, order, g.vector(scale), g.vector(bias), epsilon=epsilon)
     return y, *statistics
 
 
@@ -118,8 +130,7 @@ def lrn(g: Builder, x: Tensor, *, size: int, alpha: float, beta: float, bias: fl
     nearby = [g("Slice", squares, [start], [start + 1 - size or END], [axis]) for start in range(size)]
     s = g("Sum", *nearby) * (alpha / size) + bias
     if x.ndim == 4 and x.dtype == np.float32 and size % 2 and alpha > 0 and beta > 0:  # what ONNX Runtime takes
-        y = g("LRN", g.channels_first(x, order), size=size, alpha=alpha, beta=beta, bias=bias)
-        return g.in_order(y, order, x.ndim), s
+        return _on_images(g, "LRN", x, order, size=size, alpha=alpha, beta=beta, bias=bias), s
     return x * g("Pow", s, -beta), s
 
 

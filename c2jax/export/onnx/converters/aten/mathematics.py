@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
-from c2jax.export.onnx.converters import elementwise
+from c2jax.export.onnx.converters import elementwise, layers
 from c2jax.export.onnx.converters.indexing import top
 from c2jax.ops.aten.mathematics import Dims
 from c2jax.ops.checks import require
@@ -69,8 +69,9 @@ def _reduction(op_type: str) -> Callable[..., Tensor]:
     return lambda g, x, dim, keepdim: g(op_type, x, _axes(x, dim), keepdims=int(keepdim))
 
 
-def _of_truths(op_type: str) -> Converter:
-    return lambda g, x, dim, keepdim: _reduction(op_type)(g, g.cast(g.cast(x, bool), np.int32), dim, keepdim)
+def _count(truth: bool, g: Builder, x: Tensor, dim: Dims, keepdim: bool) -> Tensor:
+    hits = g.cast(g("Equal", g.cast(x, bool), truth), np.int64)
+    return g("ReduceSum", hits, _axes(x, dim), keepdims=int(keepdim))
 
 
 def _position(op_type: str, g: Builder, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
@@ -157,7 +158,7 @@ _IN_DTYPE: dict[str, Converter] = {
     "logical_and": lambda g, a, b: g("And", a, b),
     "logical_not": lambda g, x: g("Not", x),
     "logical_or": lambda g, a, b: g("Or", a, b),
-    "matmul mm bmm": lambda g, a, b: g("MatMul", a, b),
+    "matmul mm bmm": layers.product,
     "maximum": lambda g, a, b: g("Max", a, b),
     "minimum": lambda g, a, b: g("Min", a, b),
     "mul": _mul,
@@ -182,8 +183,8 @@ CONVERTERS: dict[str, Converter] = {
     f"{_CASTS} clone contiguous detach type_as": lambda g, x, *others: x,
     "__and__": _binary("BitwiseAnd"),
     "__or__": _binary("BitwiseOr"),
-    "all": _of_truths("ReduceMin"),
-    "any": _of_truths("ReduceMax"),
+    "all": lambda g, *given: g("Equal", _count(False, g, *given), 0),
+    "any": lambda g, *given: g("Greater", _count(True, g, *given), 0),
     "argmax": partial(_position, "ArgMax"),
     "argmin": partial(_position, "ArgMin"),
     "argsort": lambda g, *given: _sort(g, *given)[1],
