@@ -7,7 +7,7 @@ from typing import Any
 from google.protobuf import text_format
 
 from c2jax.errors import BlobError
-from c2jax.export.checking import Check, check_answers, check_arrays
+from c2jax.export.checking import Check, Checker, check_arrays
 from c2jax.export.staging import staged
 from c2jax.export.subgraphs import Subgraph
 from c2jax.io.checkpoints import write_checkpoint
@@ -49,7 +49,7 @@ def export_caffe2(
         loaded, subgraph = load_model(*files, inputs=inputs, allow=allowed), Subgraph(model, outputs)
         if example_inputs is not None and not unknown_operators(subgraph.net):
             fed = subgraph.admit(example_inputs)
-            return check_answers(subgraph, fed, Subgraph(loaded, subgraph.outputs).answers, (), tolerance)
+            return Checker(subgraph, fed, Subgraph(loaded, subgraph.outputs).answers, tolerance).on_examples()
         check = check_arrays({name: x for name, x in params.items() if hasattr(x, "shape")}, loaded.params, 1e-6)
         lack = "an example of each input" if example_inputs is None else "operators that c2jax lacks"
         return check.noting(f"Only the weights were compared: running the net takes {lack}.")

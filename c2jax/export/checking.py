@@ -1,6 +1,6 @@
 """Checking an export against c2jax's own answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -94,14 +94,6 @@ class Checker:
             return worst(check, self.compare(more, wanted)).noting("That includes a batch of twice the size.")
         except Error as error:
             raise OtherBatchError(f"With a batch of twice the size: {error}") from None
-
-
-def check_answers(
-    subgraph: Subgraph, fed: Arrays, run: Callable[[Arrays], Arrays], batched: Sequence[str], tolerance: float | None
-) -> Check:
-    """Compare `run` with the model's answers on the examples and, if some are `batched`, on a batch twice the size."""
-    checker = Checker(subgraph, fed, run, tolerance)
-    return checker.on_larger_batch(dict.fromkeys(batched, 0), checker.on_examples())
 
 
 def doubled(fed: Arrays, batch: Mapping[str, int]) -> dict[str, np.ndarray]:

@@ -70,6 +70,11 @@ def test_what_onnx_runtime_cannot_take_empty_never_reaches_it(round_trip):
     round_trip(model, *fed, dynamic_axes={"x": {3: "width"}, "w": {0: "width"}})
 
 
+def test_log1p_keeps_small_values(round_trip):
+    x = np.float32([1e-12, -3e-8, 0.5, 7, np.inf])
+    round_trip(model_of(op("Log1p", "x", "small"), op("Scale", "small", "y", scale=1e9)), {"x": x})
+
+
 def test_a_dropout_that_drops_nothing_is_compared(round_trip):
     model = model_of(op("SparseDropoutWithReplacement", "ids lengths", "kept sizes", ratio=0.0))
     assert "random" not in round_trip(model, {"ids": np.int64([4, 5]), "lengths": np.int32([2])})

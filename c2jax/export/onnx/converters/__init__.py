@@ -1,4 +1,4 @@
-"""The table of converters."""
+"""A converter for each operator, by family. `indexing` and `suppression` hold what several families build on."""
 
 from c2jax.export.onnx.builder import Converter
 from c2jax.export.onnx.converters import (

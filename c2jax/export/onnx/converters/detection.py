@@ -67,10 +67,10 @@ def bbox_transform(
     require(not rotated, _ROTATED)
     image, boxes = split_rois(g, rois)
     size, scale = _size_and_scale(g, g.unsqueeze(take(g, g.cast(im_info, deltas.dtype), image), [1]))
-    by_class = g("Reshape", deltas, g.join(g.dim(deltas, 0), g.dim(deltas, 1) / 4, [4]), allowzero=1)
+    by_class = g.reshape(deltas, g.dim(deltas, 0), g.dim(deltas, 1) / 4, [4])
     steps, bounds = by_class / np.array(weights, deltas.dtype), g("Floor", size / scale + 0.5)
     moved = _decode(g, g.unsqueeze(g.cast(boxes, deltas.dtype), [1]) / scale, steps, bounds, int(legacy_plus_one))
-    moved = g("Reshape", moved * scale if apply_scale else moved, g("Shape", deltas), allowzero=1)
+    moved = g.reshape(moved * scale if apply_scale else moved, g("Shape", deltas))
     return moved, counts(g, image, g.dim(im_info, 0))
 
 
@@ -162,7 +162,7 @@ def box_with_nms_limit(
         kind + int(given["output_classes_include_bg_cls"]),
         counts(g, image, images),
         row - take(g, offsets(g, splits), image),
-        g("Reshape", counts(g, take(g, cell, order), images * classes), g.join(images, classes), allowzero=1),
+        g.reshape(counts(g, take(g, cell, order), images * classes), images, classes),
     )
 
 

@@ -56,7 +56,7 @@ def weighted_sum(g: Builder, *pairs: Tensor) -> Tensor:
 
 def _as_first(g: Builder, xs: Sequence[Tensor]) -> list[Tensor]:
     """ONNX would broadcast [N] against [N, 1]."""
-    return [x if x.ndim == xs[0].ndim else g("Reshape", x, g("Shape", xs[0]), allowzero=1) for x in xs]
+    return [x if x.ndim == xs[0].ndim else g.reshape(x, g("Shape", xs[0])) for x in xs]
 
 
 def select(g: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
@@ -73,6 +73,12 @@ def where(g: Builder, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 def mod(g: Builder, x: Tensor, *, divisor: int, sign_follow_divisor: bool) -> Tensor:
     x = g.cast(x, np.int64)
     return g("Mod", x, divisor) if sign_follow_divisor else x - x / divisor * divisor  # `fmod` would round large ids
+
+
+def log1p(g: Builder, x: Tensor) -> Tensor:
+    """Near 0, it makes up for what the sum rounds away."""
+    rounded = x + 1
+    return g("Log", rounded) + g("Where", g("Less", g("Abs", x), 1), (x - (rounded - 1)) / rounded, 0)
 
 
 def logit(g: Builder, x: Tensor, *, eps: float) -> Tensor:
@@ -95,7 +101,7 @@ def softmax(g: Builder, x: Tensor, *, axis: int) -> Tensor:
     """ONNX's Softmax takes one axis, and Caffe2's all from that one on."""
     if axis in (-1, x.ndim - 1):
         return g("Softmax", x, axis=-1)
-    return g("Reshape", g("Softmax", g("Flatten", x, axis=axis), axis=-1), g("Shape", x), allowzero=1)
+    return g.reshape(g("Softmax", g("Flatten", x, axis=axis), axis=-1), g("Shape", x))
 
 
 def dropout(g: Builder, x: Tensor, *, ratio: float, is_test: bool) -> Sequence[Tensor]:
@@ -154,7 +160,7 @@ CONVERTERS: dict[str, Converter] = {
     "Glu": glu,
     "HardSigmoid": lambda g, x, *, alpha, beta: g("HardSigmoid", x, alpha=alpha, beta=beta),
     "LeakyRelu": lambda g, x, *, alpha: g("LeakyRelu", x, alpha=alpha),
-    "Log1p": lambda g, x: g("Log", x + 1),
+    "Log1p": log1p,
     "Logit": logit,
     "Mod": mod,
     "Negative": same("Neg"),

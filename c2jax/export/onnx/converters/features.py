@@ -12,6 +12,7 @@ from c2jax.export.onnx.converters.indexing import (
     largest,
     lengths_of,
     offsets,
+    overwrite,
     place_among,
     places,
     run_ids,
@@ -56,7 +57,7 @@ def _last_rows(g: Builder, lengths: Tensor, column: Tensor, width: Tensor) -> Te
     spare = size * width  # starts one more example, which also takes the rows that the lengths leave over
     cells = g("Where", g("Less", column, 0), spare, examples * width + column)
     rows = scatter(g, places(g, column), cells, spare + width, -1, "max")
-    return g("Reshape", g("Slice", rows, [0], spare), g.join(size, width), allowzero=1)
+    return g.reshape(g("Slice", rows, [0], spare), size, width)
 
 
 def _below(g: Builder, indices: Tensor, width: Tensor) -> Tensor:
@@ -94,11 +95,8 @@ def sparse_to_dense(
 
 
 def scatter_assign(g: Builder, data: Tensor, indices: Tensor, slices: Tensor) -> Tensor:
-    """Of a repeated index the last counts, which ONNX's scatters leave open."""
-    indices, size = g.nonnegative(g.vector(indices)), g.dim(data, 0)
-    slices = g("Reshape", slices, g.join(g("Shape", indices), g("Shape", data, start=1)), allowzero=1)
-    sources = g("ScatterElements", places(g, data), indices, places(g, indices) + size, reduction="max")
-    return take(g, g("Concat", data, slices, axis=0), sources)
+    indices = g.nonnegative(g.vector(indices))
+    return overwrite(g, data, indices, g.reshape(slices, g("Shape", indices), g("Shape", data, start=1)))
 
 
 def batch_sparse_to_dense(
@@ -196,13 +194,13 @@ def piecewise_linear_transform(g: Builder, x: Tensor, *inputs: Tensor, binary: b
     y = take(g, slopes, piece) * clipped + take(g, intercepts, piece)
     if binary:  # of two columns, the first is the complement
         y = g("Slice", g("Concat", g("Sub", 1, y), y, axis=1), g("Neg", g.dim(g.matrix(x, 1), 1)), [2], [1])
-    return g("Reshape", y, g("Shape", x), allowzero=1)
+    return g.reshape(y, g("Shape", x))
 
 
 def batch_box_cox(g: Builder, data: Tensor, lambda1: Tensor, lambda2: Tensor) -> Tensor:
     base, power = g("Max", g.matrix(data, 1) + g.vector(lambda2), 1e-6), g.vector(lambda1)
     y = g("Where", g("Equal", power, 0), g("Log", base), (g("Pow", base, power) - 1) / power)
-    return g("Reshape", y, g("Shape", data), allowzero=1)
+    return g.reshape(y, g("Shape", data))
 
 
 def stump_func(g: Builder, x: Tensor, *, threshold: float, low_value: float, high_value: float) -> Tensor:

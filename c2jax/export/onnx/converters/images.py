@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
@@ -251,7 +252,7 @@ def batch_to_space(g: Builder, x: Tensor, *, block_size: int, pad: int, pad_t: i
 
 def stylizer_preprocess(g: Builder, x: Tensor, mean: Tensor, *, noise_std: float, noise_size: int) -> Tensor:
     """One period of the noise is what the operator makes of a black row."""
-    black = np.zeros((1, 1, noise_size, 4), np.uint8), np.zeros(3, np.float32)
+    black = jnp.zeros((1, 1, noise_size, 4), np.uint8), jnp.zeros(3, np.float32)
     row = packed_int8_bgra_nhwc_to_nchwc_stylizer_preprocess(*black, noise_std=noise_std, noise_size=noise_size)
     pixels = g.cast(columns(g, x, 0, 3), mean.dtype)
     if noise_std:

@@ -3,6 +3,7 @@
 Indices are int64, and a size is a vector of one. All of it holds for empty lists too.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,11 @@ from c2jax.export.onnx.builder import END, Builder, Tensor
 def places(g: Builder, x: Tensor) -> Tensor:
     """The number of each row."""
     return g.arange(g.dim(x, 0))
+
+
+def numbered(g: Builder, x: Tensor) -> Tensor:
+    """The number of each element, in the shape of x."""
+    return g.reshape(g.arange(g("Size", x)), g("Shape", x))
 
 
 def nonzero(g: Builder, mask: Tensor) -> Tensor:
@@ -47,6 +53,20 @@ def scatter(g: Builder, rows: Tensor, ids: Tensor, shape: Tensor, start: float =
     """The rows that share an id, reduced. ScatterND would need no Expand, but ONNX Runtime's threads race in it."""
     empty = g("Expand", np.array(start, rows.dtype), shape)
     return g("ScatterElements", empty, g("Expand", ids, g("Shape", rows)), rows, reduction=reduction)
+
+
+def overwrite(g: Builder, x: Tensor, indices: Tensor, rows: Tensor) -> Tensor:
+    """x with these rows at these indices. Of a repeated index the last counts, which ONNX's scatters leave open."""
+    sources = g("ScatterElements", places(g, x), indices, places(g, indices) + g.dim(x, 0), reduction="max")
+    return take(g, g("Concat", x, rows, axis=0), sources)
+
+
+def put(g: Builder, x: Tensor, pick: Callable[[Tensor], Tensor], values: Tensor, *, add: bool = False) -> Tensor:
+    """x with the values written, or added, to the elements that `pick` would read from it."""
+    at = pick(numbered(g, x))
+    values = g.vector(g("Expand", g.cast(values, x.dtype), g("Shape", at)))
+    flat = g.vector(x), g.vector(at), values
+    return g.reshape(g("ScatterElements", *flat, reduction="add") if add else overwrite(g, *flat), g("Shape", x))
 
 
 def counts(g: Builder, ids: Tensor, size: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def mat_mul(
     trans_b: bool,
 ) -> Tensor:
     y = g("Gemm", g.matrix(a, axis_a), g.matrix(b, axis_b), transA=int(trans_a), transB=int(trans_b))
-    return g("Reshape", y, g("Shape", like), allowzero=1) if like else y
+    return g.reshape(y, g("Shape", like)) if like else y
 
 
 def product(g: Builder, a: Tensor, b: Tensor) -> Tensor:
@@ -51,7 +51,7 @@ def batch_mat_mul(g: Builder, a: Tensor, b: Tensor, *, trans_a: bool, trans_b: b
 def elementwise_linear(g: Builder, x: Tensor, w: Tensor, b: Tensor, *, axis: int) -> Tensor:
     if axis in (-1, x.ndim - 1):
         return x * w + b
-    return g("Reshape", g.matrix(x, axis) * w + b, g("Shape", x), allowzero=1)
+    return g.reshape(g.matrix(x, axis) * w + b, g("Shape", x))
 
 
 def affine(g: Builder, x: Tensor, scale: Tensor, bias: Tensor, order: Order, ndim: int) -> Tensor:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
-from c2jax.export.onnx.converters.indexing import top
+from c2jax.export.onnx.converters.indexing import numbered, top
 
 
 def over_axes(op_type: str) -> Callable[..., Tensor]:
@@ -23,7 +23,7 @@ def over_end(kind: str, *, front: bool) -> Converter:
         if not lengths:
             return g(f"Reduce{kind}", x, axes, keepdims=0) if axes else x
         rest = g("Shape", x, start=1) if front else g("Shape", x, end=-1)
-        counts = g("Reshape", g.cast(lengths, np.int64), rest, allowzero=1)
+        counts = g.reshape(g.cast(lengths, np.int64), rest)
         places = g.unsqueeze(g.arange(g.dim(x, axes[0])), range(1, x.ndim) if front else ())
         taken = g("Less", places, g.unsqueeze(g("Max", counts, 1), axes))  # even a length of 0 takes the first
         if kind == "Max":
@@ -47,7 +47,7 @@ def moments(g: Builder, x: Tensor, *, axes: Sequence[int], keepdims: bool) -> Se
 def top_k(g: Builder, x: Tensor, given: Tensor | None = None, *, k: int, axis: int) -> Sequence[Tensor]:
     axis, wanted = axis % x.ndim, g.integers(given if k == -1 else None, k)
     values, indices = top(g, x, g("Min", wanted, g.dim(x, axis)), axis)
-    flat = g("GatherElements", g.reshape(g("Range", 0, g("Size", x), 1), g("Shape", x)), indices, axis=axis)
+    flat = g("GatherElements", numbered(g, x), indices, axis=axis)
     pads = g.join([0], wanted - g.dim(values, axis))
     values, indices, flat = (g("Pad", y, pads, fill, [axis]) for y, fill in [(values, 0), (indices, -1), (flat, -1)])
     return values, indices, g.vector(flat)

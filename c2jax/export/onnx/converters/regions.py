@@ -93,7 +93,7 @@ def _neighbourhood(g: Builder, pixels: Tensor, row: Tensor, column: Tensor, size
 def heatmap_max_keypoint(g: Builder, heatmaps: Tensor, boxes: Tensor, *, should_output_softmax: bool) -> Tensor:
     """The top of a quadratic that is fitted around the largest pixel."""
     size = g.dim(heatmaps, 2)
-    pixels = g("Reshape", heatmaps, g.join(g("Shape", heatmaps, end=2), size * size), allowzero=1)
+    pixels = g.reshape(heatmaps, g("Shape", heatmaps, end=2), size * size)
     peak = g("ArgMax", pixels, axis=2)
     row, column = peak / size, g("Mod", peak, size)
     (nw, north, ne), (west, top, east), (sw, south, se) = _neighbourhood(g, pixels, row, column, size)
@@ -117,8 +117,8 @@ def upsample_nearest(g: Builder, x: Tensor, *, scale: int) -> Tensor:
 
 
 def group_spatial_softmax(g: Builder, x: Tensor, *, num_classes: int) -> Tensor:
-    shape = g.join(g.dim(x, 0), g.dim(x, 1) / num_classes, [num_classes], g("Shape", x, start=2))
-    return g("Reshape", g("Softmax", g("Reshape", x, shape, allowzero=1), axis=2), g("Shape", x), allowzero=1)
+    groups = g.reshape(x, g.dim(x, 0), g.dim(x, 1) / num_classes, [num_classes], g("Shape", x, start=2))
+    return g.reshape(g("Softmax", groups, axis=2), g("Shape", x))
 
 
 CONVERTERS: dict[str, Converter] = {

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import END, Builder, Converter, Tensor, same
-from c2jax.export.onnx.converters.indexing import columns, nonzero
+from c2jax.export.onnx.converters.indexing import columns, nonzero, put
 from c2jax.ops.tensor.shapes import joint_axis
 from c2jax.ops.tensors import Order
 
@@ -79,6 +79,11 @@ def gather(
     if match_outer:
         return g("GatherND", data, g.unsqueeze(g.cast(indices, np.int64), [-1]), batch_dims=axis % data.ndim)
     return g("Gather", data, indices if indices.dtype == np.int32 else g.cast(indices, np.int64), axis=axis)
+
+
+def scatter(g: Builder, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int, add: bool = False) -> Tensor:
+    used = g("Slice", updates, [0] * data.ndim, g("Shape", indices))
+    return put(g, data, lambda x: g("GatherElements", x, g.nonnegative(indices), axis=axis), used, add=add)
 
 
 def boolean_mask(g: Builder, data: Tensor, mask: Tensor) -> Sequence[Tensor]:
@@ -188,7 +193,8 @@ CONVERTERS: dict[str, Converter] = {
     "Range": range_,
     "RangeFill": range_fill,
     "Reshape": reshape,
-    "ResizeLike": lambda g, x, like: g("Reshape", x, g("Shape", like), allowzero=1),
+    "ResizeLike": lambda g, x, like: g.reshape(x, g("Shape", like)),
+    "Scatter": scatter,
     "Shape": lambda g, x, *, axes: g("Gather", g("Shape", x), axes) if axes else g("Shape", x),
     "Size": same("Size"),
     "Slice": slice_,

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from c2jax.export.onnx.builder import END, Builder, Converter, Tensor
+from c2jax.export.onnx.builder import END, Builder, Converter, Tensor, call
 from c2jax.export.onnx.converters import layers, segments
 from c2jax.export.onnx.converters.aten.mathematics import norm
 from c2jax.export.onnx.converters.indexing import take
@@ -22,13 +22,13 @@ def _embedding_bag(
     mode: int,
     include_last_offset: bool,
     padding_idx: int,
-) -> Tensor:
+) -> Sequence[Tensor]:
     require(padding_idx < 0, "its padding_idx has no ONNX form")
     edges = g.cast(offsets, np.int64) if include_last_offset else g.join(g.cast(offsets, np.int64), g("Shape", ids))
     lengths = g("Slice", edges, [1], [END]) - g("Slice", edges, [0], [-1])
     used = [g("Slice", x, [0], g("Slice", edges, [-1], [END])) for x in (weights, ids) if x]
     reduced = "WeightedSum" if weights else ("Sum", "Mean", "Max")[mode]
-    return segments.CONVERTERS[f"SparseLengths{reduced}"](g, table, *used, lengths)  # type: ignore[return-value]
+    return call(segments.CONVERTERS[f"SparseLengths{reduced}"], g, [table, *used, lengths], {})
 
 
 def _layer_norm(

@@ -7,8 +7,8 @@ import numpy as np
 
 from c2jax.export.onnx.builder import END, Builder, Converter, Tensor
 from c2jax.export.onnx.converters.images import pad
-from c2jax.export.onnx.converters.indexing import nonzero, stack, take
-from c2jax.export.onnx.converters.shapes import one_hot
+from c2jax.export.onnx.converters.indexing import nonzero, put, stack, take
+from c2jax.export.onnx.converters.shapes import one_hot, scatter
 from c2jax.ops.checks import require
 
 
@@ -76,13 +76,24 @@ def _masked_select(g: Builder, x: Tensor, mask: Tensor) -> Tensor:
     return take(g, g.vector(x), nonzero(g, g.vector(mask)))
 
 
-def _scatter(g: Builder, x: Tensor, dim: int, index: Tensor, source: Tensor, reduction: str) -> Tensor:
-    used = g("Slice", source, [0] * x.ndim, g("Shape", index))
-    return g("ScatterElements", x, g.nonnegative(index), used, axis=dim, reduction=reduction)
+def _index_put(g: Builder, x: Tensor, inputs: Sequence[Tensor], accumulate: bool) -> Tensor:
+    return put(g, x, lambda each: _index(g, each, inputs[:-1]), inputs[-1], add=accumulate)
 
 
-def _scatter_or_fill(g: Builder, x: Tensor, dim: int, index: Tensor, source: Tensor | None, value: float) -> Tensor:
-    return _scatter(g, x, dim, index, source or g("Expand", np.array(value, x.dtype), g("Shape", index)), "none")
+def _index_select(g: Builder, x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return g("Gather", x, g.nonnegative(g.vector(index)), axis=dim)
+
+
+def _index_add(g: Builder, x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float) -> Tensor:
+    return put(g, x, lambda each: _index_select(g, each, dim, index), source * alpha, add=True)
+
+
+def _index_copy(g: Builder, x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return put(g, x, lambda each: g("Gather", each, g.vector(g.cast(index, np.int64)), axis=dim), source)
+
+
+def _scatter(g: Builder, x: Tensor, dim: int, index: Tensor, source: Tensor | None, value: float) -> Tensor:
+    return scatter(g, x, index, source or g("Expand", np.array(value, x.dtype), g("Shape", index)), axis=dim)
 
 
 def _one_hot(g: Builder, x: Tensor, classes: int) -> Tensor:
@@ -98,7 +109,10 @@ CONVERTERS: dict[str, Converter] = {
     "flip": _flip,
     "gather": lambda g, x, dim, index: g("GatherElements", x, g.nonnegative(index), axis=dim),
     "index": _index,
-    "index_select": lambda g, x, dim, index: g("Gather", x, g.nonnegative(g.vector(index)), axis=dim),
+    "index_add": _index_add,
+    "index_copy index_fill": _index_copy,
+    "index_put": _index_put,
+    "index_select": _index_select,
     "masked_select": _masked_select,
     "meshgrid": _meshgrid,
     "narrow": _narrow,
@@ -110,8 +124,8 @@ CONVERTERS: dict[str, Converter] = {
     "repeat": _repeat,
     "replication_pad1d replication_pad2d replication_pad3d": partial(_pad, "edge"),
     "roll": _roll,
-    "scatter": _scatter_or_fill,
-    "scatter_add": partial(_scatter, reduction="add"),
+    "scatter": _scatter,
+    "scatter_add": lambda g, x, dim, index, source: scatter(g, x, index, source, axis=dim, add=True),
     "select": lambda g, x, dim, index: g("Gather", x, np.int64(index), axis=dim),
     "stack": lambda g, xs, dim, *, dtype: g("Concat", *(g.unsqueeze(g.cast(x, dtype), [dim]) for x in xs), axis=dim),
     "transpose": _transpose,
