@@ -252,4 +252,4 @@ def read(blobs: Mapping[str, Value], name: str) -> Value:
 
 
 def _donated(what: str) -> BlobError:
-    return BlobError(f"{what} was donated to run(..., donate=True). Use the workspace that run returned.")
+    return BlobError(f"{what} was donated, as to run(..., donate=True). Use what that call returned.")

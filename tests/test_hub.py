@@ -48,6 +48,11 @@ def test_models_of_one_net_have_one_structure_unless_their_integers_differ():
     assert jax.vmap(lambda b: linear().with_params({"b": b})(X))(np.float32([[0], [1]])).shape == (2, 8)
 
 
+def test_it_runs_where_jax_has_put_it():
+    device = jax.devices()[-1]
+    assert jax.device_put(linear(), device)(X).devices() == {device}
+
+
 def test_no_gradient_moves_running_statistics():
     params = {name: np.float32([1, 2]) for name in ("s", "b", "mean", "var")}
     model = Model(net(op("SpatialBN", "x s b mean var", "y", is_test=1)), params)
@@ -79,6 +84,7 @@ def test_a_saved_model_is_the_same(tmp_path):
     for path in tmp_path / "new" / "model", tmp_path / "folder", tmp_path / "folder":
         model.save(path)
         loaded = c2jax.load_model(path)
+        assert jax.tree.structure(loaded) == jax.tree.structure(model)
         assert (loaded.inputs, loaded.outputs) == (["x", "u"], ["y", "z", "v"])
         assert {n: (x.dtype, x.tolist()) for n, x in loaded.params.items()} == {
             n: (x.dtype, x.tolist()) for n, x in params.items()
@@ -179,5 +185,7 @@ def test_scan_carries_a_workspace_as_a_loop_of_runs_does():
     assert got.keys() == start.keys()
     for name in "logits_w", "bn_rm", "optimizer_iteration":
         np.testing.assert_allclose(got[name], want[name], atol=1e-5)
+    with pytest.raises(c2jax.BlobError, match="did you mean 'label'"):
+        c2jax.as_step(helper.net)(want, {"x": X, "labels": X})
     with pytest.raises(c2jax.BlobError, match=r"Workspace\(blobs, seed=key\)"):
         c2jax.as_step(helper.net)(Workspace(dict(start)), batches)

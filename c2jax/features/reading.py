@@ -8,7 +8,7 @@ import numpy as np
 
 from c2jax.errors import near
 from c2jax.features.layout import Column, Layout, SchemaError
-from c2jax.features.unnesting import Found, subject, unnest
+from c2jax.features.unnesting import Found, is_missing, subject, unnest
 from c2jax.values import Value, describe, is_traced, is_wide
 
 
@@ -84,19 +84,24 @@ def _checked(column: Column, value: Any, shapes: bool) -> Value:
     if not column.dtype:
         return array
     dtype, shape = np.dtype(column.dtype), column.shape
+    if dtype == np.int64 and array.dtype.kind in "fO" and isinstance(value, list) and all(map(_is_hash, value)):
+        array = np.array([x % 2**64 for x in value], np.uint64)  # NumPy has no one type for them
     if not array.size and array.ndim == 1 and shape != (1,):  # an empty list tells nothing of its rows
         array = array.reshape(0, *shape)
     # Schemas give labels and weights the row shape (1,), and those are fed as vectors.
     fits = not (shapes and shape) or array.shape[1:] == shape or (shape, array.ndim) == ((1,), 1)
-    if not fits or (array.size and not np.can_cast(array.dtype, dtype, "same_kind")):
-        gaps = isinstance(array, np.ndarray) and array.dtype.kind in "fO" and _has_gaps(array)
+    casts = np.can_cast(array.dtype, dtype, "same_kind") or (array.dtype.kind in "iu" and not is_traced(array))
+    if not fits or (array.size and not casts):
+        gaps = (
+            isinstance(array, np.ndarray) and array.dtype.kind in "fO" and any(map(is_missing, array.ravel().tolist()))
+        )
         wanted, cause = f"{dtype}[{','.join(['batch', *map(str, shape)])}]", " Some of its values are missing." * gaps
         raise SchemaError(f"{where} must be {wanted}, but is {describe(array)}.{cause}")
     return _cast(where, array, dtype)
 
 
-def _has_gaps(array: np.ndarray) -> bool:
-    return any(x is None or (isinstance(x, float) and x != x) for x in array.ravel().tolist())
+def _is_hash(x: Any) -> bool:
+    return isinstance(x, int) and -(2**63) <= x < 2**64
 
 
 def _cast(where: str, array: Value, dtype: np.dtype) -> Value:
@@ -108,6 +113,7 @@ def _cast(where: str, array: Value, dtype: np.dtype) -> Value:
     if array.dtype == dtype:
         return array
     cast = np.asarray(array).astype(dtype)
-    if dtype.kind in "iu" and dtype.itemsize < array.dtype.itemsize and not np.array_equal(cast, array):
+    keeps_bits = dtype.itemsize == array.dtype.itemsize == 8  # an unsigned hash is as good an id with a sign
+    if dtype.kind in "biu" and not keeps_bits and not np.array_equal(cast, array):
         raise SchemaError(f"{where} has values that do not fit in its {dtype}. Give it a wider type in the schema.")
     return cast

@@ -39,6 +39,8 @@ def fields_of(given: Any) -> Any:
 
 def _column(column: Any) -> Any:
     """A sequence of rows, without pandas' index."""
+    if hasattr(getattr(column, "type", None), "index_type"):  # NumPy would fill the nulls of Arrow's dictionaries
+        column = column.cast(column.type.value_type)
     return column if isinstance(column, list) else np.asarray(column)
 
 
@@ -57,6 +59,8 @@ def unnest(layout: Layout, given: Any, path: str = "") -> Iterator[Found]:
     is_table, given = _names_in(given) is not None, fields_of(given)
     if is_table:
         given = {name: _as_declared(layout, joined(path, str(name)), column) for name, column in given.items()}
+    elif hasattr(given, "null_count"):
+        given = _column(given)
     if isinstance(given, Mapping):
         for name, child in given.items():
             if isinstance(given, Padded) and name == "lengths":
@@ -81,7 +85,7 @@ def _lists(path: str, given: Any) -> tuple[np.ndarray, Any]:
         return np.full(len(given), given.shape[1], np.int32), given.reshape(-1, *given.shape[2:])
     rows = [_items(path, row) for row in _rows(path, given)]
     lengths, filled = np.array([len(row) for row in rows], np.int32), [row for row in rows if len(row)]
-    if filled and all(isinstance(row, np.ndarray) for row in filled):
+    if all(isinstance(row, np.ndarray) for row in filled) and len({row.shape[1:] for row in filled}) == 1:
         return lengths, np.concatenate(filled)
     return lengths, list(chain.from_iterable(filled))
 
@@ -89,12 +93,16 @@ def _lists(path: str, given: Any) -> tuple[np.ndarray, Any]:
 def _items(path: str, row: Any) -> Any:
     if isinstance(row, Mapping):
         return list(row.items())
-    if row is None or (isinstance(row, float) and math.isnan(row)) or type(row).__name__ == "NAType":
+    if is_missing(row):
         return ()
     if not _has_rows(row):
         cure = "Split the text into numbers first" if isinstance(row, str | bytes) else "Put a lone item in a list"
         raise SchemaError(f"{subject(path)} takes a list for each example, but one is {row!r:.40}. {cure}.")
     return row
+
+
+def is_missing(x: Any) -> bool:
+    return x is None or (isinstance(x, float) and math.isnan(x)) or type(x).__name__ == "NAType"
 
 
 def _structs(path: str, given: Any, names: Sequence[str]) -> dict[str, Any]:
@@ -104,7 +112,7 @@ def _structs(path: str, given: Any, names: Sequence[str]) -> dict[str, Any]:
         return {names[0]: given}
     rows = list(_rows(path, given if isinstance(given, Sequence | jax.Array) else np.asarray(given)))
     if all(isinstance(row, Mapping) for row in rows):
-        return {name: [row.get(name) for row in rows] for name in names if not rows or any(name in x for x in rows)}
+        return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain(*rows)) or names}
     if not all(isinstance(row, tuple | list) and len(row) == len(names) for row in rows):
         raise SchemaError(f"{subject(path)} has the fields {', '.join(map(repr, names))}. Give them in a dict.")
     return dict(zip(names, map(list, zip(*rows, strict=True)), strict=True))

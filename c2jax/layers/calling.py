@@ -10,23 +10,19 @@ from flax import nnx
 
 from c2jax.build.errors import ModelError
 from c2jax.build.net import Net
-from c2jax.build.schema import Field, Scalar, SchemaError
+from c2jax.build.schema import Field, Scalar
 from c2jax.features.reading import Batch
-from c2jax.ir.analysis import computing, free_variables, needed, streams
-from c2jax.ir.graph import Graph, Node, Var
+from c2jax.ir.analysis import computing, streams
+from c2jax.ir.graph import Graph, Var
 from c2jax.ir.link import link, require_known
 from c2jax.layers.parameters import LayerParameter, as_variable_value
-from c2jax.layers.records import lists_in
+from c2jax.layers.records import layout_of, lists_in
 from c2jax.layers.rewriting import for_flax
-from c2jax.ops.tensors import dtype_of
 from c2jax.passes.lists import masked, sized, unpaddable
+from c2jax.passes.wide import read_whole, require_whole, with_id_types
 from c2jax.runtime.function import evaluate, streams_for
-from c2jax.values import Value, is_staging, is_traced, is_wide, release
+from c2jax.values import Value, is_staging, is_traced, release
 from c2jax.workspace import read
-
-_READS_EVERY_BIT = {"IndexHash": 1, "Mod": 1, "IsMemberOf": 1, "SparseToDenseMask": 1, "Find": 2}
-"""Operators that hash or match integers, each with how many of its first inputs hold those."""
-_READS_MAGNITUDE = {"Cast", "Bucketize", "Add", "Sub", "Mul", "Div", "LT", "LE", "GT", "GE"}
 
 
 @dataclass(frozen=True)
@@ -43,9 +39,12 @@ class Call:
 
     @classmethod
     def of(cls, net: Net, records: Sequence[Field], params: Sequence[LayerParameter], wanted: Iterable[Any]) -> "Call":
-        graph = link(for_flax(net.Proto(), records, params))
+        columns = [column for record in records for column in layout_of(record)]
+        graph = with_id_types(link(for_flax(net.Proto(), params)), columns)
         known, wanted = {str(param.parameter): param for param in params if param.initializer}, list(map(str, wanted))
-        updated = [name for name, var in graph.final.items() if var.version and name in known]
+        # An index is frozen only for this call, or a look at the predictions would end its training.
+        frozen = {node.inputs[0].name for node in graph.nodes if node.op.name == "IndexFreeze"}
+        updated = [name for name, var in graph.final.items() if var.version and name in known.keys() - frozen]
 
         def last(blob: Any) -> Var:
             return graph.final.get(str(blob), Var(str(blob)))
@@ -55,7 +54,7 @@ class Call:
         require_known(part.nodes)
         reads = frozenset(var.name for var in [*part.inputs, *part.outputs] if not var.version)
         read_params = [known[name] for name in known if name in reads]
-        return cls(part, reads, read_params, wanted, updated, _read_whole(part.nodes, records))
+        return cls(part, reads, read_params, wanted, updated, read_whole(part.nodes, columns))
 
     def __call__(
         self, batch: Batch, variables: Mapping[str, nnx.Variable], rngs: Any, shown: bool = False
@@ -75,12 +74,7 @@ class Call:
 
     def traceable(self, batch: Batch, shown: bool = False) -> Graph:
         """The graph for a batch whose values are not at hand."""
-        for name, reader in self.whole.items():
-            if is_traced(value := batch.blobs.get(name)) and not is_wide(value):
-                raise SchemaError(
-                    f"{reader} needs all 64 bits of {name!r}, which JAX's 32-bit mode has narrowed. "
-                    "Pass model.prepare(batch) into jit in place of the batch, or turn on jax_enable_x64."
-                )
+        require_whole(self.whole, batch.blobs)
         if (key := (shown, *batch.padded)) not in self._traceable:
             self._traceable[key] = masked(self.graph, _as_vars(batch.padded), self._fed, shown)
         return self._traceable[key]
@@ -105,23 +99,6 @@ class Call:
 
 def _as_vars(ragged: Mapping[str, str]) -> dict[Var, Var]:
     return {Var(items): Var(lengths) for items, lengths in ragged.items()}
-
-
-def _read_whole(nodes: Sequence[Node], records: Sequence[Field]) -> dict[str, str]:
-    """Labels, and ids that are only looked up, may be narrowed: no table has 2**31 rows."""
-    dtypes = {Var(str(column())): column.dtype.base.name for record in records for column in record.all_scalars()}
-    labels = {str(column()) for record in records for path, column in record._columns() if path == "label"}
-    found: dict[str, str] = {}
-    for node in nodes:
-        kind = node.op.name
-        ids = node.inputs[: _READS_EVERY_BIT.get(kind, 0)]
-        sources = [*ids, *free_variables(needed(nodes, ids))] if ids else []
-        found |= {var.name: kind for var in sources if dtypes.get(var) == "int64"}
-        if kind in _READS_MAGNITUDE:
-            found |= {v.name: kind for v in node.inputs if dtypes.get(v) == "int64" and v.name not in labels}
-        if kind != "Cast" or dtype_of(node.arguments["to"]).kind != "f":
-            found |= {var.name: node.site.type for var in node.inputs if dtypes.get(var) == "float64"}
-    return found
 
 
 class Calls(dict[Any, Any]):

@@ -126,7 +126,7 @@ class SparseItemwiseDropoutWithReplacement(_SparseDropout):
 
 
 class MapToRange(ModelLayer):
-    """`indices`: numbers ids from 1 as training meets them. After that the index is frozen, and a new id is 0."""
+    """`indices`: numbers ids from 1 as training meets them. In evaluation and prediction, a new id is 0."""
 
     def __init__(
         self, model: Any, input_record: Any, max_index: int, name: str = "map_to_range", **kwargs: Any

@@ -40,7 +40,7 @@ class LayerModelHelper(LayerStack, ModelHelper):  # type: ignore[misc]  # its `t
     labels. Both get new blobs unless `keep_blobs`. `param_seed` decides the first values of the Flax variables.
     """
 
-    NoOptim = staticmethod(NoOptim)
+    NoOptim = NoOptim
 
     def __init__(
         self,

@@ -31,8 +31,17 @@ class LayerPsParam(NamedTuple):
     average_length: Any
 
 
-def NoOptim(*args: Any, **kwargs: Any) -> None:
-    """The optimizer of a parameter that is not trained."""
+class _NoOptim:
+    """The optimizer of a parameter that is not trained. `nnx.tabulate` would turn a static method into a bound one."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def __reduce__(self) -> str:
+        return "NoOptim"
+
+
+NoOptim = _NoOptim()
 
 
 @dataclass(eq=False)

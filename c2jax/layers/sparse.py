@@ -74,7 +74,7 @@ def _step(definition: Any, state: Any, batch: Any, key: jax.Array | None) -> _Up
         distinct, places = _distinct([ids[node] for node in nodes], len(whole))
         inputs |= {_places_of(node).name: each for node, each in zip(nodes, places, strict=True)}
         for path in _paths_of(table, variables, whole.shape):
-            variables[path].set_value(variables[path].get_value().at[distinct].get(mode="clip"))
+            variables[path].set_value(variables[path].get_value().at[distinct].get(mode="fill", fill_value=0))
             rows[path] = distinct
     small = replace(graph, nodes=tuple(_by_place(node) if node in ids else node for node in graph.nodes))
 
@@ -82,7 +82,10 @@ def _step(definition: Any, state: Any, batch: Any, key: jax.Array | None) -> _Up
         return total(call.run(small, inputs, model.variables, key))
 
     loss, grads = nnx.value_and_grad(objective, argnums=nnx.DiffState(0, optimizer.wrt))(model)
-    optimizer.update(model, grads)
+    try:
+        optimizer.update(model, grads)
+    except (TypeError, ValueError) as error:  # its state has kept the shape of a whole table
+        raise _unfit(next(iter(lookups), "")) from error
     after = _variables(nnx.state((model, optimizer)))
     return _Update(loss, [each.get_value() for each in after.values()], [rows.get(path) for path in after])
 
@@ -107,11 +110,15 @@ def _paths_of(table: str, variables: Mapping[Path, nnx.Variable], shape: tuple[i
     """The table itself, and each part of the optimizer's state that mirrors it."""
     paths = [path for path in variables if table in path and hasattr(variables[path].get_value(), "shape")]
     if any("acc_grads" in path or variables[path].get_value().shape != shape for path in paths):
-        raise ModelError(
-            f"The optimizer's state for {table!r} cannot be updated a few rows at a time, as those of optax's sgd, "
-            "adagrad, rmsprop and adam can. Use one of those, or nnx.grad and optimizer.update."
-        )
+        raise _unfit(table)
     return paths
+
+
+def _unfit(table: str) -> ModelError:
+    return ModelError(
+        f"The optimizer's state for {table!r} cannot be updated a few rows at a time, as those of optax's sgd, "
+        "adagrad, rmsprop and adam can. Use one of those, or nnx.grad and optimizer.update."
+    )
 
 
 def _lookups(graph: Graph, params: set[str]) -> dict[str, list[Node]]:

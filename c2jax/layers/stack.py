@@ -230,10 +230,13 @@ class LayerStack(NetModule):
         """
         layout = self._layout
         if self._calls.get("padding", [None])[0] is not self._definition:
-            exact = {name for call in self._usual_calls() for name in call.unpaddable(layout.ragged)}
-            self._calls["padding"] = self._definition, exact, {}
-        _, exact, buckets = self._calls["padding"]
+            calls = self._usual_calls()
+            exact = {name for call in calls for name in call.unpaddable(layout.ragged)}
+            self._calls["padding"] = self._definition, {name for call in calls for name in call.reads}, exact, {}
+        _, read, exact, buckets = self._calls["padding"]
         blobs = self._read(batch, (), [column.blob for column in layout]).blobs
+        text = {name for name, x in blobs.items() if x.dtype.kind in "OSUT"} - read  # which jit would refuse
+        blobs = {name: x for name, x in blobs.items() if name not in text}
         return prepared(layout, blobs, exact if pad else layout.ragged, buckets)
 
     @brief

@@ -19,26 +19,29 @@ def _(model: LayerModelHelper, workspace: Mapping[str, Any] | None, evaluates: b
     init_net, train_net = generate_training_nets(model)
     variables = model.to_workspace()
     others = with_ops(init_net.Proto(), [op for op in init_net.Proto().op if not set(op.output) <= variables.keys()])
-    nets = [_named(model, net) for net in [train_net, *([generate_eval_net(model)] if evaluates else [])]]
-    numbers = [path for path, scalar in model.metrics_schema._columns() if scalar.dtype.base.kind in "biuf"]
+    nets = [train_net, *([generate_eval_net(model)] if evaluates else [])]
+    numbers = {path for path, scalar in model.metrics_schema._columns() if scalar.dtype.base.kind in "biuf"}
+    results = names_in(model.output_schema) | names_in(model.metrics_schema)
+    metrics = [name for name in results if name in numbers and all(net.BlobIsDefined(results[name]) for net in nets)]
+    # A result may have the name of a feature, and must not overwrite that.
+    clashing = {column.blob: results.pop(column.blob) for column in model._layout if column.blob in results}
+    named = [_named(model, net, results) for net in nets]
     return Task(
-        nets[0],
+        named[0],
         run(others, variables) | ({} if workspace is None else workspace),
-        eval_net=nets[1] if evaluates else None,
-        metrics=[name for name in numbers if all(name in net.external_output for net in nets)],
+        eval_net=named[1] if evaluates else None,
+        metrics=metrics,
+        blobs={column.path: column.blob for column in model._layout if column.path not in results} | clashing,
         layout=model._layout,
         predictor=model._predictor(),
         keep=model.load_workspace,
     )
 
 
-def _named(model: LayerModelHelper, net: Net) -> NetDef:
-    """The net with the sum of its losses as "loss", and its outputs and metrics under their names in the schemas."""
+def _named(model: LayerModelHelper, net: Net, blobs: Mapping[str, str]) -> NetDef:
+    """The net, which also writes those of `blobs` that it has under their names, and its total loss as "loss"."""
     losses = [net.SumElements(blob) for blob in model.loss.field_blobs() if net.BlobIsDefined(blob)]
-    blobs = names_in(model.output_schema) | names_in(model.metrics_schema)
-    blobs |= {"loss": str(net.Sum(losses))} if losses else {}
-    fed = {column.blob for column in model._layout}
-    kept = {name: blob for name, blob in blobs.items() if net.BlobIsDefined(blob) and (name == blob or name not in fed)}
-    named = with_names(net.Proto(), kept)
+    kept = {name: blob for name, blob in blobs.items() if net.BlobIsDefined(blob)}
+    named = with_names(net.Proto(), kept | ({"loss": str(net.Sum(losses))} if losses else {}))
     named.name = model.name
     return named

@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from c2jax import limits
-from c2jax.backends.sharded.placement import Placer, target_for
+from c2jax.backends.sharded.placement import Placer, following, target_for
 from c2jax.devices import Device
 from c2jax.display.models import model_html
 from c2jax.display.plan import Plan
@@ -29,6 +29,7 @@ from c2jax.model import saving
 from c2jax.model.definition import Definition, Static
 from c2jax.modes import Mode, checked, choosing
 from c2jax.passes.lists import masked, sized
+from c2jax.passes.wide import require_whole, with_id_types
 from c2jax.proto import NetDef
 from c2jax.runtime.callers import WithWeights, rounding
 from c2jax.runtime.explain import explain
@@ -206,9 +207,9 @@ class Model(WithWeights):
         if not layout:
             return _Request(fields, wanted, {}, by_name or outputs is not None)
         batch = read_batch(self._title, layout, given, names if outputs is None else (), names)
-        replaced = {
-            name: x for name, x in batch.others.items() if name in self._params
-        }  # the rest, as labels, is spare
+        if is_traced(batch.blobs):
+            require_whole(self._definition.whole, batch.blobs)
+        replaced = {name: x for name, x in batch.others.items() if name in self._params}
         fed = {name: x for name, x in batch.blobs.items() if name in names or name in batch.padded.values()}
         return _Request(fed | replaced, wanted, batch.padded, by_name or outputs is not None)
 
@@ -254,7 +255,7 @@ class Model(WithWeights):
             graph = self._for_trace(tuple(wanted), request.padded)
         given = {Var(name): value for name, value in fed.items()}
         with self._lock:
-            program = prepare(graph, given, wanted, target=self._target_for(given))
+            program = prepare(graph, given, wanted, target=rounding(graph, given, self._target))
         inputs = program.graph.inputs
         needs = [var for var, node in inputs.items() if var.version == 0 and not node.may_lack(var)]
         needs += [var for var in wanted if not var.version and var not in graph.constants]
@@ -262,8 +263,11 @@ class Model(WithWeights):
             raise MissingBlobError(f"{self._title} also needs {listing(missing)}.{self._hint(missing)}")
         return program, given
 
-    def _target_for(self, given: Mapping[Var, Value]) -> Target:
-        return rounding(self._graph, given, self._definition.target)
+    @cached_property
+    def _target(self) -> Target:
+        """`jax.device_put` may have moved the weights away from the first device."""
+        moved = following(self._definition.target, self._graph.constants.values())
+        return moved if moved.device not in (None, jax.devices()[0]) else self._definition.target
 
     def _bind(self, given: Mapping[Any, Any], shapes: bool) -> dict[str, Value]:
         fed = {str(name): self._admit(str(name), value, shapes) for name, value in given.items()}
@@ -338,7 +342,7 @@ class Model(WithWeights):
     def _for_trace(self, wanted: tuple[Var, ...], padded: Mapping[str, str]) -> Graph:
         if (key := (wanted, *padded)) not in self._graphs and (layout := self._definition.layout):
             ragged = {Var(items): Var(lengths) for items, lengths in layout.ragged.items()}
-            graph = computing(sized(self._graph, ragged), wanted)
+            graph = computing(sized(with_id_types(self._graph, layout), ragged), wanted)
             lists = {Var(items): Var(lengths) for items, lengths in padded.items()}
             self._graphs[key] = masked(graph, lists, list(map(Var, self.inputs)))
         return self._graphs[key]

@@ -1,5 +1,6 @@
 """What models share if they differ only in their weights. It is the static half of their pytrees."""
 
+import hashlib
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,21 +13,36 @@ from c2jax.features.layout import Layout
 from c2jax.ir.analysis import known_while_tracing
 from c2jax.ir.graph import Graph, Var
 from c2jax.ir.link import link
+from c2jax.ir.netdefs import with_ops
 from c2jax.kernels.target import Target
 from c2jax.modes import Mode
+from c2jax.passes.wide import read_whole
 from c2jax.proto import NetDef
 from c2jax.values import Value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Definition:
-    net: NetDef = field(hash=False, repr=False)
+    net: NetDef
     inputs: tuple[str, ...]
     target: Target
     mode: Mode | None
     allow: tuple[str, ...]
     # Shared, or each step of `jax.grad` would make a model that draws the same random numbers.
-    calls: Iterator[int] = field(default_factory=itertools.count, compare=False, repr=False)
+    calls: Iterator[int] = field(default_factory=itertools.count)
+
+    @cached_property
+    def _key(self) -> tuple[object, ...]:
+        """Less the net's name and external inputs, which saving it may change."""
+        net = with_ops(self.net, self.net.op, self.outputs)
+        net.ClearField("name")
+        return hashlib.sha256(net.SerializeToString()).digest(), self.layout, self.inputs, self.target, self.mode
+
+    def __hash__(self) -> int:
+        return hash(self._key[0])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Definition) and self._key == other._key)
 
     @cached_property
     def graph(self) -> Graph:
@@ -35,6 +51,11 @@ class Definition:
     @cached_property
     def layout(self) -> Layout | None:
         return Layout.stored_in(self.net)
+
+    @cached_property
+    def whole(self) -> dict[str, str]:
+        """The features that must keep their 64 bits."""
+        return read_whole(self.graph.nodes, self.layout.columns) if self.layout else {}
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -83,7 +104,9 @@ class Static:
         return all(_same(x, other.fixed[name]) for name, x in self.fixed.items())
 
     def __repr__(self) -> str:
-        return repr(self.definition.net.name)
+        own, place = self.definition, self.definition.target.device or self.definition.target.mesh
+        facts = [f"{len(own.net.op)} operators", own.target.precision, own.mode, place and f"on {place}"]
+        return f"<{own.net.name!r}: {', '.join(str(each) for each in facts if each)}, fixed weights {list(self.fixed)}>"
 
 
 def _same(one: Value, other: Value) -> bool:

@@ -25,7 +25,7 @@ class Predictor:
     net: bytes
     inputs: tuple[str, ...]  # these are no weights, even if a run has left them in the workspace
     trained: frozenset[str]
-    outputs: tuple[str, ...] | None
+    outputs: tuple[str, ...] | None  # of a net that was written to predict, and so keeps its mode
 
     @classmethod
     def of(
@@ -40,6 +40,8 @@ class Predictor:
     ) -> Model:
         whole, named = NetDef.FromString(self.net), as_names(inputs)
         net = predict_net(whole, self.trained, self.outputs if outputs is None else outputs, named)
+        for op in all_operators(net) if self.outputs is None else ():
+            _to_test_mode(op)
         free, read = free_blobs(net), {name for op in whole.op if _READER.fullmatch(op.type) for name in op.output}
         if stray := [name for name in named if name not in free]:
             raise MissingBlobError(f"The outputs of net {net.name!r} do not need {stray[0]!r}{near(stray[0], free)}.")
@@ -55,7 +57,7 @@ class Predictor:
 def predict_net(
     net: NetDef, params: Collection[str], outputs: Iterable[str] | None = None, inputs: Iterable[str] = ()
 ) -> NetDef:
-    """The operators from the inputs to `outputs`, in test mode. The default is what the losses compare with labels.
+    """The operators from the inputs to `outputs`. The default is what the losses compare with labels.
 
     `params` are the trained blobs. What a reader writes is an input, as is any blob in `inputs`.
     """
@@ -77,8 +79,6 @@ def predict_net(
     result = with_ops(net, [node.arguments["op"] for node in kept], names)
     result.arg.extend(net.arg)
     result.external_input.extend(dict.fromkeys([*free_blobs(result), *(var.name for var in ends if not var.version)]))
-    for op in all_operators(result):
-        _to_test_mode(op)
     return result
 
 

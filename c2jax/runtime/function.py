@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from c2jax.errors import BlobError, MissingBlobError, brief
+from c2jax.errors import BlobError, MissingBlobError, brief, near
 from c2jax.ir.analysis import computing, streams
 from c2jax.ir.graph import Graph, Var
 from c2jax.ir.link import link, require_known
@@ -73,6 +73,9 @@ def as_step(
         graph, wanted = parts.get(updated) or parts.setdefault(updated, _part(net, [*names, *updated]))
         drawn = {seed: _carried(state, seed, node.site.describe()) for seed, node in streams(graph).items()}
         fed = {} if batch is None else net.to_blobs(batch) if isinstance(net, WithWeights) else batch
+        for name in set(map(str, fed)) - whole.final.keys():
+            if hint := near(name, {var.name for var in graph.inputs}.difference(map(str, fed))):
+                raise MissingBlobError(f"Net {whole.name!r} reads no {name!r}{hint}. Rename it, or leave it out.")
         blobs = {**weights, **state.blobs, **{str(name): x for name, x in fed.items()}}
         with limits_for(net):
             results = evaluate(graph, blobs, drawn)

@@ -49,7 +49,8 @@ class Best:
         self.state, self.epoch, self.value = state, len(log.epoch_ends), log.latest(self.name)
 
     def is_out_of_patience(self, log: Log) -> bool:
-        return self.patience is not None and len(log.epoch_ends) - self.epoch >= self.patience
+        """While the measure has been NaN throughout, there is no epoch to improve on."""
+        return self.patience is not None and self.epoch > 0 and len(log.epoch_ends) - self.epoch >= self.patience
 
     def save(self, folder: Path, log: Log, mesh: Mesh | None) -> None:
         assert self.state is not None

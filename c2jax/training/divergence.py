@@ -47,7 +47,7 @@ class NanMonitor:
         """Copying only once the batches outweigh the state keeps its cost below that of feeding them."""
         self.batches.append(batch)
         self.room -= hosts.told(self.step.target.mesh, max(_bytes(list(batch.values())), _LEAST_BATCH)).sum()
-        if math.isnan(measures[self.loss]):
+        if math.isnan(measures[self.step.names[0]]):
             self._stop(f"The loss {self.loss!r}")
         if self.room <= 0:
             self.check(state)

@@ -8,7 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from c2jax.backends.sharded import hosts
-from c2jax.errors import Error
+from c2jax.errors import BlobError, Error
 from c2jax.ir.netdefs import free_blobs
 from c2jax.model.prediction import Predictor
 from c2jax.modes import Ledger, Way
@@ -77,7 +77,24 @@ class Run:
         is_stuck = self.best is not None and not self.log.steps_in_epoch and self.best.is_out_of_patience(self.log)
         return is_stuck or len(self.log.epoch_ends) == self.epochs
 
-    def finish(self, show: Show, callbacks: Sequence[Callback]) -> None:
+    def finish(self, show: Show, callbacks: Sequence[Callback]) -> Training:
+        """A layer model gets the weights, even of a run that is interrupted."""
+        try:
+            self._take_epochs(show, callbacks)
+        except KeyboardInterrupt:
+            try:
+                self.task.keep(self._chosen)
+            except BlobError:  # a step was under way, and has taken them
+                self.task.keep(self.monitor.snapshot)
+            raise
+        self.task.keep(self._chosen)
+        return self._result(self._chosen)
+
+    @property
+    def _chosen(self) -> Workspace:
+        return self.best.state if self.best and self.best.state is not None else self.state
+
+    def _take_epochs(self, show: Show, callbacks: Sequence[Callback]) -> None:
         log = self.log
         show(self._caption(len(log.epoch_ends)), log.steps, log.steps or None)
         while not self.is_finished:
@@ -131,11 +148,12 @@ class Run:
         """Only True stops a run, and not whatever else a callback may return in passing."""
         if not callbacks:
             return False
-        so_far = self.result(self.step.own(self.state))
+        so_far = self._result(self.step.own(self.state))
+        self.task.keep(so_far.workspace)
         stops = [answer for callback in callbacks if isinstance(answer := callback(so_far), bool | np.bool_) and answer]
         return bool(hosts.told(self.mesh, len(stops)).any())
 
-    def result(self, state: Workspace) -> Training:
+    def _result(self, state: Workspace) -> Training:
         last = self.held_out or self.source
         fed = self.source.names | last.names
         predictor = self.task.predictor or Predictor.of(

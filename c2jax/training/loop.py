@@ -95,8 +95,8 @@ def train(
     best = Best.of(minimize, maximize, patience, [*measured, *(metric.name for metric in whole)])
 
     target = target_for(device, mesh, as_names(split), precision)
-    step, state = Step(task.net, measured, target), workspace_for(task.net, task.start, key)
-    eval_step = None if eval_net is None else Step(eval_net, measured, target, whole)
+    step, state = Step(task.net, measured, target, task.blobs), workspace_for(task.net, task.start, key)
+    eval_step = None if eval_net is None else Step(eval_net, measured, target, task.blobs, whole)
     known = {name for each in (step, eval_step) if each for name in (*each.reads, *each.collected)}
     source_for = partial(Source.of, task, state, step.trained, known, ragged or {}, batch_size)
     source = source_for(step, data)
@@ -113,10 +113,7 @@ def train(
     with limits_for(net):
         run.begin(checked(mode) or chosen())
         with progress_bar(progress and hosts.own_share(target.mesh)[0] == 0) as show:
-            run.finish(show, [callbacks] if callable(callbacks) else list(callbacks))
-    result = run.result(best.state if best and best.state is not None else run.state)
-    task.keep(result.workspace)
-    return result
+            return run.finish(show, [callbacks] if callable(callbacks) else list(callbacks))
 
 
 def _measures(loss: str, declared: Sequence[str], metrics: Any, evaluates: bool) -> tuple[list[str], list[Metric]]:

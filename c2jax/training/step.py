@@ -1,6 +1,6 @@
 """One run of a net on a batch. Every call that training makes to the runtime is here."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import jax
@@ -29,12 +29,22 @@ from c2jax.workspace import Workspace, read, unwrap, with_blobs
 class Step:
     """A net, and the blobs to measure after each run of it. The first is the loss."""
 
-    def __init__(self, net: NetDef, measured: Sequence[str], target: Target, metrics: Sequence[Metric] = ()) -> None:
-        self.net, self.measured, self.target, self.metrics = net_of(net), measured, target, metrics
-        self.collected = list(dict.fromkeys(name for metric in metrics for name in metric.blobs))
+    def __init__(
+        self,
+        net: NetDef,
+        names: Sequence[str],
+        target: Target,
+        blobs: Mapping[str, str],
+        metrics: Sequence[Metric] = (),
+    ) -> None:
+        """`blobs` has the blob of each name that is none itself."""
+        self.net, self.target, self.names = net_of(net), target, names
+        self.measured = [blobs.get(name, name) for name in names]
+        self.metrics = {metric: [blobs.get(name, name) for name in metric.blobs] for metric in metrics}
+        self.collected = list(dict.fromkeys(blob for each in self.metrics.values() for blob in each))
         self.graph = link_once(self.net)
         self.way: Way | None = None
-        for name in measured:
+        for name in self.measured:
             if name.lower() == "auc" and name not in self.graph.final:
                 raise MissingBlobError(
                     f"The net has no blob {name!r}. Pass c2jax.training.AUC(scores, labels) instead."
@@ -97,9 +107,9 @@ class Step:
             parts.append({name: _whole(after, name) for name in self.collected})
         if not means:
             raise Error("eval_data has no batch. A function must give them anew at each call.")
-        found = {name: float(np.average([each[name] for each in means], weights=weights)) for name in self.measured}
+        found = {name: float(np.average([each[name] for each in means], weights=weights)) for name in self.names}
         joined = {name: np.concatenate([np.atleast_1d(each[name]) for each in parts]) for name in self.collected}
-        return found | {each.name: float(each.function(*map(joined.get, each.blobs))) for each in self.metrics}
+        return found | {each.name: float(each.function(*map(joined.get, of))) for each, of in self.metrics.items()}
 
     def _forward(self, state: Workspace, batch: Batch) -> Workspace:
         """A batch that does not divide is run whole on every device."""
@@ -122,7 +132,8 @@ class Step:
         found = {name: read(unwrap(after).blobs, name) for name in self.measured}
         with outermost():
             means = {name: float(jnp.mean(x, dtype=np.float64)) for name, x in found.items() if not is_at_hand(x)}
-        return {name: means[name] if name in means else _mean(name, after.fetch(name)) for name in found}
+        means |= {name: _mean(name, after.fetch(name)) for name in found if name not in means}
+        return {name: means[blob] for name, blob in zip(self.names, self.measured, strict=True)}
 
 
 @jax.jit

@@ -1,7 +1,7 @@
 """What `train` is given to train: a net, a `Model`, a `ModelHelper` or a layer model."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
 
@@ -25,26 +25,35 @@ class Task:
     # Only a layer model has these.
     eval_net: NetDef | None = None
     metrics: Sequence[str] = ()
+    blobs: Mapping[str, str] = field(default_factory=dict)  # by their names in the schemas, where those differ
     layout: Layout | None = None
     predictor: Predictor | None = None
     keep: Callable[[Workspace], None] = lambda trained: None
 
     def flat(self, data: Any, needed: set[str], optional: set[str]) -> Data:
-        """The data with each batch as a dict of blobs. A layout's other columns are dropped."""
+        """The data with each batch as a dict of blobs. Under a layout, the columns that nothing reads are dropped."""
+        if self.layout and (isinstance(fields_of(data), Mapping) or _is_rows(self.layout, data)):
+            lengths, spare = self.layout.ragged.values(), needed.difference(self.start)
+            batch = read_batch(f"Model {self.net.name!r}", self.layout, data, needed, {*optional, *lengths})
+            return batch.blobs | {name: x for name, x in batch.others.items() if name in spare}
         if isinstance(columns := fields_of(data), Mapping):
-            if not self.layout:
-                return columns
-            lengths = self.layout.ragged.values()
-            return read_batch(f"Model {self.net.name!r}", self.layout, data, needed, {*optional, *lengths}).blobs
+            return columns
         if callable(data):
             return lambda epoch: self._each(data(epoch), needed, optional)
         return self._each(data, needed, optional) if isinstance(data, list | tuple) else data
 
     def _each(self, batches: Any, needed: set[str], optional: set[str]) -> Any:
         def flat(batch: Any) -> Any:
-            return self.flat(batch, needed, optional) if isinstance(fields_of(batch), Mapping) else batch
+            is_batch = isinstance(fields_of(batch), Mapping) or (self.layout and _is_rows(self.layout, batch))
+            return self.flat(batch, needed, optional) if is_batch else batch
 
         return list(map(flat, batches)) if isinstance(batches, list | tuple) else map(flat, batches)
+
+
+def _is_rows(layout: Layout, data: Any) -> bool:
+    """A list with a dict for each example, and not for each batch."""
+    first = data[0] if isinstance(data, list | tuple) and data else None
+    return isinstance(first, Mapping) and any(isinstance(first.get(each.path), int | float) for each in layout)
 
 
 @singledispatch

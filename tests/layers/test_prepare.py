@@ -8,6 +8,7 @@ import pytest
 from flax import nnx
 
 import c2jax
+from c2jax import layers
 from c2jax.build import schema
 from tests.layers.models import assert_close, click_rows, clicks, floats, ids, model_of, rows, struct
 
@@ -76,6 +77,28 @@ def test_every_form_gives_the_same_blobs(batch):
 def test_a_column_that_does_not_fit_is_named(change, message):
     with pytest.raises(schema.SchemaError, match=message):
         features().prepare(ROWS | change)
+
+
+def test_numbers_keep_their_values_or_their_bits():
+    model, _ = model_of(flag=np.bool_, hash=np.int64, size=np.float32)
+    size = pa.table({"size": pa.array([7.0, None]).dictionary_encode()})["size"]
+    blobs = model.to_blobs({"flag": [1, 0], "hash": [2**64 - 1, 5], "size": size})
+    np.testing.assert_equal(blobs, {"flag": [True, False], "hash": [-1, 5], "size": [7, np.nan]})
+
+
+def test_buckets_and_narrow_ids_hash_alike_under_jit_beside_unread_text():
+    model, x = model_of(scored=schema.Map(ids(), np.float32), narrow=schema.List(np.int32), note=str)
+    weights = model.BucketWeighted(x.scored, bucket_boundaries=[1.0, 2.0]).bucket_weights
+    model.variables["bucket_weighted/bucket_w"][...] = np.float32([1, 2, 3])
+    weighted = schema.Map(x.scored.keys, weights, lengths_blob=x.scored.lengths)
+    bags = (
+        model.SparseLookup(weighted, 2, "WeightedSum"),
+        model.SparseLookup(model.SparseFeatureHash(x.narrow, modulo=9), 2, "Sum"),
+    )
+    model.output_schema = model.Concat(schema.Tuple(*bags))
+    batch = {"scored": [{1: 0.5, 2: 1.5, 3: 2.5}], "narrow": [[70000, 3]], "note": ["text"]}
+    call = nnx.jit(lambda model, served, batch: [model(batch), served(batch)["output"]])
+    assert_close(call(model, model.to_model(), model.prepare(batch)), [model(batch)] * 2)
 
 
 def test_a_table_has_a_column_for_each_narrow_feature():
@@ -169,3 +192,4 @@ def test_flax_shows_the_layers_in_order():
         assert sorted(order, key=text.index) == order
     assert "BatchLRLoss" in nnx.tabulate(model, batch, method="objective", console_kwargs={"width": 300})
     assert not model._is_tabulated
+    assert model.NoOptim is layers.parameters.NoOptim

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import c2jax
-from c2jax.build import schema
+from c2jax.build import NameScope, schema
 from c2jax.build.optimizer import AdagradOptimizer
 from c2jax.build.regularizers import L2Norm
 from c2jax.training import AUC
@@ -86,6 +86,7 @@ def test_outputs_may_be_nested_and_have_the_names_of_inputs():
 def test_an_index_is_served_frozen(tmp_path):
     model, x = model_of(id=rows(dtype=np.int64))
     model.output_schema = model.MapToRange(x.id, 10).indices
+    model.predict([8])
     model([2**40, 7])
     model.to_model().save(tmp_path)
     assert c2jax.load_model(tmp_path)([7, 8, 2**40]).tolist() == [2, 0, 1]
@@ -95,3 +96,38 @@ def test_it_exports_to_onnx_from_a_nested_example(served, tmp_path):
     model, want = served
     c2jax.export_onnx(model, tmp_path / "clicks.onnx", click_rows(3))
     assert_close(onnxruntime.InferenceSession(tmp_path / "clicks.onnx").run(["click"], model.to_blobs(UNSEEN)), [want])
+
+
+def test_a_served_model_refuses_narrowed_ids_and_keeps_the_predict_nets_dropout():
+    model, x = model_of(id=rows(dtype=np.int64), x=rows(2))
+    model.output_schema = struct(rest=model.Mod(x.id, divisor=7), y=model.Dropout(x.x, dropout_for_eval=True))
+    batch, key = {"id": np.int64([2**40] * 4), "x": floats(4, 2)}, jax.random.key(0)
+    assert not np.all(model.to_model()(batch, key=key)["y"])
+    with pytest.raises(schema.SchemaError, match="Mod needs all 64 bits"):
+        jax.jit(lambda served, batch: served(batch, key=key))(model.to_model(), batch)
+
+
+def test_metrics_go_by_the_schemas_names_and_outputs_come_first():
+    with NameScope("scope"):
+        scoped = model_of(struct(label=rows()), score=rows(1))
+    for model, x in scoped, model_of(struct(label=rows()), score=rows(1)):
+        logit = model.FC(x.score, 1, weight_init=("ConstantFill", {"value": -9.0}))
+        model.output_schema = struct(score=logit)
+        model.add_loss(model.BatchLRLoss(struct(logit=logit, label=model.trainer_extra_schema.label)))
+        data = [{"score": [1.0], "label": 0, "w": 1}, {"score": [-1.0], "label": 1, "w": 2}]
+        result = c2jax.train(model, data, eval_data=data, metrics=AUC("score", "label", "w"), progress=False)
+        assert result.evaluations["auc"].tolist() == [1]
+
+
+def test_callbacks_and_an_interrupt_find_the_weights_in_the_model():
+    model, seen = clicks(), []
+
+    def batches(epoch):
+        yield DATA
+        if epoch:
+            raise KeyboardInterrupt
+
+    seen.append(model.objective(DATA))
+    with pytest.raises(KeyboardInterrupt):
+        c2jax.train(model, batches, epochs=2, callbacks=lambda _: seen.append(model.objective(DATA)), progress=False)
+    assert seen[0] > seen[1] > model.objective(DATA)

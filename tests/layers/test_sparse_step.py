@@ -68,7 +68,7 @@ def test_a_bad_id_or_optimizer_changes_nothing():
     before = jax.tree.map(np.array, nnx.state(model))
     with pytest.raises(c2jax.OperatorError, match=r"SparseLengthsSum.* 200"):
         layers.sparse_step(model, nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param), [[1], [200]])
-    for unfit in optax.adafactor(0.1), optax.MultiSteps(optax.sgd(0.1), 2):
+    for unfit in optax.adafactor(0.1), optax.sm3(0.1), optax.MultiSteps(optax.sgd(0.1), 2):
         with pytest.raises(ModelError, match="cannot be updated a few rows at a time"):
             layers.sparse_step(model, nnx.Optimizer(model, unfit, wrt=nnx.Param), [[1]])
     assert_close(nnx.state(model), before)
