@@ -199,8 +199,10 @@ def test_random_operators_keep_their_distributions(tmp_path):
         (op("XavierFill", "x", "xavier"), 0, 400**-0.5),
         (op("MSRAFill", "x", "msra"), 0, 50**-0.5),
         (op("Dropout", "x", "dropped", ratio=0.2), 1, 0.5),
+        (op("WeightedSample", "weights", "sampled"), 1.5, 0.75**0.5),
     ]
     model, x = c2jax.Model(net(*(fill for fill, _, _ in fills)), {}), {"x": np.ones((100, 400), np.float32)}
+    x["weights"] = np.tile(np.float32([1, 0, 3]), (40000, 1))
     cut = Subgraph(model)
     files.write(translate(cut, x), {}, tmp_path / "random.onnx")
     results = onnxruntime.InferenceSession(tmp_path / "random.onnx").run(None, x)
