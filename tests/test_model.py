@@ -167,7 +167,7 @@ def test_a_repeated_call_follows_its_inputs_its_outputs_and_its_checks(monkeypat
         for _ in range(2):
             assert model(x, one).tolist() == (2 * (x - 1)).tolist()
     with monkeypatch.context() as patch:
-        patch.delattr("c2jax.model.core.prepare")
+        patch.delattr("c2jax.model.calls.prepare")
         assert model(x + 1, one).tolist() == [14, 18]
     for _ in range(2):
         assert [v.tolist() for v in model({"y": x, "x": one}, outputs=["z", "d"]).values()] == [[-12, -16], [-6, -8]]

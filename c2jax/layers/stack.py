@@ -252,9 +252,14 @@ class LayerStack(NetModule):
         """The predict net with the variables as they are now. Its outputs have the names of `output_schema`."""
         return self._predictor().to_model(self.to_workspace())
 
+    def _tensors_in(self, record: Field) -> dict[str, str]:
+        """Its blobs by name, less any index or mutex that a layer shows beside its results."""
+        objects = {str(param.parameter) for param in self._params if param.shape is None and param.optimizer is NoOptim}
+        return {name: blob for name, blob in names_in(record).items() if blob not in objects - self._fixed}
+
     def _predictor(self) -> Predictor:
         self._write(net := Net(self.name), InstantiationContext.PREDICTION)
-        named = with_names(net.Proto(), outputs := names_in(self._predictions))
+        named = with_names(net.Proto(), outputs := self._tensors_in(self._predictions))
         named.name = self.name
         self._layout.store_in(named)
         return Predictor.of(named, inputs=[column.blob for column in self._layout], outputs=outputs)

@@ -7,7 +7,7 @@ from c2jax.build.net import Net
 from c2jax.ir.netdefs import with_ops
 from c2jax.layers.helper import LayerModelHelper
 from c2jax.layers.instantiator import generate_eval_net, generate_training_nets
-from c2jax.layers.serving import names_in, with_names
+from c2jax.layers.serving import with_names
 from c2jax.proto import NetDef
 from c2jax.runtime.run import run
 from c2jax.training.tasks import Task, task_for
@@ -21,7 +21,7 @@ def _(model: LayerModelHelper, workspace: Mapping[str, Any] | None, evaluates: b
     others = with_ops(init_net.Proto(), [op for op in init_net.Proto().op if not set(op.output) <= variables.keys()])
     nets = [train_net, *([generate_eval_net(model)] if evaluates else [])]
     numbers = {path for path, scalar in model.metrics_schema._columns() if scalar.dtype.base.kind in "biuf"}
-    results = names_in(model.output_schema) | names_in(model.metrics_schema)
+    results = model._tensors_in(model.output_schema) | model._tensors_in(model.metrics_schema)
     metrics = [name for name in results if name in numbers and all(net.BlobIsDefined(results[name]) for net in nets)]
     # A result may have the name of a feature, and must not overwrite that.
     clashing = {column.blob: results.pop(column.blob) for column in model._layout if column.blob in results}

@@ -110,5 +110,6 @@ def test_dynamic_axes(cli, folder):
     status, out, _ = cli("export model -i x.npy -b pool --dynamic-axes 2:height --dynamic-axes data=3")
     assert status == 0 and "[1, 3, 9, 11]" in out
     assert onnxruntime.InferenceSession("model.onnx").get_inputs()[0].shape == ["batch", 3, "height", "data_axis3"]
+    assert "also checked with" in cli("export model -i x.npy -b pool --dynamic-axes 2,3 --to stablehlo")[1]
     assert cli("export model -i x.npy --dynamic-axes data=height").status == 2
     assert cli("export model -i x.npy --dynamic-axes data=2 --to npz").status == 2

@@ -85,7 +85,7 @@ def test_outputs_may_be_nested_and_have_the_names_of_inputs():
 
 def test_an_index_is_served_frozen(tmp_path):
     model, x = model_of(id=rows(dtype=np.int64))
-    model.output_schema = model.MapToRange(x.id, 10).indices
+    model.output_schema = model.MapToRange(x.id, 10)
     model.predict([8])
     model([2**40, 7])
     model.to_model().save(tmp_path)

@@ -55,7 +55,7 @@ def command(
         Option(
             "--dynamic-axes",
             metavar="[NAME=]AXES",
-            help="For ONNX, axes that may vary beside the batch, as in data=2,3 or data=2:height,3:width. Repeatable.",
+            help="Axes that may vary beside the batch, as in data=2,3 or data=2:height,3:width. Repeatable.",
         ),
     ] = None,
     tolerance: options.Tolerance = None,
@@ -72,8 +72,8 @@ def command(
     """
     pixels = options.parse_size(size), options.parse_preprocessing(mean, scale, std, bgr)
     to = to or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.onnx)
-    if (stated := list(map(_parse_axes, dynamic or ()))) and to != Format.onnx:
-        raise BadParameter(f"It is for --to onnx, not {to}.", param_hint="--dynamic-axes")
+    if (stated := list(map(_parse_axes, dynamic or ()))) and to not in (Format.onnx, Format.stablehlo):
+        raise BadParameter(f"It is for --to onnx and stablehlo, not {to}.", param_hint="--dynamic-axes")
     output = output or default_output(f"model_{to}" if to in _FOLDERS else f"model.{to}")
     sources = [*paths, *(options.parse_input(text)[1] for text in inputs or ())]
     for file in net_files(output, to) if to in _FOLDERS and output.is_dir() else [output]:
@@ -98,11 +98,9 @@ def command(
             raise
         return _report(output, export_caffe2(model, output, None, blobs or None, kind=to))
     with progress("Exporting and checking"):
-        if to == Format.onnx:
-            axes = _by_input(stated, subgraph.inputs)
-            check = export_onnx(model, output, examples, blobs or None, dynamic_axes=axes, tolerance=tolerance)
-        elif to == Format.stablehlo:
-            check = export_stablehlo(model, output, examples, blobs or None, tolerance=tolerance)
+        if to in (Format.onnx, Format.stablehlo):
+            write, axes = export_onnx if to == Format.onnx else export_stablehlo, _by_input(stated, subgraph.inputs)
+            check = write(model, output, examples, blobs or None, dynamic_axes=axes, tolerance=tolerance)
         else:
             check = export_caffe2(model, output, examples, blobs or None, kind=to, tolerance=tolerance)
     _report(output, check)
