@@ -2,9 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
+
+import numpy as np
 
 from c2jax.errors import Error, FormatError
 from c2jax.proto import NetDef
@@ -67,12 +70,15 @@ class Layout:
     def stored_in(cls, net: NetDef) -> Self | None:
         if not (text := next((argument.s for argument in net.arg if argument.name == _ARGUMENT), None)):
             return None
-        try:
+        with suppress(KeyError, TypeError, ValueError, RecursionError):
             layout = cls(tuple(Column(**each | {"shape": tuple(each["shape"])}) for each in json.loads(text)))
-            layout.ragged  # noqa: B018  (it raises if a list lacks its lengths)
-        except (KeyError, TypeError, ValueError, RecursionError):
-            raise FormatError(f"The argument {_ARGUMENT!r} of net {net.name!r} is damaged. Save it again.") from None
-        return layout
+            if all(map(layout._is_sound, layout)):
+                return layout
+        raise FormatError(f"The argument {_ARGUMENT!r} of net {net.name!r} is damaged. Save it again.")
+
+    def _is_sound(self, column: Column) -> bool:
+        is_named = isinstance(column.path, str) and isinstance(column.blob, str)
+        return is_named and np.dtype(column.dtype or bool).kind in "biuf" and column.lengths in (None, *self.by_path)
 
 
 def joined(path: str, name: str) -> str:

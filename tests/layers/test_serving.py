@@ -1,5 +1,6 @@
 """From a layer model, through `train`, to a saved `Model`."""
 
+import json
 import pickle
 
 import jax
@@ -14,6 +15,7 @@ from c2jax.build.optimizer import AdagradOptimizer
 from c2jax.build.regularizers import L2Norm
 from c2jax.training import AUC
 from tests.layers.models import assert_close, click_rows, clicks, floats, model_of, rows, struct
+from tests.nets import net, op
 
 DATA, UNSEEN = click_rows(96), click_rows(40, seed=1)
 
@@ -131,3 +133,17 @@ def test_callbacks_and_an_interrupt_find_the_weights_in_the_model():
     with pytest.raises(KeyboardInterrupt):
         c2jax.train(model, batches, epochs=2, callbacks=lambda _: seen.append(model.objective(DATA)), progress=False)
     assert seen[0] > seen[1] > model.objective(DATA)
+
+
+def test_the_stored_layout_is_read_as_documented():
+    columns = [
+        {"path": "tags:lengths", "blob": "n", "dtype": "int32", "shape": [], "lengths": None},
+        {"path": "tags:values", "blob": "v", "dtype": "float32", "shape": [], "lengths": "tags:lengths"},
+    ]
+    summing = net(op("LengthsSum", "v n", "sum"))
+    summing.arg.add(name="c2jax.features", s=json.dumps(columns).encode())
+    assert c2jax.Model(summing, {})({"tags": [[1, 2], []]})["sum"].tolist() == [3, 0]
+    for damaged in columns[1:], [columns[0] | {"dtype": "words"}], [columns[0] | {"path": 3}], {"a": 1}:
+        summing.arg[0].s = json.dumps(damaged).encode()
+        with pytest.raises(c2jax.FormatError, match="is damaged"):
+            c2jax.Model(summing, {})({"tags": [[1]]})
