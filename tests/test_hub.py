@@ -94,6 +94,7 @@ def test_a_saved_model_is_the_same(tmp_path):
             model.save(path)
 
 
+@pytest.mark.usefixtures("compiled")  # in which a run tries to repeat the last
 def test_one_key_draws_alike_everywhere():
     model, blobs = Model(net(op("Dropout", "x", "y mask"), outputs="y"), {}), {"x": X}
     want = model(X, key=KEY)

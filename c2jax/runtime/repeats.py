@@ -57,6 +57,8 @@ class Repeat:
             return None
         for seed in self.seeds:
             values.append(state.streams[seed] if seed in state.streams else unused_stream(seed))
+            if isinstance(values[-1], jax.core.Tracer):  # a traced key, beside actual blobs
+                return None
         return values
 
     def __call__(self, values: Sequence[Value], owned: Ownership | None) -> list[Value]:
