@@ -128,9 +128,9 @@ def test_float64_is_rounded_where_it_meets_float32_everywhere():
 
 def test_float64_stays_whole_in_an_operator_that_only_hands_it_on():
     ops = op("PackRecords", "a b", "packed", fields=["a", "b"]), op("UnPackRecords", "packed", "c d", fields=["a", "b"])
-    ops += op("ResizeLike", "a b", "e"), op("NanCheck", "a b", "f")
-    after = c2jax.run(net(*ops), {"a": np.float64([1 + 1e-12]), "b": np.float32([1])})
-    assert [after.fetch(name).item() for name in "cef"] == [1 + 1e-12] * 3
+    ops += op("ResizeLike", "a b", "e"), op("NanCheck", "a b", "f"), op("ScatterWeightedSum", "a b i a zero", "a")
+    after = c2jax.run(net(*ops), {"a": np.float64([1 + 1e-12]), "b": [1.0], "zero": [0.0], "i": [0]})
+    assert [after.fetch(name).item() for name in "cefa"] == [1 + 1e-12] * 4
 
 
 def classifier():

@@ -28,7 +28,7 @@ class Traits:
     wide: bool = False
     """Reads every bit of 64-bit integers, so it takes them whole even in JAX's 32-bit mode."""
     mixes: bool = False
-    """Takes floats of different widths as they are, since it only hands them on or reads their shapes."""
+    """Takes floats of different widths as they are, since it only hands some on, scales by them or reads shapes."""
     differentiable: bool = True
     constant: Slots = ()
     """Inputs for which a net gets no gradient operator: labels, statistics, a shape. Integers need no mention."""

@@ -193,7 +193,7 @@ def copy_rows_to_tensor(matrix: Array, indices: Int, row: Array) -> Array:
     return jnp.where(jnp.zeros(matrix.shape[0], bool).at[indices].set(True)[:, None], row, matrix)
 
 
-@operator("ScatterWeightedSum", ragged=("indices", slice(3, None, 2)), differentiable=False)
+@operator("ScatterWeightedSum", mixes=True, ragged=("indices", slice(3, None, 2)), differentiable=False)
 def scatter_weighted_sum(
     data: Float, weight: Array, indices: Int, *slices_and_weights: Array, count: Count = None
 ) -> Array:
