@@ -192,10 +192,10 @@ class ModelHelper:
                 f"model {self.name!r} does not hold its trained parameters; pass the workspace that does, "
                 "or call to_model() on the result of c2jax.train"
             )
-        params = list(map(str, [*self.params, *self._computed_params]))
-        filled = {*params, *weights(self.Proto()), *(name for op in self.InitProto().op for name in op.output)}
+        params = [*map(str, [*self.params, *self._computed_params]), *weights(self.Proto())]
+        filled = {*params, *(name for op in self.InitProto().op for name in op.output)}
         fed = [name for name in free_blobs(self.Proto()) if name not in filled]
-        predictor = Predictor.of(self.Proto(), fed, [*params, *weights(self.Proto())])
+        predictor = Predictor.of(self.Proto(), fed, params)
         return predictor.to_model(run(self.InitProto(), {}) if workspace is None else workspace, outputs, inputs)
 
     def RunAllOnGPU(self, *args: Any, **kwargs: Any) -> None:

@@ -15,6 +15,7 @@ from c2jax.ir.link import Linker
 from c2jax.ir.netdefs import nets_in
 from c2jax.ir.table import Operator
 from c2jax.ir.traits import Traits
+from c2jax.kernels.prng import key_of
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.runtime.prepare import prepare_subgraph
 from c2jax.values import Value, as_broadcast, is_traced
@@ -35,12 +36,8 @@ class Frame:
 
     def fork(self, salt: Value) -> "Frame":
         """The same blobs, with random streams that differ for each `salt`."""
-
-        def fold(stream: Value) -> Value:
-            key = jax.random.wrap_key_data(jnp.asarray(stream), impl="threefry2x32")
-            return jax.random.key_data(jax.random.fold_in(key, salt))
-
-        return replace(self, streams={var: fold(stream) for var, stream in self.streams.items()})
+        streams = {var: jax.random.key_data(key_of(stream, salt)) for var, stream in self.streams.items()}
+        return replace(self, streams=streams)
 
 
 @dataclass(frozen=True)

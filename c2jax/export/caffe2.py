@@ -10,8 +10,7 @@ from c2jax.errors import BlobError
 from c2jax.export.checking import Check, Checker, check_arrays
 from c2jax.export.staging import staged
 from c2jax.export.subgraphs import Subgraph
-from c2jax.io.checkpoints import write_checkpoint
-from c2jax.io.predictors import CONSTANTS, describe_predictor, fill_size, given_fill, stubs
+from c2jax.io.predictors import fill_size, given_fill, stubs, write_predictor
 from c2jax.ir.netdefs import all_operators, unknown_operators
 from c2jax.model import Model, load_model
 from c2jax.proto import NetDef
@@ -37,8 +36,7 @@ def export_caffe2(
     net.external_input[:] = dict.fromkeys([*inputs, *net.external_input, *params])
     with staged(path, folder=kind != "minidb") as temporary:
         if kind == "minidb":
-            description = describe_predictor(net, params, inputs, list(outputs or model.outputs)).SerializeToString()
-            write_checkpoint(temporary, "minidb", {CONSTANTS.META_NET_DEF: description} | params, {})
+            write_predictor(temporary, net, params, inputs, outputs or model.outputs)
             files = [temporary]
         else:
             files = net_files(temporary, kind)

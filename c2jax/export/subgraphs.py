@@ -11,7 +11,7 @@ from c2jax import limits
 from c2jax.errors import BlobError, MissingBlobError, OperatorError, listing, near
 from c2jax.export.distance import TOLERANCE, agree
 from c2jax.features.layout import Layout
-from c2jax.features.unnesting import fields_of
+from c2jax.features.unnesting import has_fields
 from c2jax.ir.analysis import computing, free_variables, needed, reached, walk
 from c2jax.ir.graph import STREAM, Graph, Node, Var
 from c2jax.ir.link import link, require_known
@@ -63,12 +63,12 @@ class Subgraph:
 
     def admit(self, inputs: Any) -> dict[str, np.ndarray]:
         """A caller's inputs as the model takes them. A lone array is for its only input."""
-        if isinstance(fields_of(inputs), Mapping) or Layout.stored_in(self.model.net):
+        if has_fields(inputs) or Layout.stored_in(self.model.net):
             inputs = self.model.to_blobs(inputs)
-        else:
-            if len(self.inputs) != 1:
-                raise BlobError(f"The model's inputs are {listing(self.inputs)}. Pass a dict of arrays by name.")
+        elif len(self.inputs) == 1:
             inputs = {self.inputs[0]: inputs}
+        else:
+            raise BlobError(f"The model's inputs are {listing(self.inputs)}. Pass a dict of arrays by name.")
         known = [*self.model.inputs, *self.params]
         if stray := [name for name in map(str, inputs) if name not in known]:
             raise MissingBlobError(f"The model has no input {stray[0]!r}{near(stray[0], known)}.")

@@ -37,6 +37,11 @@ def fields_of(given: Any) -> Any:
     return given if names is None else {name: _column(given[name]) for name in names}
 
 
+def has_fields(given: Any) -> bool:
+    """Whether `fields_of` gives a mapping. A table's columns are not converted to find out."""
+    return _names_in(given) is not None or isinstance(fields_of(given), Mapping)
+
+
 def _column(column: Any) -> Any:
     """A sequence of rows, without pandas' index."""
     if hasattr(getattr(column, "type", None), "index_type"):  # NumPy would fill the nulls of Arrow's dictionaries

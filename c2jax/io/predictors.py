@@ -8,6 +8,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from c2jax.errors import BlobError, FormatError, listing
+from c2jax.io.checkpoints import write_checkpoint
 from c2jax.io.nets import readable, spelt
 from c2jax.ir.netdefs import free_blobs
 from c2jax.ir.roles import real_inputs
@@ -74,8 +75,10 @@ def unpack_predictor(path: Path, blobs: Mapping[str, Value]) -> Published:
     return Published(net, inits, weights, lists.get(CONSTANTS.INPUTS_BLOB_TYPE + name) or None)
 
 
-def describe_predictor(net: NetDef, params: Iterable[str], inputs: Iterable[str], outputs: Iterable[str]) -> MetaNetDef:
-    """What a predictor file holds beside the weights."""
+def write_predictor(
+    path: Path, net: NetDef, params: Mapping[str, Value], inputs: Sequence[str], outputs: Iterable[str]
+) -> None:
+    """A minidb with the weights, and a MetaNetDef that loads them."""
     meta, reader, names = MetaNetDef(), [CONSTANTS.PREDICTOR_DBREADER], list(params)
     load = NetDef(name="global-init", external_input=reader, external_output=names)
     load.op.add(type="Load", input=reader, output=names)
@@ -85,7 +88,7 @@ def describe_predictor(net: NetDef, params: Iterable[str], inputs: Iterable[str]
     meta.blobs.add(key=CONSTANTS.PARAMETERS_BLOB_TYPE, value=names)
     meta.blobs.add(key=CONSTANTS.INPUTS_BLOB_TYPE, value=inputs)
     meta.blobs.add(key=CONSTANTS.OUTPUTS_BLOB_TYPE, value=outputs)
-    return meta
+    write_checkpoint(path, "minidb", {CONSTANTS.META_NET_DEF: meta.SerializeToString(), **params}, {})
 
 
 def stubs(name: str, blobs: Iterable[str]) -> NetDef:

@@ -7,8 +7,15 @@ An init net holds dozens of random fills, and on the CPU XLA takes 0.3 to 1.3 s 
 import math
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+
+
+def key_of(stream: ArrayLike, salt: ArrayLike) -> Array:
+    """A key from the state of a random stream, which differs for each `salt`."""
+    return jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(stream), impl="threefry2x32"), salt)
 
 
 def _mix(x: Array) -> Array:

@@ -44,7 +44,7 @@ class Call:
         known, wanted = {str(param.parameter): param for param in params if param.initializer}, list(map(str, wanted))
         # An index is frozen only for this call, or a look at the predictions would end its training.
         frozen = {node.inputs[0].name for node in graph.nodes if node.op.name == "IndexFreeze"}
-        updated = [name for name, var in graph.final.items() if var.version and name in known.keys() - frozen]
+        updated = [name for name, var in graph.final.items() if var.version and name in known and name not in frozen]
 
         def last(blob: Any) -> Var:
             return graph.final.get(str(blob), Var(str(blob)))

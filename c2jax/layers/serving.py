@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from c2jax.build.schema import Field
+from c2jax.ir.netdefs import with_ops
 from c2jax.proto import NetDef
 
 
@@ -13,9 +14,7 @@ def names_in(record: Field) -> dict[str, str]:
 
 def with_names(net: NetDef, blobs: Mapping[str, str]) -> NetDef:
     """The net, which then copies each blob to its new name."""
-    named = NetDef(name=net.name, op=net.op, external_output=blobs)
-    if net.HasField("device_option"):
-        named.device_option.CopyFrom(net.device_option)
+    named = with_ops(net, net.op, list(blobs))
     moves = {name: blob for name, blob in blobs.items() if name != blob}
     spared = {blob: f"{blob}/before" for blob in moves.values() if blob in moves}  # another move overwrites these
     for source, target in [*spared.items(), *((spared.get(blob, blob), name) for name, blob in moves.items())]:

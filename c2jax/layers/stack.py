@@ -255,7 +255,8 @@ class LayerStack(NetModule):
     def _tensors_in(self, record: Field) -> dict[str, str]:
         """Its blobs by name, less any index or mutex that a layer shows beside its results."""
         objects = {str(param.parameter) for param in self._params if param.shape is None and param.optimizer is NoOptim}
-        return {name: blob for name, blob in names_in(record).items() if blob not in objects - self._fixed}
+        objects -= self._fixed
+        return {name: blob for name, blob in names_in(record).items() if blob not in objects}
 
     def _predictor(self) -> Predictor:
         self._write(net := Net(self.name), InstantiationContext.PREDICTION)

@@ -13,7 +13,7 @@ from c2jax import limits
 from c2jax.backends.sharded.placement import following
 from c2jax.errors import BlobError, MissingBlobError, listing, near
 from c2jax.features.reading import read_batch
-from c2jax.features.unnesting import fields_of
+from c2jax.features.unnesting import fields_of, has_fields
 from c2jax.ir.analysis import computing, streams
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.netdefs import as_names
@@ -55,16 +55,16 @@ class Caller:
         names, layout = self.definition.inputs, self.definition.layout
         wanted = self.definition.outputs if outputs is None else as_names(outputs)
         given: Any = inputs[0] if len(inputs) == 1 else None
-        fields = given if type(given) in (dict, np.ndarray) else fields_of(given)
-        by_name = isinstance(fields, Mapping)
+        by_name = type(given) is dict or (type(given) is not np.ndarray and has_fields(given))
         if not by_name and not (layout and len(inputs) == 1):
             if len(inputs) != len(names):
                 raise BlobError(
                     f"{self._title} takes the inputs {listing(names)}, but was given {len(inputs)}. "
                     f"Pass an array for each, or a dict by name.{self._hint(names)}"
                 )
-            given = fields = dict(zip(names, inputs, strict=True))
+            given = dict(zip(names, inputs, strict=True))
         if not layout:
+            fields = given if type(given) is dict else fields_of(given)
             return Request(fields, wanted, {}, by_name or outputs is not None)
         batch = read_batch(self._title, layout, given, names if outputs is None else (), names)
         if is_traced(batch.blobs):

@@ -45,7 +45,8 @@ class Predictor:
         free, read = free_blobs(net), {name for op in whole.op if _READER.fullmatch(op.type) for name in op.output}
         if stray := [name for name in named if name not in free]:
             raise MissingBlobError(f"The outputs of net {net.name!r} do not need {stray[0]!r}{near(stray[0], free)}.")
-        names = [n for n in net.external_input if n not in {*self.inputs, *named, *read}]
+        data = {*self.inputs, *named, *read}
+        names = [name for name in net.external_input if name not in data]
         if missing := [name for name in names if name in self.trained and name not in workspace]:
             raise MissingBlobError(f"The workspace lacks the parameters {listing(missing)} of net {net.name!r}.")
         params = {name: workspace[name] for name in names if name in workspace}

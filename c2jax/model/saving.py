@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from c2jax.errors import BlobError, Error
-from c2jax.io.checkpoints import write_checkpoint
-from c2jax.io.predictors import CONSTANTS, describe_predictor
+from c2jax.io.predictors import write_predictor
 from c2jax.proto import NetDef
 from c2jax.values import Value, is_traced
 
@@ -22,6 +21,5 @@ def save(path: Path, net: NetDef, params: Mapping[str, Value], inputs: Sequence[
             raise Error(f"The folder {path} holds other files, which load_model might take instead. Name a file.")
         path /= _IN_A_FOLDER
     net.external_input[:] = dict.fromkeys([*inputs, *net.external_input, *params])
-    description = describe_predictor(net, params, inputs, net.external_output).SerializeToString()
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_checkpoint(path, "minidb", {CONSTANTS.META_NET_DEF: description, **params}, {})
+    write_predictor(path, net, params, inputs, net.external_output)

@@ -17,6 +17,7 @@ from c2jax.ir.link import Linker
 from c2jax.ir.signature import REQUIRED, Parameter, Signature
 from c2jax.ir.table import OPERATORS, Operator, register
 from c2jax.ir.traits import Slots, Traits
+from c2jax.kernels.prng import key_of
 from c2jax.ops.checks import narrowed
 from c2jax.ops.opaque import without_derivative
 from c2jax.ops.sizes import require_room_for
@@ -112,8 +113,7 @@ class Function(Operator):
         require_room_for(node, inputs, count)
         supplied = {"count": count, "num_outputs": len(node.site.outputs)}
         if node.traits.random:
-            key = jax.random.wrap_key_data(jnp.asarray(inputs[-1]), impl="threefry2x32")
-            inputs, supplied["key"] = inputs[:-1], jax.random.fold_in(key, node.salt)
+            inputs, supplied["key"] = inputs[:-1], key_of(inputs[-1], node.salt)
         keywords = {name: value for name, value in supplied.items() if name in self.signature.supplied}
         result = self.function(*inputs, **node.arguments, **keywords)
         results = result if isinstance(result, tuple | list) else () if result is None else (result,)

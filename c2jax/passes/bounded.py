@@ -12,6 +12,7 @@ import numpy as np
 from c2jax.ir.graph import Node
 from c2jax.ir.table import Primitive
 from c2jax.kernels import prng
+from c2jax.kernels.segments import ids_from_lengths
 from c2jax.ops.checks import require, require_same_dtype
 from c2jax.values import Value
 
@@ -30,7 +31,7 @@ def bounded(node: Node) -> Node | None:
 def positions(lengths: Value, capacity: int) -> tuple[Value, Value]:
     """For each row of a list, its example and its place there. Padding belongs to an example past the last."""
     ends, rows = jnp.cumsum(lengths, dtype=np.int32), jnp.arange(capacity, dtype=np.int32)
-    owners = jnp.searchsorted(ends, rows, side="right").astype(np.int32)
+    owners = ids_from_lengths(lengths, capacity)
     return owners, rows - jnp.concatenate([np.zeros(1, np.int32), ends])[owners]
 
 
@@ -39,7 +40,7 @@ def _merge(*lengths_and_ids: Value) -> Sequence[Value]:
     require(len(lengths) == len(lists) > 0, "its inputs must be pairs of lengths and ids")
     require(len({sizes.shape for sizes in lengths}) == 1, "all its lists must have equally many examples")
     require_same_dtype(*lists)
-    owners = jnp.concatenate([positions(sizes, len(ids))[0] for sizes, ids in zip(lengths, lists, strict=True)])
+    owners = jnp.concatenate([ids_from_lengths(sizes, len(ids)) for sizes, ids in zip(lengths, lists, strict=True)])
     owners, ids = jax.lax.sort((owners, jnp.concatenate(lists)), num_keys=2)
     repeated = (owners == jnp.roll(owners, 1)) & (ids == jnp.roll(ids, 1)) & (np.arange(len(ids)) > 0)
     kept = ~repeated & (owners < len(lengths[0]))
@@ -51,7 +52,7 @@ def _merge(*lengths_and_ids: Value) -> Sequence[Value]:
 def _drop_lists(
     ids: Value, lengths: Value, stream: Value, *, salt: int, ratio: float, replacement_value: int
 ) -> Sequence[Value]:
-    dropped = prng.uniform(_key(stream, salt), lengths.shape) < ratio
+    dropped = prng.uniform(prng.key_of(stream, salt), lengths.shape) < ratio
     sizes = jnp.where(dropped, 1, lengths)
     owners, places = positions(sizes, len(ids) + len(lengths))
     sources = jnp.where(dropped, len(ids), jnp.cumsum(lengths) - lengths)
@@ -75,7 +76,8 @@ def _reservoir(
 ) -> Sequence[Value]:
     sample, rows = _grown(reservoir, data, num_to_collect), jnp.arange(len(data), dtype=np.int32)
     seen = visited.reshape(()) + rows
-    slots = jnp.where(seen < num_to_collect, seen, jax.random.randint(_key(stream, salt), rows.shape, 0, seen + 1))
+    drawn = jax.random.randint(prng.key_of(stream, salt), rows.shape, 0, seen + 1)
+    slots = jnp.where(seen < num_to_collect, seen, drawn)
     latest = jnp.full(len(sample), -1, np.int32).at[slots].max(rows, mode="drop")
     pool = jnp.concatenate([sample, jax.lax.stop_gradient(data)])
     return pool[jnp.where(latest < 0, np.arange(len(sample)), len(sample) + latest)], visited + len(data)
@@ -86,10 +88,6 @@ def _grown(kept: Value, data: Value, most: int) -> Value:
     kept = kept if kept is not None and np.size(kept) else data[:0]
     require(kept.shape[1:] == data.shape[1:] and kept.dtype == data.dtype, "its rows differ from those that it kept")
     return jnp.concatenate([kept, jnp.zeros_like(data)])[:most]
-
-
-def _key(stream: Value, salt: int) -> jax.Array:
-    return jax.random.fold_in(jax.random.wrap_key_data(jnp.asarray(stream), impl="threefry2x32"), salt)
 
 
 class _Form(Primitive):

@@ -15,6 +15,7 @@ from c2jax.errors import BlobError
 from c2jax.ir.analysis import reached
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.ir.table import Primitive
+from c2jax.kernels.segments import per_row
 from c2jax.ops.registry import built_in
 from c2jax.passes.bounded import LIST_OUTPUTS, bounded, positions
 from c2jax.passes.padding import MASKED
@@ -63,7 +64,7 @@ def _positions(lengths: Value, like: Value) -> Sequence[Value]:
 def _real(rows: Value, lengths: Value, *, averages: bool) -> Sequence[Value]:
     """Zeros for the padding. With `averages`, the other rows make up for it in a mean."""
     count = jnp.sum(lengths, dtype=np.int32)
-    is_real = (np.arange(len(rows), dtype=np.int32) < count).reshape(-1, *[1] * (rows.ndim - 1))
+    is_real = per_row(jnp.arange(len(rows), dtype=np.int32) < count, rows)
     return [jnp.where(is_real, rows * (len(rows) / jnp.maximum(count, 1)).astype(rows.dtype) if averages else rows, 0)]
 
 
@@ -101,9 +102,10 @@ def _settled(
     graph: Graph, padded: Mapping[Var, Var], fed: Collection[Var], shown: bool
 ) -> tuple[list[Node], dict[Var, str]]:
     """An operator stays on the host if the padding of its bounded form would get stuck."""
+    varying = reached(graph.nodes, fed)
     on_host: set[Var] = set()
     while True:
-        nodes, stuck = _follow(graph, padded, reached(graph.nodes, fed), on_host, shown)
+        nodes, stuck = _follow(graph, padded, varying, on_host, shown)
         if not (made := stuck.keys() - padded.keys()):
             return nodes, stuck
         on_host |= made

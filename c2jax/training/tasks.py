@@ -8,7 +8,7 @@ from typing import Any
 from c2jax.errors import Error
 from c2jax.features.layout import Layout
 from c2jax.features.reading import read_batch
-from c2jax.features.unnesting import fields_of
+from c2jax.features.unnesting import fields_of, has_fields
 from c2jax.ir.netdefs import net_of
 from c2jax.model.prediction import Predictor
 from c2jax.proto import NetDef
@@ -32,7 +32,7 @@ class Task:
 
     def flat(self, data: Any, needed: set[str], optional: set[str]) -> Data:
         """The data with each batch as a dict of blobs. Under a layout, the columns that nothing reads are dropped."""
-        if self.layout and (isinstance(fields_of(data), Mapping) or _is_rows(self.layout, data)):
+        if self.layout and (has_fields(data) or _is_rows(self.layout, data)):
             lengths, spare = self.layout.ragged.values(), needed.difference(self.start)
             batch = read_batch(f"Model {self.net.name!r}", self.layout, data, needed, {*optional, *lengths})
             return batch.blobs | {name: x for name, x in batch.others.items() if name in spare}
@@ -44,7 +44,7 @@ class Task:
 
     def _each(self, batches: Any, needed: set[str], optional: set[str]) -> Any:
         def flat(batch: Any) -> Any:
-            is_batch = isinstance(fields_of(batch), Mapping) or (self.layout and _is_rows(self.layout, batch))
+            is_batch = has_fields(batch) or (self.layout and _is_rows(self.layout, batch))
             return self.flat(batch, needed, optional) if is_batch else batch
 
         return list(map(flat, batches)) if isinstance(batches, list | tuple) else map(flat, batches)
