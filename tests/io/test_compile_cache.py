@@ -39,8 +39,17 @@ def process(tmp_path, monkeypatch):
     compilation_cache.reset_cache()
 
 
+def cut(data):
+    return data[:-9]
+
+
+def flipped(data):
+    """An entry's bytes differ from run to run, so writing a fixed byte would now and then change nothing."""
+    return data[:99] + bytes([data[99] ^ 1]) + data[100:]
+
+
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("damage", [lambda data: data[:-9], lambda data: data[:99] + b"?" + data[100:]])
+@pytest.mark.parametrize("damage", [cut, flipped])
 def test_a_damaged_entry_is_compiled_again_and_replaced(process, tmp_path, damage):
     assert [process(), process()] == [False, True]
     (entry,) = tmp_path.glob("compiled/*-cache")
