@@ -135,6 +135,7 @@ def conv_transpose(
 def transposed_window(x: Array, w: Array, given: Mapping[str, Any]) -> tuple[Window, tuple[int, ...]]:
     """The window of a transposed convolution on channels-last tensors, and what `adj` adds along each axis."""
     require(x.shape[-1] == w.shape[0], "its image has {} channels, but its filter takes {}", x.shape[-1], w.shape[0])
+    require(0 not in x.shape[1:-1], "its image has no pixels")
     window = stated_window(given, w.shape[1:-1])
     _require_kernel(window, w.shape[1:-1])
     extra = per_axis(given, "adj", [0] * len(window.kernel))

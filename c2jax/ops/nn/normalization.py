@@ -203,7 +203,10 @@ def normalize_l1(x: Float, *, axis: int = -1) -> Array:
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
-    """Mean and variance, in two passes: the one-pass formula cancels when the mean is large."""
+    """Mean and variance, in two passes: the one-pass formula cancels when the mean is large. Those of nothing are 0."""
+    if x.size == 0:
+        zeros = at_least_float32(x).sum(tuple(axes), keepdims=True)
+        return zeros, zeros
     mean = at_least_float32(x).mean(tuple(axes), keepdims=True)
     # The formula holds about any pivot, and a constant one saves the gradient a pass over x.
     pivot = lax.stop_gradient(mean)

@@ -73,6 +73,9 @@ def roi_pool(
     """The largest pixel in each bin of each region, and its place in the image. An empty bin gives 0 and -1."""
     x = _channels_last(x, order, spatial_scale, pooled_h, pooled_w)
     image, boxes = split_rois(rois, 4, x.shape[0])
+    if x.size == 0:
+        shape = boxes.shape[0], x.shape[3], pooled_h, pooled_w
+        return jnp.zeros(shape, x.dtype), jnp.full(shape, -1, jnp.int32)
     left, top, right, bottom = _rounded(boxes * spatial_scale).T
     rows = _spans(_edges(jnp.maximum(bottom - top + 1, 1), pooled_h), top[:, None], x.shape[1])
     columns = _spans(_edges(jnp.maximum(right - left + 1, 1), pooled_w), left[:, None], x.shape[2])

@@ -33,6 +33,13 @@ def test_an_empty_batch_leaves_the_running_statistics():
     np.testing.assert_array_equal(statistics, [MEAN, VAR, [0, 0], [0, 0]])
 
 
+def test_the_mean_and_variance_of_nothing_are_zero():
+    _, mean, deviation = ops.layer_norm(X[..., :0], epsilon=0.25)
+    assert (mean.tolist(), deviation.tolist()) == ([[0]] * 3, [[0.5]] * 3)
+    _, mean, inverse = ops.group_norm(X[..., :0], SCALE, BIAS, group=1, epsilon=0.25)
+    assert (mean.tolist(), inverse.tolist()) == ([[0]] * 3, [[2]] * 3)
+
+
 def test_one_sample_spoils_the_running_variance_but_no_gradient():
     assert np.isnan(jax.jit(ops.spatial_bn)(X[:1], *WEIGHTS)[2]).all()
     _, pull = jax.vjp(lambda x: ops.spatial_bn(x, *WEIGHTS), X[:1])

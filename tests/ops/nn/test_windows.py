@@ -34,6 +34,7 @@ def test_global_pooling_leaves_a_matrix_alone():
         (lambda: ops.max_pool(X, kernel=2, pad=2), "smaller than its kernel"),
         (lambda: ops.conv(X, normal(4, 2, 3, 3), kernel=5), "its filter is"),
         (lambda: ops.conv(X, normal(4, 2, 3, 3), normal(3)), "bias"),
+        (lambda: ops.conv_transpose(X[:, :, :0], normal(2, 2, 3, 3)), "no pixels"),
     ],
 )
 def test_refuses_windows_that_make_no_sense(call, message):

@@ -36,6 +36,8 @@ def test_no_regions_give_no_rows(pool, width):
 def test_a_bin_outside_the_image_is_zero_and_has_no_place():
     y, places = jax.jit(partial(ops.roi_pool, pooled_w=2))(-np.ones((1, 1, 2, 2), f), f([[0, 0, 0, 3, 1]]))
     assert (y.ravel().tolist(), places.ravel().tolist()) == ([-1, 0], [0, -1])
+    y, places = ops.roi_pool(np.ones((1, 1, 0, 2), f), f([[0, 0, 0, 3, 1]]), pooled_w=2)
+    assert (y.tolist(), places.tolist()) == ([[[[0, 0]]]], [[[[-1, -1]]]])
 
 
 @pytest.mark.parametrize(
