@@ -1,5 +1,7 @@
 """Each operator is exported once, and then meets other sizes, ties, degenerate boxes and empty inputs."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
@@ -13,10 +15,10 @@ from tests.nets import nested, net, normal, op
 f = np.float32
 
 
-def random_boxes(rng, *shape, size=40):
+def random_boxes(rng, *shape, size=40, least=-3):
     """On whole pixels, so that some overlaps equal a threshold. Some have no area, and some are inside out."""
     first = rng.integers(0, size, (*shape, 2))
-    return f(np.concatenate([first, first + rng.choice([-2.37, *range(size // 2)], (*shape, 2))], -1))
+    return f(np.concatenate([first, first + rng.integers(least, size // 2, (*shape, 2))], -1))
 
 
 def random_rois(rng, count, images, size=40):
@@ -69,11 +71,19 @@ def test_box_transforms(arguments):
 def test_suppression_breaks_ties_as_caffe2_does(arguments):
     sets = 1 if "cls_agnostic_bbox_reg" in arguments else 3 if "input_boxes_include_bg_cls" in arguments else 4
 
-    def draw(rng, *splits):
+    def draw(rng, least, splits):
         count = sum(splits)
-        return tied(rng, count, 4), random_boxes(rng, count, sets).reshape(count, 4 * sets), f(splits)
+        return tied(rng, count, 4), random_boxes(rng, count, sets, least=least).reshape(count, 4 * sets), f(splits)
 
-    agrees("BoxWithNMSLimit", 6, draw, [(6,), (150,), (40, 0, 3, 70), (0,), (1,)], **arguments)
+    flat = -arguments.get("legacy_plus_one", True)  # one box that is inside out would change the export's method
+    sizes = product([flat, -3], [(6,), (150,), (40, 0, 3, 70), (0,), (1,)])
+    agrees("BoxWithNMSLimit", 6, draw, sizes, **arguments)
+
+
+def test_a_box_whose_area_cancels_anothers_is_suppressed():
+    scores, boxes = f([[0, 0.9], [0, 0.8], [0, 0.7]]), f([[0, 0, 2, 3], [22, 20, 20, 23], [33, 30, 30, 33]])
+    inputs = [scores, np.tile(boxes, 2)]
+    assert exported("BoxWithNMSLimit", 1, inputs, legacy_plus_one=False)(*inputs)["y0"] == pytest.approx([0.9, 0.7])
 
 
 def test_pyramid_levels():

@@ -70,6 +70,26 @@ def test_what_onnx_runtime_cannot_take_empty_never_reaches_it(round_trip):
     round_trip(model, *fed, dynamic_axes={"x": {3: "width"}, "w": {0: "width"}})
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.int8, np.int64])
+def test_reductions_of_nothing(round_trip, dtype):
+    ops = [op(kind, "x", kind, axes=[1, 2]) for kind in ("ReduceMax", "ReduceMin")]
+    ops += [op(kind, "x", f"all{kind}") for kind in ("ReduceMax", "ReduceMin")]
+    if dtype == np.float32:
+        kinds = "ReduceMean ReduceFrontMean ReduceBackMean ReduceFrontMax ReduceBackMax RowwiseMax ColwiseMax"
+        ops += [op(kind, "x", f"plain{kind}") for kind in kinds.split()]
+        ops += [op("SumElements", "x", "mean", average=True), op("Moments", "x", "center variance", axes=[0, 2])]
+    model = c2jax.Model(net(*ops, outputs=" ".join(name for each in ops for name in each.output)), {})
+    fed = [{"x": (9 * normal(*shape)).astype(dtype)} for shape in [(2, 3, 4), (0, 3, 4), (2, 0, 4), (2, 3, 0)]]
+    round_trip(model, *fed, dynamic_axes={"x": [1, 2]})
+
+
+def test_an_lstm_takes_an_empty_batch(round_trip):
+    """ONNX Runtime's would end the process."""
+    model = model_of(op("InferenceLSTM", "x h h w w", "y last cell", has_biases=False), w=normal(8, 2))
+    fed = [{"x": normal(3, size, 2), "h": normal(1, size, 2)} for size in (2, 0)]
+    round_trip(model, *fed, dynamic_axes={"x": {1: "size"}, "h": {1: "size"}})
+
+
 def test_log1p_keeps_small_values(round_trip):
     x = np.float32([1e-12, -3e-8, 0.5, 7, np.inf])
     round_trip(model_of(op("Log1p", "x", "small"), op("Scale", "small", "y", scale=1e9)), {"x": x})

@@ -26,7 +26,7 @@ from c2jax.export.onnx.converters.indexing import (
     take,
     top,
 )
-from c2jax.export.onnx.converters.suppression import area, corners, ranking, suppress, suppress_softly
+from c2jax.export.onnx.converters.suppression import area, corners, ranking, suppress, suppress_any, suppress_softly
 from c2jax.ops.checks import require
 
 _MOST_GROWTH = float(np.log(1000 / 16))
@@ -122,7 +122,7 @@ def _survivors(g: Builder, boxes: Tensor, scores: Tensor, groups: Tensor, given:
         return suppress_softly(g, boxes, scores, groups, decay, given["soft_nms_min_score_thres"], extra)
     require(nms >= 0, "ONNX takes no negative nms")
     order = ranking(g, scores, groups)
-    kept = take(g, order, suppress(g, take(g, boxes, order), groups, nms, given["detections_per_im"], extra))
+    kept = take(g, order, suppress_any(g, take(g, boxes, order), groups, nms, given["detections_per_im"], extra))
     return kept, take(g, scores, kept)
 
 

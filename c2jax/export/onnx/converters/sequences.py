@@ -60,6 +60,9 @@ def inference_lstm(
     directions, order = 1 + bidirectional, [1, 0, 2] if batch_first else [0, 1, 2]
     each, size = len(weights) // (num_layers * directions), weights[1].shape[1]
     x, hiddens, cells = g.transpose(x, order), [], []
+    batch = g.dim(x, 1)
+    spare = g.join([0], g("Max", batch, 1) - batch)  # an empty batch would kill ONNX Runtime
+    x, hidden, cell = (g("Pad", each, spare, None, [1]) for each in (x, hidden, cell))
     for first in range(0, num_layers * directions, directions):
         layer = [_in_onnx_order(g, w) for w in weights[first * each : (first + directions) * each]]
         w_input, w_hidden, *biases = (g("Concat", *layer[i::each], axis=0) for i in range(each))
@@ -72,7 +75,8 @@ def inference_lstm(
         cells.append(c)
     idle = g("Equal", g.dim(x, 0), 0)  # after no steps, ONNX Runtime gives zeros
     last = (g("Where", idle, old, g("Concat", *new, axis=0)) for old, new in [(hidden, hiddens), (cell, cells)])
-    return g.transpose(x, order), *last
+    x, hidden, cell = (g("Slice", each, [0], batch, [1]) for each in (x, *last))
+    return g.transpose(x, order), hidden, cell
 
 
 def _within(g: Builder, steps: Tensor, lengths: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ from c2jax.export.onnx.converters.indexing import (
     offsets,
     padded_rows,
     places,
+    places_in_runs,
     run_ids,
     run_lengths,
     scatter,
@@ -113,7 +114,10 @@ def ranking(g: Builder, scores: Tensor, groups: Tensor) -> Tensor:
 
 
 def suppress(g: Builder, boxes: Tensor, groups: Tensor, most_overlap: float, limit: int, extra: int) -> Tensor:
-    """Greedy suppression in groups that come best first: the first `limit` survivors of each, if that is positive."""
+    """Greedy suppression in groups that come best first: the first `limit` survivors of each, if that is positive.
+
+    No box may have a negative area.
+    """
     lengths = run_lengths(g, groups)
     width = largest(g, lengths, 0)
     rows = padded_rows(g, lengths, width)
@@ -128,6 +132,23 @@ def suppress(g: Builder, boxes: Tensor, groups: Tensor, most_overlap: float, lim
     chosen = g("NonMaxSuppression", outlines, ranks, *limits, dtype=np.int64)
     kept = g("GatherND", rows, g("Gather", chosen, [0, 2], axis=1))
     return nonzero(g, counts(g, kept, g("Shape", groups)))  # ONNX leaves their order open
+
+
+def suppress_any(g: Builder, boxes: Tensor, groups: Tensor, most_overlap: float, limit: int, extra: int) -> Tensor:
+    """`suppress`, or a slow loop if an area is negative. That may cancel another's, and Caffe2 then drops one box."""
+
+    def spares(overlap: Tensor) -> Tensor:
+        return g.cast(g("LessOrEqual", overlap, most_overlap), np.float32)
+
+    def one_by_one() -> list[Tensor]:
+        ranks = g.cast(g("Shape", groups) - places(g, groups), np.float32)
+        kept, _ = suppress_softly(g, boxes, ranks, groups, spares, 0.5, extra)
+        lengths = run_lengths(g, take(g, groups, kept))
+        early = g("Less", places_in_runs(g, lengths, run_ids(g, lengths, kept)), limit if limit > 0 else END)
+        return [take(g, kept, nonzero(g, early))]
+
+    may_cancel = _has_rows(g, nonzero(g, g("Less", area(g, boxes, extra), 0)))
+    return g.cond(may_cancel, one_by_one, lambda: [suppress(g, boxes, groups, most_overlap, limit, extra)])[0]
 
 
 def suppress_softly(
