@@ -19,6 +19,7 @@ from c2jax.export.checking import Check, Checker
 from c2jax.export.extras import import_extra
 from c2jax.export.staging import staged
 from c2jax.export.subgraphs import Subgraph, as_array, is_random
+from c2jax.features.layout import Layout
 from c2jax.ir.table import find
 from c2jax.model import Model
 from c2jax.runtime.function import as_function
@@ -58,6 +59,7 @@ def export_stablehlo(
     subgraph.answers(fed)  # raises if the examples do not suit the net
     axes = Axes.of(subgraph, fed, dynamic_axes)
     asked = _asked_for(axes, fed, dynamic_axes or {})
+    lists = (Layout.stored_in(model.net) or Layout()).ragged
     key = [jax.random.key(0)] if any(map(is_random, subgraph.nodes)) else []
 
     def checked(part: Subgraph, inputs: Mapping[str, Any], *key: jax.Array) -> tuple[list[Any], dict[str, jax.Array]]:
@@ -78,7 +80,7 @@ def export_stablehlo(
 
     with staged(path) as temporary:
         with jax.enable_x64(True), limits.enforced(False), subgraph.rounding(fed):
-            exported, fixed_by = _lower(jax.jit(net), fed, axes, asked, key)
+            exported, fixed_by = _lower(jax.jit(net), fed, axes, asked, lists, key)
         temporary.write_bytes(exported.serialize())
         loaded = export.deserialize(bytearray(temporary.read_bytes()))
 
@@ -107,12 +109,17 @@ def _poisoned(y: jax.Array, failures: Sequence[jax.Array]) -> jax.Array:
 
 
 def _lower(
-    function: Any, fed: Mapping[str, np.ndarray], axes: Axes, asked: Axes, key: Sequence[jax.Array]
+    function: Any,
+    fed: Mapping[str, np.ndarray],
+    axes: Axes,
+    asked: Axes,
+    lists: Mapping[str, str],
+    key: Sequence[jax.Array],
 ) -> tuple[export.Exported, str]:
     """Export with symbolic `axes`. If JAX cannot trace that, keep those `asked` for and name the operator at fault.
 
     Each input gets a batch size of its own, as images and their boxes need. Failing that, those that are equally long
-    in the example share one, as the two sides of an Add must.
+    in the example share one, as the two sides of an Add must, unless `lists` gives them different lengths.
     """
 
     def attempt(labels: Mapping[Axis, Hashable]) -> export.Exported:
@@ -123,7 +130,10 @@ def _lower(
             specs[name] = jax.ShapeDtypeStruct(export.symbolic_shape(", ".join(sizes), scope=scope), x.dtype)
         return export.export(function, platforms=PLATFORMS)(specs, *key)
 
-    shared = {(name, axis): (axes.batch.get(name) == axis, fed[name].shape[axis]) for name, axis in axes.labels}
+    shared = {
+        (name, axis): (axes.batch.get(name) == axis, lists.get(name), fed[name].shape[axis])
+        for name, axis in axes.labels
+    }
     for labels in axes.labels, {**shared, **asked.named}:
         try:
             return attempt(labels), ""

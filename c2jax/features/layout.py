@@ -78,7 +78,8 @@ class Layout:
 
     def _is_sound(self, column: Column) -> bool:
         is_named = isinstance(column.path, str) and isinstance(column.blob, str)
-        return is_named and np.dtype(column.dtype or bool).kind in "biuf" and column.lengths in (None, *self.by_path)
+        is_typed = np.dtype((column.dtype or bool, column.shape)).base.kind in "biuf"
+        return is_named and is_typed and column.lengths in (None, *self.by_path)
 
 
 def joined(path: str, name: str) -> str:

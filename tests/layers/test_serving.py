@@ -143,7 +143,8 @@ def test_the_stored_layout_is_read_as_documented():
     summing = net(op("LengthsSum", "v n", "sum"))
     summing.arg.add(name="c2jax.features", s=json.dumps(columns).encode())
     assert c2jax.Model(summing, {})({"tags": [[1, 2], []]})["sum"].tolist() == [3, 0]
-    for damaged in columns[1:], [columns[0] | {"dtype": "words"}], [columns[0] | {"path": 3}], {"a": 1}:
+    faults = {"dtype": "words"}, {"path": 3}, {"shape": [-1]}, {"shape": ["2"]}
+    for damaged in columns[1:], {"a": 1}, *([columns[0] | fault] for fault in faults):
         summing.arg[0].s = json.dumps(damaged).encode()
         with pytest.raises(c2jax.FormatError, match="is damaged"):
             c2jax.Model(summing, {})({"tags": [[1]]})

@@ -12,6 +12,7 @@ from jax import ShapeDtypeStruct
 from typer import Argument, BadParameter, Exit, Option
 
 from c2jax.cli import options
+from c2jax.cli.examples import input_types
 from c2jax.cli.feeds import Feeder
 from c2jax.cli.scripts.sources import SUFFIXES, script_files
 from c2jax.cli.summary import ModelSummary, summarize
@@ -19,7 +20,6 @@ from c2jax.cli.terminal import progress, say, table
 from c2jax.display.plan import Plan
 from c2jax.errors import FormatError, MissingBlobError, OperatorError, listing
 from c2jax.ir.absent import advice
-from c2jax.ir.input_shapes import assume_shapes
 from c2jax.ir.netdefs import all_operators, unknown_operators
 from c2jax.ir.shapes import infer_shapes
 from c2jax.ir.table import OPERATORS
@@ -132,7 +132,7 @@ def _inputs(found: ModelSummary, report: Report, fed: Mapping[str, Value]) -> di
 def _report(found: ModelSummary, fed: Mapping[str, Value], allow: Sequence[str]) -> Report:
     known = {**found.params, **fed}
     net = found.net or NetDef(name=found.inits[0].name, op=[op for init in found.inits for op in init.op])
-    assumed = assume_shapes(net, [name for name in found.inputs if name not in fed], known, found.examples)
+    assumed = input_types(net, [name for name in found.inputs if name not in fed], known, found.examples)
     blobs = known | assumed if found.net else {}
     inputs = [_blob(name, blobs.get(name)) | {"assumed": name in assumed} for name in found.inputs]
     parameters = [_blob(name, known[name]) for name in found.params]
@@ -209,4 +209,4 @@ def _print(report: Report, plan: Plan | None) -> None:
     if report["kind"] == "predict net" and parameters:
         say("Name the init net too, for the shapes of the parameters and of all that follows from them.")
     elif any(blob["assumed"] or blob["shape"] is None for blob in report["inputs"]):
-        say("The files do not state the inputs' shapes. Set one with --shape NAME=DIMS or --input NAME=FILE.")
+        say("The files do not fix the inputs' shapes. Set one with --shape NAME=DIMS or --input NAME=FILE.")
