@@ -15,7 +15,7 @@ from c2jax.ir.roles import real_inputs
 from c2jax.proto import NetDef, OperatorDef
 from c2jax.proto.metanet_pb2 import MetaNetDef
 from c2jax.proto.predictor_consts_pb2 import PredictorConsts
-from c2jax.values import Int8Tensor, Value, describe
+from c2jax.values import DeviceObject, HostObject, Int8Tensor, Value, describe, is_strings
 
 CONSTANTS = PredictorConsts()
 
@@ -120,7 +120,7 @@ def fill_size(value: Value) -> int:
     array = np.asarray(value.data if isinstance(value, Int8Tensor) else value)
     if array.dtype == np.uint8:
         return array.size
-    if array.dtype == object:
+    if is_strings(value):
         lengths = np.fromiter(map(len, array.flat), np.int64)
         return int(lengths.sum()) + fill_size(lengths)
     if array.dtype.kind != "i":
@@ -132,6 +132,11 @@ def fill_size(value: Value) -> int:
 def given_fill(name: str, value: Value) -> OperatorDef:
     """The operator that makes this blob in an init net."""
     quantized = isinstance(value, Int8Tensor)
+    if not quantized and isinstance(value, DeviceObject | HostObject):
+        raise BlobError(
+            f"An init net holds only tensors, which blob {name!r} is not. "
+            "Write a predictor file, with save_to_db or --to minidb."
+        )
     array = np.asarray(value.data if quantized else value)
     if array.dtype.name not in _FILLS:
         raise BlobError(f"No init net can hold blob {name!r}, a {describe(value)}. Cast it, or use save_blobs.")

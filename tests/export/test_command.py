@@ -55,6 +55,13 @@ def test_weights(cli, folder, to, load):
         np.testing.assert_equal(dict(load(f"model.{to}")), {name: PARAMS[name] for name in names})
 
 
+@pytest.mark.parametrize("maker", ["CreateMutex", "LongIndexCreate", "CreateCounter"])
+def test_only_a_predictor_file_holds_objects(cli, maker):
+    c2jax.Model(net(op("Relu", "x", "y")), c2jax.run(net(op(maker, "", "thing")), {})).save("model.db")
+    assert "only tensors, which blob 'thing' is not" in cli("export model.db --to pb").err
+    assert cli("export model.db --to minidb").status == 0
+
+
 def test_quantized_weights_keep_their_scale_and_strings_are_refused(cli):
     blobs = {"w": Int8Tensor(np.uint8([1, 2]), 0.5, 3), "words": np.array([b"a"], object)}
     c2jax.save_blobs(blobs, "weights.db")
