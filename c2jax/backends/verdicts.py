@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 
+from c2jax.ops.assertions import message_of
+
 
 @jax.tree_util.register_dataclass
 @dataclass
@@ -34,4 +36,4 @@ class Verdict:
         ends = np.cumsum([math.prod(shape) * dtype.itemsize for shape, dtype in self.types])
         parts = zip(np.split(data[1:], ends[:-1]), self.types, strict=True)
         error = self.structure.unflatten([part.copy().view(dtype).reshape(shape) for part, (shape, dtype) in parts])
-        return error.get().removesuffix(" (`check` failed)")
+        return message_of(error)

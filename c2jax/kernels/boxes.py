@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-_MOST_GROWTH = math.log(1000 / 16)
+MOST_GROWTH = math.log(1000 / 16)
 _BLOCK = 128
 _CORNERS = np.array([-1 - 1j, 1 - 1j, 1 + 1j, -1 + 1j]) / 2
 
@@ -22,7 +22,7 @@ def decode(boxes: Any, deltas: Any, weights: Sequence[float], extra: int, angles
     size = boxes[..., 2:4] if rotated else boxes[..., 2:] - boxes[..., :2] + extra
     centre = boxes[..., :2] if rotated else boxes[..., :2] + 0.5 * size
     steps = deltas[..., :4] / xp.asarray(np.reshape(weights, (*[1] * (deltas.ndim - 1), 4)), dtype=deltas.dtype)
-    centre, size = steps[..., :2] * size + centre, xp.exp(xp.minimum(steps[..., 2:], _MOST_GROWTH)) * size
+    centre, size = steps[..., :2] * size + centre, xp.exp(xp.minimum(steps[..., 2:], MOST_GROWTH)) * size
     if not rotated:
         return xp.concat([centre - 0.5 * size, centre + 0.5 * size - extra], axis=-1)
     angle = boxes[..., 4:] + deltas[..., 4:] * (180 / math.pi)

@@ -21,6 +21,7 @@ from c2jax.errors import OperatorError, brief
 from c2jax.ir.graph import Graph, Node, Var
 from c2jax.layers.calling import values_of
 from c2jax.layers.stack import LayerStack, total
+from c2jax.ops.assertions import message_of
 from c2jax.passes.padding import MASKED
 from c2jax.runtime.function import evaluate, streams_for
 from c2jax.values import Value, is_staging, is_traced
@@ -51,8 +52,8 @@ def sparse_step(
         update = _step(definition, state, batch, key)
     else:  # no table is given up before the checks have passed
         failure, update = _checked_step(definition, state, model.prepare(batch), key)
-        if message := failure.get():
-            raise OperatorError(message.removesuffix(" (`check` failed)"))
+        if message := message_of(failure):
+            raise OperatorError(message)
     for variable, value, rows in zip(_variables(state).values(), update.values, update.rows, strict=True):
         if rows is not None:
             is_shared = sys.getrefcount(variable.get_value()) > 2  # then someone has kept the old weights

@@ -37,6 +37,12 @@ def assert_traced(holds: Array, message: str, *values: Any) -> None:
         assert_p.bind(holds.reshape(()), *arrays, message=message, arity=1 + len(arrays))
 
 
+def message_of(error: checkify.Error) -> str | None:
+    """That of the check which failed, as its operator worded it."""
+    message = error.get()
+    return message and message.removesuffix(" (`check` failed)")
+
+
 def assert_sizes(holds: Array, message: str) -> None:
     """Have an exported function refuse inputs for which `holds`, which follows from symbolic sizes alone, is false."""
     sizes_p.bind(holds, message=message.replace("{", "(").replace("}", ")"))

@@ -23,7 +23,7 @@ from c2jax.backends.numpy.rules import RULES, UnsupportedError
 from c2jax.backends.numpy.sizes import Number, filled_in, has_numbers, number_p
 from c2jax.caches import KB
 from c2jax.errors import OperatorError
-from c2jax.ops.assertions import assert_p, raise_unless
+from c2jax.ops.assertions import assert_p, message_of, raise_unless
 from c2jax.values import from_numpy, outermost
 
 Type: TypeAlias = tuple[tuple[Any, ...], np.dtype]  # a shape, which may have open sizes, and a dtype
@@ -220,8 +220,8 @@ def _compiled(equation: JaxprEqn) -> Operation:
     def call(*operands: np.ndarray) -> Any:
         with outermost():
             error, results = jitted(*operands)
-        if message := error.get():
-            raise OperatorError(message.removesuffix(" (`check` failed)"))
+        if message := message_of(error):
+            raise OperatorError(message)
         return jax.tree.map(np.asarray, results)
 
     return _made(equation, call, {}, 10 * costs.LAUNCH)._replace(equations=_AS_LARGE_AS_AN_EXECUTABLE)

@@ -85,6 +85,11 @@ def sliding_window(given: Mapping[str, Any], size: tuple[int, ...], kernel: Sequ
     return window
 
 
+def caffe_pads_for_any_size(kernel: int, stride: int, head: int) -> tuple[int, int]:
+    """Up to a stride more at the end rounds the output's size up. In a padded image, no window starts past the end."""
+    return head, max(head, min(head + stride, kernel) - 1) if head else stride - 1
+
+
 def _legacy_pads(legacy: int | None, size: int, kernel: int, stride: int, pads: tuple[int, int]) -> tuple[int, int]:
     if legacy == SAME:
         needed = (size - 1) // stride * stride + kernel - size
@@ -92,8 +97,8 @@ def _legacy_pads(legacy: int | None, size: int, kernel: int, stride: int, pads: 
         return head, needed - head
     if legacy == CAFFE_LEGACY_POOLING:  # Caffe rounds the output size up, unless that window is all padding
         head = pads[0]
-        if is_symbolic(size):  # as much as any size can need. What this one does not need, no window reaches
-            return head, max(head, min(head + stride, kernel) - 1) if head else stride - 1
+        if is_symbolic(size):
+            return caffe_pads_for_any_size(kernel, stride, head)
         whole, rest = divmod(size + 2 * head - kernel, stride)
         extra = rest > 0 and not (head and (whole + 1) * stride >= size + head)
         return head, head + stride * extra

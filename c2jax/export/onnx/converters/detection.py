@@ -27,9 +27,9 @@ from c2jax.export.onnx.converters.indexing import (
     top,
 )
 from c2jax.export.onnx.converters.suppression import area, corners, ranking, suppress, suppress_any, suppress_softly
+from c2jax.kernels.boxes import MOST_GROWTH
 from c2jax.ops.checks import require
 
-_MOST_GROWTH = float(np.log(1000 / 16))
 _ROTATED = "rotated boxes have no ONNX form"
 
 
@@ -37,7 +37,7 @@ def _decode(g: Builder, boxes: Tensor, steps: Tensor, image: Tensor, extra: int)
     """The boxes as a regression moves them, within an `image` of (width, height)."""
     (first, last), (shift, growth) = corners(g, boxes), corners(g, steps)
     size = last - first + extra
-    centre, half = shift * size + (first + size * 0.5), g("Exp", g("Min", growth, _MOST_GROWTH)) * size * 0.5
+    centre, half = shift * size + (first + size * 0.5), g("Exp", g("Min", growth, MOST_GROWTH)) * size * 0.5
     moved = centre - half, centre + half - extra
     return g("Concat", *(g("Max", g("Min", point, image - extra), 0) for point in moved), axis=-1)
 

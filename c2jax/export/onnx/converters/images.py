@@ -13,7 +13,7 @@ from c2jax.export.onnx.builder import Builder, Converter, Tensor
 from c2jax.export.onnx.converters.indexing import columns, take
 from c2jax.kernels.window import Window
 from c2jax.ops.nn.convolution import FUSE_RELU, FUSE_SUM
-from c2jax.ops.nn.windows import per_axis, stated_window
+from c2jax.ops.nn.windows import caffe_pads_for_any_size, per_axis, stated_window
 from c2jax.ops.tensors import Order, channel_axis
 from c2jax.ops.vision.preprocessing import packed_int8_bgra_nhwc_to_nchwc_stylizer_preprocess
 from c2jax.proto.caffe2_legacy_pb2 import CAFFE_LEGACY_POOLING, SAME
@@ -39,9 +39,7 @@ def _window(given: Mapping[str, Any], kernel: Sequence[int]) -> tuple[Window, bo
     window, legacy = stated_window(given, kernel, may_crop=True), given.get("legacy_pad")
     axes = list(zip(_spans(window).tolist(), window.strides, window.pads, strict=True))
     if legacy == CAFFE_LEGACY_POOLING:
-        # Up to a stride more at the end rounds the output's size up. In a padded image, no window starts past the end.
-        pads = [(h, max(h, min(h + s - 1, k - 1)) if h else s - 1) for k, s, (h, _) in axes]
-        return replace(window, pads=tuple(pads)), False
+        return replace(window, pads=tuple(caffe_pads_for_any_size(k, s, head) for k, s, (head, _) in axes)), False
     if legacy == SAME and set(window.strides) == {1}:
         return replace(window, pads=tuple(((k - 1) // 2, k // 2) for k, _, _ in axes)), False
     return window, legacy == SAME

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from c2jax.export.onnx.builder import Builder, Converter, Tensor
+from c2jax.export.onnx.converters.elementwise import select
 from c2jax.export.onnx.converters.indexing import numbered, top
 
 
@@ -20,8 +21,7 @@ def over_axes(op_type: str) -> Callable[..., Tensor]:
 
 def _unless_empty(g: Builder, x: Tensor, y: Tensor, of_nothing: Any) -> Tensor:
     """y, an extreme of x. Of nothing, ONNX's runtimes give an infinity or 0."""
-    y = g.cast(y, np.int32) if y.dtype == np.int8 else y  # ONNX Runtime 1.21 has no Where for int8
-    return g("Where", g("Equal", g("Size", x), 0), of_nothing, y)
+    return select(g, g("Equal", g("Size", x), 0), g.constant(np.array(of_nothing, y.dtype)), y)
 
 
 def extreme(g: Builder, x: Tensor, *, largest: bool, axes: Sequence[int], keepdims: bool) -> Tensor:
